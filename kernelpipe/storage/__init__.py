@@ -1,0 +1,1 @@
+"""What kernelpipe keeps on disk: datasets, Gram matrices and models."""

@@ -1,0 +1,32 @@
+"""Names for work that follow from its content."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe.storage.arrays import plain_array
+
+
+def fingerprint(*parts: Any) -> str:
+    """A SHA-256 digest of dense arrays, sparse arrays and JSON values, in the order given."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if sparse.issparse(part):
+            part = sparse.csr_array(part)
+            # SciPy picks the width of the indices, so it is no part of the content.
+            where = part.indptr.astype(np.int64), part.indices.astype(np.int64)
+            digest.update(fingerprint("sparse", part.shape, *where, part.data).encode())
+        elif isinstance(part, np.ndarray):
+            part = plain_array(part)
+            digest.update(f"{part.dtype.str}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(json.dumps([part], sort_keys=True, default=_listed).encode())
+    return digest.hexdigest()
+
+
+def _listed(value: np.generic | np.ndarray) -> Any:
+    return value.tolist()

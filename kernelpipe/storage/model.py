@@ -1,0 +1,79 @@
+"""A model on disk: model.json, and the archive of NumPy arrays that it names."""
+
+import re
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.storage.arrays import plain_array
+from kernelpipe.storage.files import PathLike, check_writable, replacing
+from kernelpipe.storage.manifest import Format
+
+MODEL = Format("kernelpipe.model", "model", version=1, manifest="model.json")
+_ARCHIVE = re.compile(r"arrays-[0-9a-f]{32}\.npz")
+
+
+def holds_model(path: PathLike, identity: str, *, overwrite: bool = False) -> bool:
+    """Whether that same work is at path, whole. Raises if saving it there would be refused."""
+    if not _may_save(path, identity, overwrite):
+        return False
+    try:
+        read_model(path)
+    except InputError:
+        return False
+    return True
+
+
+def save_model(
+    path: PathLike,
+    meta: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    *,
+    identity: str,
+    overwrite: bool = False,
+) -> None:
+    """Save a model. An earlier one stays readable until model.json names the new archive."""
+    _may_save(path, identity, overwrite)
+    path, archive = Path(path), f"arrays-{uuid.uuid4().hex}.npz"
+    plain: dict[str, Any] = {name: plain_array(array) for name, array in arrays.items()}
+    objects = [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]
+    record = MODEL.record(identity, archive=archive, object_arrays=objects, meta=meta)
+    if MODEL.occupant(path) is None:
+        MODEL.write(path, record)
+    with replacing(path / archive) as file:
+        np.savez(file, **plain)
+    MODEL.write(path, {**record, "complete": True})
+    for entry in path.iterdir():
+        if _ARCHIVE.fullmatch(entry.name) and entry.name != archive:
+            entry.unlink()
+
+
+def read_model(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """What save_model was given. The archive's checksums are verified, and no code runs."""
+    path = Path(path)
+    record = MODEL.read(path)
+    try:
+        with (path / Path(record["archive"]).name).open("rb") as file:
+            arrays = dict(np.load(file, allow_pickle=False))
+        for name in record["object_arrays"]:
+            arrays[name] = arrays[name].astype(object)
+        return record["meta"], arrays
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"The model at {path} is damaged ({error}). Copy it again, or train it again."
+        ) from error
+
+
+def _may_save(path: PathLike, identity: str, overwrite: bool) -> bool:
+    """Raise unless this work may be saved at path. Returns whether it has been before."""
+    check_writable(path)
+    record = MODEL.occupant(Path(path))
+    if record is None:
+        return False
+    if record["identity"] != identity and record["complete"] and not overwrite:
+        raise MODEL.taken(Path(path))
+    return bool(record["identity"] == identity)

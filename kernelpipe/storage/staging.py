@@ -1,0 +1,28 @@
+"""Replacing a Zarr store in its own folder, which keeps whatever else a user has put there."""
+
+import shutil
+from pathlib import Path
+
+from kernelpipe.storage.files import SCRATCH
+from kernelpipe.storage.manifest import Format
+
+
+def staging_folder(path: Path, identity: str) -> Path:
+    """Where the successor of the store at path is built, while that store stays readable."""
+    return path / f"{SCRATCH}next-{identity[:16]}"
+
+
+def commit(kind: Format, folder: Path, path: Path, payload: str) -> None:
+    """Make the finished store in folder the one at path. payload names its folder of chunks.
+
+    A crash between any two steps leaves a manifest that describes the chunks beside it.
+    """
+    if folder != path:
+        kind.mark(path, complete=False)
+        if (path / payload).exists():
+            (path / payload).rename(folder / "replaced")
+        (folder / kind.manifest).replace(path / kind.manifest)
+        (folder / payload).rename(path / payload)
+    kind.mark(path, complete=True)
+    for leftover in path.glob(SCRATCH + "next-*"):
+        shutil.rmtree(leftover)

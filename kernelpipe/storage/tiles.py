@@ -1,0 +1,125 @@
+"""The tiles of a Gram store, each one chunk of a Zarr array with one writer.
+
+A chunk is the tile's little-endian bytes and their CRC-32C. It goes between the array and the file
+directly: Zarr's own codecs would copy it twice, and would read a missing tile as the fill value.
+"""
+
+import math
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import google_crc32c
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.storage.files import SCRATCH, replacing
+from kernelpipe.storage.manifest import Format
+
+GRAM = Format("kernelpipe.gram", "Gram store", version=1)
+CHUNKS = "c"
+
+Position: TypeAlias = tuple[int, int]
+
+
+class DamagedTile(InputError):
+    """A tile is missing, or is not what was written."""
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """Where a store's tiles lie. Small, and free of open files, so that tasks can carry it."""
+
+    path: Path
+    shape: tuple[int, int]
+    tile: int
+    dtype: np.dtype[Any]
+    layout: str
+
+    @property
+    def chunk(self) -> tuple[int, int]:
+        return min(self.tile, self.shape[0]), min(self.tile, self.shape[1])
+
+    def count(self, axis: int) -> int:
+        return math.ceil(self.shape[axis] / self.tile)
+
+    def span(self, axis: int, index: int) -> slice:
+        return slice(index * self.tile, min((index + 1) * self.tile, self.shape[axis]))
+
+    def positions(self) -> Iterator[Position]:
+        """The tiles that the layout stores."""
+        for i in range(self.count(0)):
+            for j in range(i if self.layout == "upper" else 0, self.count(1)):
+                yield i, j
+
+    def create(self, record: dict[str, Any]) -> None:
+        """Begin the array, with no tiles."""
+        import zarr
+        from zarr.codecs import BytesCodec, Crc32cCodec
+
+        zarr.create_array(
+            self.path,
+            shape=self.shape,
+            chunks=self.chunk,
+            dtype=self.dtype,
+            fill_value=np.nan,
+            serializer=BytesCodec(endian="little"),
+            compressors=Crc32cCodec(),
+            attributes=record,
+        )
+
+    def prepare(self) -> None:
+        """Make the tiles' folders, and clear away the half-written files of a crash."""
+        for leftover in (self.path / CHUNKS).glob(f"*/{SCRATCH}*"):
+            leftover.unlink(missing_ok=True)
+        for i in range(self.count(0)):
+            self._file((i, 0)).parent.mkdir(parents=True, exist_ok=True)
+
+    def discard(self) -> None:
+        """Remove the array, and its folder if nothing else is in it."""
+        shutil.rmtree(self.path / CHUNKS, ignore_errors=True)
+        (self.path / GRAM.manifest).unlink(missing_ok=True)
+        if not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    def write(self, at: Position, values: np.ndarray) -> None:
+        if values.shape != self.chunk:
+            padding = [
+                (0, whole - part) for whole, part in zip(self.chunk, values.shape, strict=True)
+            ]
+            values = np.pad(values, padding, constant_values=np.nan)
+        raw = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+        # Not durable, for speed: the checksum finds what a power cut spoils.
+        with replacing(self._file(at), durable=False) as file:
+            file.write(raw.data)
+            file.write(_checksum(raw))
+
+    def read(self, at: Position) -> np.ndarray:
+        i, j = at
+        if self.layout == "upper" and i > j:
+            return self.read((j, i)).T
+        try:
+            raw = np.fromfile(self._file(at), np.uint8)
+        except FileNotFoundError:
+            raise self._damage(at, "is missing") from None
+        if len(raw) != math.prod(self.chunk) * self.dtype.itemsize + 4:
+            raise self._damage(at, "has the wrong size")
+        if _checksum(raw[:-4]) != raw[-4:].tobytes():
+            raise self._damage(at, "fails its checksum")
+        values = raw[:-4].view(self.dtype.newbyteorder("<")).reshape(self.chunk)
+        return values[: self.shape[0] - i * self.tile, : self.shape[1] - j * self.tile]
+
+    def _file(self, at: Position) -> Path:
+        return self.path / CHUNKS / str(at[0]) / str(at[1])
+
+    def _damage(self, at: Position, fault: str) -> DamagedTile:
+        return DamagedTile(
+            f"Tile {at} of the Gram store at {self.path} {fault}. "
+            "Run the job that made the store again: it computes only what is damaged."
+        )
+
+
+def _checksum(raw: np.ndarray) -> bytes:
+    return int(google_crc32c.value(raw)).to_bytes(4, "little")
