@@ -1,0 +1,1 @@
+"""Data files: reading them, scaling their columns, holding rows out, writing predictions."""
