@@ -48,6 +48,11 @@ class Format:
             check_writable(path)
         return record
 
+    def holds(self, path: Path, identity: str) -> bool:
+        """Whether that work is at path, finished or not."""
+        record = self._record_at(path)
+        return record is not None and record["identity"] == identity
+
     def taken(self, path: Path) -> InputError:
         return InputError(
             f"{path} holds a {self.noun} made from other data or settings. Choose another path, "

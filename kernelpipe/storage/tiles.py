@@ -8,11 +8,13 @@ import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import google_crc32c
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelpipe.errors import InputError
 from kernelpipe.storage.files import SCRATCH, replacing
@@ -20,6 +22,8 @@ from kernelpipe.storage.manifest import Format
 
 GRAM = Format("kernelpipe.gram", "Gram store", version=1)
 CHUNKS = "c"
+# Larger tiles mean fewer tasks and files; smaller ones stay in cache and make small reads cheap.
+_TILE = 1024
 
 Position: TypeAlias = tuple[int, int]
 
@@ -41,6 +45,21 @@ class TileGrid:
     @property
     def chunk(self) -> tuple[int, int]:
         return min(self.tile, self.shape[0]), min(self.tile, self.shape[1])
+
+    @property
+    def size(self) -> int:
+        """How many tiles the layout stores."""
+        down, across = self.count(0), self.count(1)
+        return down * (down + 1) // 2 if self.layout == "upper" else down * across
+
+    @property
+    def nbytes(self) -> int:
+        """The disk that the tiles take. Zarr pads those at the edges to the full chunk."""
+        return self.size * self._file_bytes
+
+    @property
+    def _file_bytes(self) -> int:
+        return math.prod(self.chunk) * self.dtype.itemsize + 4
 
     def count(self, axis: int) -> int:
         return math.ceil(self.shape[axis] / self.tile)
@@ -104,7 +123,7 @@ class TileGrid:
             raw = np.fromfile(self._file(at), np.uint8)
         except FileNotFoundError:
             raise self._damage(at, "is missing") from None
-        if len(raw) != math.prod(self.chunk) * self.dtype.itemsize + 4:
+        if len(raw) != self._file_bytes:
             raise self._damage(at, "has the wrong size")
         if _checksum(raw[:-4]) != raw[-4:].tobytes():
             raise self._damage(at, "fails its checksum")
@@ -119,6 +138,26 @@ class TileGrid:
             f"Tile {at} of the Gram store at {self.path} {fault}. "
             "Run the job that made the store again: it computes only what is damaged."
         )
+
+
+def plan_grid(
+    path: Path,
+    shape: tuple[int, int],
+    tile: int | None = None,
+    dtype: DTypeLike = "float32",
+    layout: str = "full",
+) -> TileGrid:
+    """Check a store's settings. The default tile divides the shorter side almost evenly."""
+    if layout not in ("full", "upper"):
+        raise InputError(f'There is no layout {layout!r}. Choose "full" or "upper".')
+    if dtype not in ("float32", "float64", "f4", "f8", np.float32, np.float64, float):
+        raise InputError(f"A Gram store cannot be of type {dtype}. Choose float32 or float64.")
+    if tile is None:
+        parts = math.ceil(min(shape) / _TILE)
+        tile = math.ceil(min(shape) / parts) if parts > 1 else _TILE
+    if not isinstance(tile, Integral) or tile < 1:
+        raise InputError(f"tile is {tile!r}. It must be a whole number, 1 or more.")
+    return TileGrid(path, shape, int(tile), np.dtype(dtype), layout)
 
 
 def _checksum(raw: np.ndarray) -> bytes:

@@ -26,7 +26,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        return cls(**stored | {key: tuple(stored[key]) for key in ("columns", "features")})
+        names: dict[str, Any] = {key: tuple(stored[key]) for key in ("columns", "features")}
+        return cls(**stored | names)
 
 
 @dataclass(frozen=True)

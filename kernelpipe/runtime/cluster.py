@@ -1,0 +1,125 @@
+"""Where work runs: on a cluster that the user names, on one started here, or on threads."""
+
+import logging
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.limits import available_cores, available_memory, parse_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
+
+LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
+
+
+@contextmanager
+def connect(
+    scheduler: Any = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    memory_limit: str | int | None = None,
+    *,
+    start_local: bool = False,
+) -> Iterator["Client | None"]:
+    """The client to work through, or None for threads. What is started here is stopped here.
+
+    In order: scheduler (an address, client or cluster), a new local cluster if one is asked for,
+    then the active client. Inside a Dask task there is none: waiting on its own cluster can hang.
+    """
+    is_sized = workers is not None or threads is not None
+    if scheduler is not None and is_sized:
+        raise InputError("--workers and --threads size a local cluster. Omit them or --scheduler.")
+    with ExitStack() as started:
+        if inside_task():
+            yield None
+        elif scheduler is not None:
+            yield _client_for(scheduler, started)
+        elif is_sized or start_local:
+            cluster = started.enter_context(local_cluster(workers, threads, memory_limit))
+            yield _client_for(cluster, started)
+        else:
+            yield _active_client()
+
+
+def local_cluster(
+    workers: int | None = None,
+    threads: int | None = None,
+    memory_limit: str | int | None = None,
+    port: int | None = None,
+    dashboard_port: int | None = None,
+) -> "LocalCluster":
+    """Worker processes that share this machine's cores. Everything listens on loopback only."""
+    from distributed import LocalCluster
+    from distributed.deploy.utils import nprocesses_nthreads
+
+    for option, count in (("--workers", workers), ("--threads", threads)):
+        if count is not None and count < 1:
+            raise InputError(f"{option} is {count}. It must be 1 or more.")
+    if port and port == dashboard_port:
+        raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
+    _check_free("--port", port)
+    _check_free("--dashboard-port", dashboard_port)
+    cores = available_cores()
+    workers = workers or (max(1, cores // threads) if threads else nprocesses_nthreads(cores)[0])
+    if memory_limit is None or memory_limit == "auto":
+        memory_limit = available_memory() // workers
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads or max(1, cores // workers),
+        memory_limit=parse_bytes(memory_limit),
+        processes=True,
+        host=LOOPBACK,
+        scheduler_port=port or 0,
+        dashboard_address=f"{LOOPBACK}:{dashboard_port or 0}",
+        worker_dashboard_address=f"{LOOPBACK}:0",
+        silence_logs=logging.ERROR,
+    )
+
+
+def inside_task() -> bool:
+    """Whether this thread is running a task for a Dask worker."""
+    worker = sys.modules.get("distributed.worker")
+    return worker is not None and hasattr(worker.thread_state, "execution_state")
+
+
+def _active_client() -> "Client | None":
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    try:
+        return Client.current()
+    except ValueError:
+        return None
+
+
+def _client_for(scheduler: Any, started: ExitStack) -> "Client":
+    from distributed import Client
+
+    if isinstance(scheduler, Client):
+        return scheduler
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler} ({error}). "
+            "Check the address, or start one with `kernelpipe cluster`."
+        ) from error
+    started.callback(client.close)
+    return client
+
+
+def _check_free(option: str, port: int | None) -> None:
+    """Dask would move a dashboard to another port, and bury a scheduler's error in a traceback."""
+    if port:
+        try:
+            socket.create_server((LOOPBACK, port)).close()
+        except (OSError, OverflowError) as error:
+            raise InputError(
+                f"Port {port} cannot be used ({error}). Give another {option}."
+            ) from None

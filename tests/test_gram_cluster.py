@@ -1,0 +1,98 @@
+"""Gram stores on a real cluster of two worker processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from scipy.spatial.distance import cdist
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline.gram import gram_matrix, write_gram
+from kernelpipe.runtime.cluster import connect, local_cluster
+from kernelpipe.storage.gram import open_gram
+
+X = np.random.default_rng(0).normal(size=(90, 4))
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connect(workers=2, threads=1) as client:
+        yield client
+
+
+def test_workers_write_square_and_rectangular_stores(client, tmp_path):
+    expected = np.exp(-cdist(X, X, "sqeuclidean"))
+    square = gram_matrix(X, tmp_path / "a", gamma=1, tile=32, scheduler=client.scheduler.address)
+    panel = gram_matrix(X, tmp_path / "b", Y=X[:40], gamma=1, tile=32, scheduler=client.cluster)
+    np.testing.assert_allclose(client.compute(square.to_dask()).result(), expected, atol=1e-12)
+    np.testing.assert_allclose(panel[:], expected[:, :40], atol=1e-12)
+    assert write_gram(X, tmp_path / "a", Kernel("rbf"), tile=32, client=client).computed == 0
+
+
+def test_the_active_client_computes_every_tile_on_its_workers(client, tmp_path):
+    def process_id(A, B):
+        return np.full((len(A), len(B)), float(os.getpid()))
+
+    with client.as_current():
+        store = gram_matrix(X, tmp_path, kernel=process_id, tile=10)
+    assert set(np.unique(store[:])) == set(client.run(os.getpid).values())
+
+
+def test_a_workers_refusal_reaches_the_caller(client, tmp_path):
+    with pytest.raises(InputError, match="negative"):
+        gram_matrix(X, tmp_path / "gram", kernel="chi2", tile=10, scheduler=client)
+    assert not list(tmp_path.iterdir())
+
+
+def test_work_inside_a_task_stays_there(client):
+    def has_client():
+        with connect(start_local=True) as inner:
+            return inner is not None
+
+    assert not client.submit(has_client).result()
+
+
+def test_everything_listens_on_loopback(client):
+    processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
+    sockets = [each for process in processes for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_rows_are_sent_again_when_a_worker_dies(client, tmp_path):
+    def slow_linear(A, B):
+        time.sleep(0.02)
+        return A @ B.T
+
+    victims = list(client.run(os.getpid).values())[:1]
+
+    def kill(done, total):
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    kernel = Kernel("custom", function=slow_linear)
+    record = write_gram(X, tmp_path, kernel, tile=10, client=client, progress=kill)
+    client.wait_for_workers(2)
+    np.testing.assert_allclose(open_gram(tmp_path)[:], X @ X.T)
+    assert record.computed == record.tiles
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
+        local_cluster(port=taken.getsockname()[1])
+
+
+def test_threads_need_no_dask():
+    script = """
+import sys
+from kernelpipe.runtime.cluster import connect
+with connect() as client:
+    print(client, "dask" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None False\n"
