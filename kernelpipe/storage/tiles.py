@@ -6,6 +6,7 @@ directly: Zarr's own codecs would copy it twice, and would read a missing tile a
 
 import math
 import shutil
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -98,7 +99,9 @@ class TileGrid:
 
     def discard(self) -> None:
         """Remove the array, and its folder if nothing else is in it."""
-        shutil.rmtree(self.path / CHUNKS, ignore_errors=True)
+        # Moved aside first, so that a task that is still running has nowhere to put its tile.
+        aside = (self.path / CHUNKS).rename(self.path / f"{SCRATCH}{uuid.uuid4().hex}")
+        shutil.rmtree(aside, ignore_errors=True)
         (self.path / GRAM.manifest).unlink(missing_ok=True)
         if not any(self.path.iterdir()):
             self.path.rmdir()

@@ -10,13 +10,12 @@ from kernelpipe.tables.cells import Cells
 from kernelpipe.tables.delimited import NUMBER
 from kernelpipe.tables.table import Schema
 
-_POSITION = re.compile(r"-?\d+")
 _NO_VALUE = {"", "?", "na", "n/a", "nan", "null", "none", "inf", "-inf"}
 
 
 def is_header(name: str, first: list[str], set_aside: Sequence[str]) -> bool:
     """Whether a file's first line names its columns. set_aside are those that are not features."""
-    if any(not _POSITION.fullmatch(column) for column in set_aside):
+    if not all(_is_position(column, len(first)) for column in set_aside):
         return True
     skipped = {int(column) % len(first) for column in set_aside}
     cells = [cell for at, cell in enumerate(first) if at not in skipped]
@@ -101,11 +100,15 @@ def _layout(schema: Schema, width: int) -> Sequence[str] | None:
     )
 
 
+def _is_position(column: str, width: int) -> bool:
+    return bool(re.fullmatch(r"-?\d+", column)) and -width <= int(column) < width
+
+
 def _find(name: str, cells: Cells, column: str, option: str) -> int:
     width = len(cells.names)
     if column.strip() in cells.names or column in cells.names:
         return cells.names.index(column if column in cells.names else column.strip())
-    if _POSITION.fullmatch(column) and -width <= int(column) < width:
+    if _is_position(column, width):
         return int(column) % width
     close = get_close_matches(column, cells.names, n=1)
     hint = f'did you mean "{close[0]}"?' if close else f"it has {listed(cells.names)}."

@@ -64,7 +64,8 @@ def _merit(content: bytes, separator: str) -> tuple[int, bool]:
     with suppress(csv.Error):
         for _, cells in islice(_records(content, separator), _SAMPLE_RECORDS):
             sample.append(cells)
-    if separator == " " and any(mark in cells for cells in sample for mark in _SEPARATORS):
+    # Spaces separate cells only where the first line has nothing else that could.
+    if separator == " " and sample and set("".join(sample[0])) & set(";|,"):
         return 0, False
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cells in sample for cell in cells)
     return numbers, all(len(cells) > 1 for cells in sample)

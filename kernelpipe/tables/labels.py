@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from kernelpipe.tables.cells import Cells, as_numpy, trimmed
 
+_MANY_ROWS = 10  # in fewer, a class of one row is no surprise
+
 
 def read_labels(cells: Cells, column: int, *, typed: bool, training: bool) -> np.ndarray | None:
     """A column as labels. Where the file has no types, text that is plainly numbers becomes them.
@@ -18,6 +20,8 @@ def read_labels(cells: Cells, column: int, *, typed: bool, training: bool) -> np
     values = cells.columns[column]
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
+    if values.type in (pa.binary(), pa.large_binary()):
+        values = values.cast(pa.large_string())
     if values.null_count == len(values) and not training:
         return None
     if pa.types.is_nested(values.type):
@@ -39,8 +43,13 @@ def read_labels(cells: Cells, column: int, *, typed: bool, training: bool) -> np
     text = ["" if absent else str(name) for name, absent in zip(names, missing, strict=True)]
     if typed:
         return np.array(text)[codes]
+    for code, name in enumerate(text):
+        if "\n" in name:  # stray quotes make one label of all the rows between them
+            row = int((codes == code).argmax())
+            raise cells.fault(row, column, "runs over several lines", "Check its quotes.")
     if training:
         _refuse_two_spellings(cells, column, text, codes)
+        _refuse_header_as_row(cells, column, text, codes)
     return _as_numbers_if_plain(text)[codes]
 
 
@@ -84,3 +93,19 @@ def _refuse_two_spellings(cells: Cells, column: int, text: list[str], codes: np.
                 f'holds "{name}", and an earlier row "{first}"',
                 "Spell them alike if they are one class, or give them distinct names.",
             )
+
+
+def _refuse_header_as_row(cells: Cells, column: int, text: list[str], codes: np.ndarray) -> None:
+    """A header whose features are named by numbers shows only in a label that no row shares."""
+    counts, first = np.bincount(codes), text[codes[0]]
+    if cells.header or counts[codes[0]] > 1 or not isinstance(_value(first), str):
+        return
+    others_are_numbers = sum(isinstance(_value(name), str) for name in text) == 1
+    others_repeat = len(codes) >= _MANY_ROWS and np.count_nonzero(counts == 1) == 1
+    if len(codes) > 1 and (others_are_numbers or others_repeat):
+        raise cells.fault(
+            0,
+            column,
+            f'holds "{first}", as no other row does, so the line may be a header',
+            f"If it is, give --target {first}; if not, add a header above it.",
+        )
