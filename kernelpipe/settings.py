@@ -1,0 +1,207 @@
+"""Every setting of a job, declared once for flags, the TOML file and Prefect's parameter form.
+
+A plain dataclass, which Prefect turns into a form as it would a Pydantic model: importing
+Pydantic here would cost every command more than a small fit does.
+"""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.limits import parse_bytes
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of value. `convert` takes a flag's text or a TOML value, and raises on a bad one."""
+
+    expected: str
+    metavar: str
+    convert: Callable[[Any], Any]
+
+
+def _checked(value: Any, valid: bool) -> Any:
+    if not valid:
+        raise ValueError(value)
+    return value
+
+
+def _number(expected: str, valid: Callable[[float], bool], cast: type = float) -> Kind:
+    def convert(value: Any) -> Any:
+        number = cast(str(value))
+        return _checked(number, math.isfinite(number) and valid(number))
+
+    return Kind(expected, "N", convert)
+
+
+def _whole(least: int, most: float = math.inf) -> Kind:
+    upper = "up" if most == math.inf else f"to {most}"
+    return _number(f"a whole number from {least} {upper}", lambda n: least <= n <= most, int)
+
+
+def _choice(*words: str, otherwise: Kind | None = None) -> Kind:
+    def convert(value: Any) -> Any:
+        if otherwise and value not in words:
+            return otherwise.convert(value)
+        return _checked(value, value in words)
+
+    expected = f"one of {', '.join(words)}" + (f", or {otherwise.expected}" if otherwise else "")
+    return Kind(expected, "|".join([*words, otherwise.metavar] if otherwise else words), convert)
+
+
+def _text(metavar: str) -> Kind:
+    return Kind("text", metavar, lambda v: str(_checked(v, type(v) in (str, int))))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _degrees(value: Any) -> list[int]:
+    items = value.split(",") if isinstance(value, str) else _listed(value)
+    return _checked(sorted({_whole(1, 32).convert(item) for item in items}), bool(items))
+
+
+def _weights(value: Any) -> dict[str, float]:
+    if isinstance(value, str):
+        value = (pair.rsplit("=", 1) for pair in value.split(","))
+    return {str(label).strip(): POSITIVE.convert(weight) for label, weight in dict(value).items()}
+
+
+POSITIVE = _number("a number above 0", lambda n: n > 0)
+SWITCH = Kind("true or false", "", lambda v: _checked(v, isinstance(v, bool)))
+PATH = Kind("a path", "PATH", lambda v: Path(_checked(v, v != "")).expanduser())
+COLUMNS = Kind("a list of columns", "COL", lambda v: [_text("").convert(c) for c in _listed(v)])
+_SIZE = Kind('a size, such as "2GB"', "SIZE", lambda v: str(_checked(v, parse_bytes(v) > 0)))
+_SHARE = _number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+_GAMMA = _choice("scale", "auto", otherwise=_number("a number from 0 up", lambda n: n >= 0))
+_KERNEL = _choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
+_WEIGHTS = _choice("balanced", otherwise=Kind("LABEL=W pairs, W above 0", "LABEL=W,...", _weights))
+_DEGREES = Kind("whole numbers from 1 to 32, such as 2,3,4", "N,N,...", _degrees)
+
+
+def _option(default: Any, kind: Kind, description: str) -> Any:
+    metadata = {"kind": kind, "description": description}
+    if isinstance(default, list):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to read, which model to fit, and where to run."""
+
+    data: Path | None = _option(None, PATH, "A Parquet, CSV or svmlight file, gzipped or not")
+    test: Path | None = _option(None, PATH, "Rows to score on, in place of a hold-out")
+    against: Path | None = _option(None, PATH, "A second file, whose rows become the columns")
+    model: Path | None = _option(None, PATH, "A model, or a run folder for its promoted model")
+    out: Path | None = _option(None, PATH, "Where the result goes")
+    overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
+
+    target: str | None = _option(None, _text("COL"), "The label column: a name, or a position")
+    no_target: bool = _option(False, SWITCH, "The table has no label column")
+    drop: list[str] = _option([], COLUMNS, "A column to leave out; may be repeated")
+    scale: str | None = _option(
+        None, _choice("standard", "minmax", "none"), "By default standard for tables, else none"
+    )
+    holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
+
+    kernel: str = _option("rbf", _KERNEL, "The kernel")
+    gamma: float | str = _option("scale", _GAMMA, "The kernel's gamma")
+    degree: int = _option(3, _whole(0), "The poly kernel's degree")
+    coef0: float = _option(0.0, _number("a number", math.isfinite), "The poly or sigmoid constant")
+    C: float = _option(1.0, POSITIVE, "The cost of a margin violation")
+    tol: float = _option(1e-3, POSITIVE, "The KKT gap at which a model is converged")
+    class_weight: str | dict[str, float] | None = _option(None, _WEIGHTS, "Multiplies C by class")
+    landmarks: int | str = _option(
+        "auto", _choice("auto", otherwise=_whole(0)), "The Nyström rank; 0 is a cold start"
+    )
+    no_refine: bool = _option(False, SWITCH, "Stop at the Nyström model")
+    max_time: float | None = _option(None, POSITIVE, "Seconds after which the solver stops")
+    seed: int = _option(0, _whole(0, 2**32 - 1), "Seeds every random choice")
+
+    tile: int | None = _option(None, _whole(1), "Rows and columns in a tile")
+    dtype: str | None = _option(None, _choice("float32", "float64"), "By default, the rows' own")
+    layout: str = _option("full", _choice("full", "upper"), "upper stores one triangle")
+    degrees: list[int] = _option([2, 3, 4], _DEGREES, "The polynomial degrees of the cost log")
+
+    scheduler: str | None = _option(None, _text("ADDRESS"), "An existing Dask scheduler")
+    workers: int | None = _option(None, _whole(1), "Worker processes in a local cluster")
+    threads: int | None = _option(None, _whole(1), "Threads in each of those workers")
+    memory_limit: str = _option("auto", _choice("auto", otherwise=_SIZE), "Memory per worker")
+    disk_limit: str = _option("1GB", _SIZE, "The largest Gram store that a run may write")
+    port: int = _option(8786, _whole(0, 65535), "The scheduler's port; 0 takes a free one")
+    dashboard_port: int = _option(8787, _whole(0, 65535), "The dashboard's port")
+
+    def __post_init__(self) -> None:
+        for name, option in OPTIONS.items():
+            if getattr(self, name) is not None or option.default is not None:
+                object.__setattr__(self, name, _convert(name, getattr(self, name), flag(name)))
+        if self.target is not None and self.no_target:
+            raise InputError("--target and --no-target contradict each other. Give one of them.")
+        if self.scheduler and (self.workers or self.threads):
+            raise InputError(
+                "--scheduler joins a cluster, while --workers and --threads start one. "
+                "Give one or the other."
+            )
+        if self.no_refine and self.landmarks == 0:
+            raise InputError("--no-refine with --landmarks 0 leaves no model. Drop one of them.")
+
+    def path(self, name: str) -> Path:
+        """A path that the job at hand cannot do without."""
+        value: Path | None = getattr(self, name)
+        if value is None:
+            argument = "--out PATH" if name == "out" else name.upper()
+            raise InputError(f'{argument} is missing. Give it, or set "{name}" in a --config file.')
+        return value
+
+
+OPTIONS = {option.name: option for option in fields(Settings)}
+
+# A flag for one of these also silences the file's value of its rivals.
+_RIVALS = [({"target"}, {"no_target"}), ({"scheduler"}, {"workers", "threads"})]
+
+
+def flag(name: str) -> str:
+    """How a setting is spelt on the command line."""
+    return "-C" if name == "C" else "--" + name.replace("_", "-")
+
+
+def combine(config: Path | None, flags: Mapping[str, Any]) -> Settings:
+    """The settings of a job file, if there is one, with the flags laid over them."""
+    from_file = _read_config(config) if config else {}
+    for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
+        if one & flags.keys():
+            from_file = {name: value for name, value in from_file.items() if name not in other}
+    return Settings(**{**from_file, **flags})
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct the file.") from error
+    values = {}
+    for name, given in table.items():
+        if name not in OPTIONS:
+            near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
+            cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
+            raise InputError(f'{path}: there is no setting "{name}". {cure}')
+        value = _convert(name, given, f"{path}: {name}")
+        values[name] = path.parent / value if isinstance(value, Path) else value
+    return values
+
+
+def _convert(name: str, value: Any, place: str) -> Any:
+    kind: Kind = OPTIONS[name].metadata["kind"]
+    try:
+        return kind.convert(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{place} is {value!r}. It must be {kind.expected}.") from None
