@@ -1,0 +1,80 @@
+"""How this package compiles its loops with Numba, and caches them."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _source_stamp() -> str:
+    """A hash of every module that holds compiled code."""
+    package = Path(__file__).parent
+    sources = [path.read_bytes() for path in sorted(package.glob("*/*.py"))]
+    compiled = (text for text in sources if b"kernelpipe.compiled" in text or b"numba" in text)
+    return hashlib.sha256(b"".join(compiled)).hexdigest()
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("kernelpipe").info("Compiling for this processor. Later runs skip this.")
+
+
+class _Cache(FunctionCache):
+    """Numba's cache, which alone would miss an edit to a function inlined from another file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _source_stamp()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None:
+            _announce()
+        return found
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    def compile_lazily(function: Function) -> Function:
+        dispatcher: Any = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(
+            function
+        )
+        if not options.get("no_cpython_wrapper"):
+            try:
+                dispatcher._cache = _Cache(function)
+            except RuntimeError:  # Nowhere is writable, so each process compiles for itself.
+                pass
+        return cast(Function, dispatcher)
+
+    return compile_lazily
+
+
+# Long work, which lets other threads run meanwhile.
+jit = _compiler(nogil=True)
+# Work so short that handing over the interpreter lock would cost more than it frees.
+jit_brief = _compiler()
+# Called from compiled code only. It may not allocate, and so counts no references.
+inner = _compiler(_nrt=False, no_cpython_wrapper=True)
+inline = _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Numba compiles apart for writable arrays, so users' rows all become this."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def aligned(rows: int, columns: int, dtype: Any) -> np.ndarray:
+    """An empty matrix that starts on a cache line, so that no vector load straddles two."""
+    flat = np.empty(rows * columns + 16, dtype)
+    start = -flat.ctypes.data % 64 // flat.itemsize
+    return flat[start : start + rows * columns].reshape(rows, columns)

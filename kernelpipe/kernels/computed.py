@@ -1,0 +1,209 @@
+"""The operator for the built-in kernels, which computes entries as they are needed."""
+
+import copy
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe import threads
+from kernelpipe.compiled import aligned
+from kernelpipe.errors import InputError
+from kernelpipe.kernels import fused
+from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
+from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
+from kernelpipe.kernels.layout import Source, arrange, split, take
+from kernelpipe.kernels.neighbours import tree_order
+from kernelpipe.kernels.operator import Block, Product, Tally, filled_block, spans
+from kernelpipe.kernels.overlaps import lined, overlaps_with, padded
+from kernelpipe.kernels.rounding import (
+    FLOAT32,
+    FLOAT64,
+    Rounding,
+    entry_errors,
+    radii,
+    rounding_of,
+    settle,
+)
+from kernelpipe.kernels.vector import LINE_BYTES
+
+# Nanoseconds for an entry's formula, and for each of its multiply-adds.
+BASE_COST, WORK_COST = 0.25, 0.02
+# Rows and columns whose overlaps are held at once: enough for BLAS to reach its speed.
+OVERLAP_SPAN = 768
+# float32 is the working precision while a typical row's entries are sure to this much.
+WORKING_ERROR = 1e-3
+# float32 can hold numbers, and their products with coefficients, within this factor of 1.
+FLOAT32_RANGE = 1e18
+# A product with fewer columns is too brief to repay bounding boxes.
+BOXED_COLUMNS = 128
+# With this many rows, and this share of entries negligible, the rows are put in near order.
+LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
+
+_LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+class ComputedKernel:
+    def __init__(self, kernel: Kernel, Y: Matrix) -> None:
+        self.kernel, self.formula = kernel, formula_of(kernel)
+        self.layout, self.columns = arrange(self.formula, Y)
+        self.column_radii = self._radii(Y, self.columns)
+        self.cost = BASE_COST + WORK_COST * self.layout.work
+        self.tally = Tally()
+        self._set_rows(self.columns, self.column_radii)
+
+    def against(self, X: Matrix) -> "ComputedKernel":
+        other = copy.copy(self)
+        other.__dict__.pop("_is_local", None)
+        source = split(self.formula, self.layout, X)
+        other._set_rows(source, self._radii(X, source))
+        return other
+
+    def _radii(self, X: Matrix, source: Source) -> np.ndarray:
+        if self.kernel.name == "chi2" and stored_values(X).min(initial=0) < 0:
+            raise InputError(
+                "The chi2 kernel takes no negative values, but the rows have some. "
+                "Scale them to [0, 1], or choose another kernel."
+            )
+        radius = radii(self.formula, source.extents)
+        if not (radius.max() < 1e140 and source.extents.max() < 1e300):
+            raise InputError(
+                f"The {self.kernel.name} kernel overflows on these rows. Scale the columns."
+            )
+        return radius
+
+    def _set_rows(self, source: Source, radius: np.ndarray) -> None:
+        self.rows, self.radii, self.size = source, radius, len(radius)
+        sources = (source,) if source is self.columns else (source, self.columns)
+        self._roundings: dict[np.dtype, Rounding] = {
+            dtype: rounding_of(self.formula, self.layout, dtype, *sources) for dtype in _LIKE
+        }
+        scales = [self.kernel.gamma, radius.max() ** 2, self.column_radii.max() ** 2]
+        if not self.kernel.decays:
+            scales += [each.extents.max() for each in sources]
+        in_range = all(1 / FLOAT32_RANGE < scale < FLOAT32_RANGE for scale in scales)
+        if self.kernel.name == "tanimoto":  # It is a ratio, so the smallest rows matter too.
+            in_range &= all(s.extents.min(where=s.extents > 0, initial=1) > 1e-30 for s in sources)
+        self.entry_errors = entry_errors(self.formula, self._roundings[FLOAT32], source)
+        sure = 2 * np.count_nonzero(self.entry_errors < WORKING_ERROR) > self.size
+        self.precision = FLOAT32 if in_range and sure else FLOAT64
+
+    def tile(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
+        # A symmetric tile of costly entries is computed above the diagonal, and mirrored.
+        mirrored = rows is columns and self.rows is self.columns and self._has_overlaps
+        taken = take(self.rows, rows, _LIKE[dtype])
+        parts = spans(len(columns), self.cost * len(rows), OVERLAP_SPAN // (1 + 2 * mirrored))
+
+        def fill(span: slice) -> None:
+            panelled = take(self.columns, columns[span], _LIKE[dtype])
+            overlaps = overlaps_with(self.formula.kind, self.layout, panelled)
+            height = span.stop if mirrored else len(rows)
+            for first in range(0, height, OVERLAP_SPAN):
+                threads.check_cancelled()
+                last = min(height, first + OVERLAP_SPAN)
+                pair = lined(self.layout, taken), first, last, lined(self.layout, panelled)
+                extra = overlaps(taken, first, last)
+                fused.fill_tile(self.formula, self.layout.lines, *pair, extra, tile, span.start)
+            if mirrored:
+                fused.mirror(tile, span.start, span.stop)
+            self.tally.add(computed=height * (span.stop - span.start))
+
+        threads.parallel_map(fill, parts[::-1])
+        return tile
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray | sparse.csr_array,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> Product:
+        formula, layout, like, count = self.formula, self.layout, _LIKE[dtype], len(columns)
+        if isinstance(coefficients, np.ndarray):
+            matrix = np.arange(count + 1), np.zeros(count, np.int64), coefficients
+        else:
+            indptr, outputs = coefficients.indptr, coefficients.indices
+            matrix = indptr.astype(np.int64), outputs.astype(np.int64), coefficients.data
+        width = math.prod(coefficients.shape[1:])
+        terms, masses = fused.gather_terms(*matrix, width, self.column_radii[columns], like)
+        taken = take(self.columns, columns, like)
+        boxes, reach = self._boxes(taken, masses, allowance)
+        values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
+        lanes, step = (
+            LINE_BYTES // dtype.itemsize,
+            OVERLAP_SPAN if self._has_overlaps else count + 1,
+        )
+
+        def multiply(span: slice) -> None:
+            panelled = take(self.rows, rows[span], like)
+            overlaps = overlaps_with(formula.kind, layout, panelled)
+            pair = lined(layout, panelled), lined(layout, taken)
+            totals = np.zeros((-(-len(panelled.norms) // lanes), 2 * width, lanes))
+            for first in range(0, count, step):
+                threads.check_cancelled()
+                last = min(count, first + step)
+                extra = overlaps(taken, first, last)
+                self.tally.add(
+                    fused.add_product(
+                        formula,
+                        layout.lines,
+                        *pair,
+                        first,
+                        last,
+                        terms,
+                        extra,
+                        boxes,
+                        reach,
+                        totals,
+                    )
+                )
+            about = formula, self._roundings[dtype], self.rows, self.radii, rows[span]
+            skipped = allowance if boxes.size else 0.0
+            settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
+
+        most = min(OVERLAP_SPAN if self._has_overlaps else 1 << 13, (1 << 18) // width)
+        threads.parallel_map(multiply, spans(len(rows), self.cost * (count + 50), most))
+        shape = len(rows), *coefficients.shape[1:]
+        return Product(values.reshape(shape), errors.reshape(shape))
+
+    def _boxes(
+        self, columns: Rows, masses: np.ndarray, allowance: float
+    ) -> tuple[np.ndarray, float]:
+        """The columns' bounding boxes, and the distance beyond which all together are negligible."""
+        if allowance and len(columns.norms) >= BOXED_COLUMNS and self._is_local:
+            # Boxes hold rounded values, which is why the reach is stretched a little.
+            exponent = 1.02 * math.log(max(masses.max() / allowance, 3)) + 0.2
+            return fused.group_boxes(columns, self.layout.lines), exponent / self.kernel.gamma
+        return np.empty((0, 0, 0), columns.norms.dtype), 0.0
+
+    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
+        matrix = aligned(len(rows), padded(len(rows), dtype), dtype)
+        if self._has_overlaps:
+            return filled_block(self.tile(rows, rows, dtype, matrix))
+        taken = take(self.rows, rows, _LIKE[dtype])
+        slots, diagonal, panels = fused.start_block(self.formula, self.layout.lines, taken)
+        return Block(matrix, slots, diagonal, self.formula, self.layout.lines, panels, taken)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return fused.diagonal_of(self.formula, self.rows.norms[rows])[: len(rows)]
+
+    def near_order(self) -> np.ndarray | None:
+        return tree_order(self.rows, self.layout.lines) if self._is_local else None
+
+    @property
+    def _has_overlaps(self) -> bool:
+        return self.layout.blas or self.layout.rare
+
+    @cached_property
+    def _is_local(self) -> bool:
+        """Whether so many entries are negligible that it pays to know which rows are near."""
+        size = len(self.column_radii)
+        if self.formula.kind > LAPLACIAN or self._has_overlaps or size < LOCAL_ROWS:
+            return False
+        rows, columns = (np.arange(64) * count // 64 for count in (self.size, size))
+        return bool(np.mean(self.tile(rows, columns, self.precision) < 1e-10) > LOCAL_SHARE)

@@ -1,0 +1,146 @@
+"""What a kernel is, and the rows that it takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe.errors import InputError
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+KernelFunction: TypeAlias = Callable[[Any, Any], Any]
+
+KERNELS = ("rbf", "laplacian", "chi2", "linear", "poly", "sigmoid", "tanimoto")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel, with every parameter a plain number.
+
+    rbf          exp(−γ Σ (x − y)²)
+    laplacian    exp(−γ Σ |x − y|)
+    chi2         exp(−γ Σ (x − y)² / (x + y))
+    linear       x·y
+    poly         (γ x·y + coef0) ^ degree
+    sigmoid      tanh(γ x·y + coef0)
+    tanimoto     x·y / (|x|² + |y|² − x·y), and 1 for two empty rows
+    custom       function(X, Y)
+    precomputed  the rows are the kernel's values
+    """
+
+    name: str
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+    function: KernelFunction | None = None
+
+    @property
+    def decays(self) -> bool:
+        """Whether the kernel is exp(−γ·distance): 1 on the diagonal, and near 0 far from it."""
+        return self.name in ("rbf", "laplacian", "chi2")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], function: KernelFunction | None = None) -> "Kernel":
+        if stored["name"] == "custom" and function is None:
+            raise InputError(
+                "This model was trained with a kernel function, and code is never stored. "
+                "Pass the function in again: load_model(path, kernel=function)."
+            )
+        if stored["name"] != "custom" and function is not None:
+            raise InputError(f"This model's kernel is {stored['name']}. Pass no kernel function.")
+        return cls(**stored, function=function)
+
+
+def resolve_kernel(
+    kernel: str | KernelFunction, gamma: float | str, degree: int, coef0: float, X: Matrix
+) -> Kernel:
+    """Check a kernel's settings, and turn γ = "scale" or "auto" into a number from the rows X."""
+    if not callable(kernel) and kernel not in (*KERNELS, "precomputed"):
+        raise InputError(f"There is no kernel {kernel!r}. Choose one of {', '.join(KERNELS)}.")
+    if not isinstance(degree, Integral) or degree < 0:
+        raise InputError(f"degree is {degree!r}. It must be a whole number, 0 or more.")
+    if not isinstance(coef0, Real) or not math.isfinite(coef0):
+        raise InputError(f"coef0 is {coef0!r}. It must be a finite number.")
+    if gamma == "scale" and (callable(kernel) or kernel == "precomputed"):
+        gamma = 1.0
+    elif gamma == "scale":
+        variance = _variance(X)
+        gamma = 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+    elif gamma == "auto":
+        gamma = 1 / X.shape[1]
+    if isinstance(gamma, str) or not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
+        raise InputError(f'gamma is {gamma!r}. It must be a number from 0 up, "scale" or "auto".')
+    if callable(kernel):
+        return Kernel("custom", float(gamma), int(degree), float(coef0), kernel)
+    return Kernel(kernel, float(gamma), int(degree), float(coef0))
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Rows as a C-ordered or CSR matrix of finite floats. float32 stays; the rest is float64."""
+    if not sparse.issparse(X):
+        X = np.asarray(X)
+    if X.ndim != 2:
+        raise InputError(f"The rows have shape {X.shape}. Give a table of rows × features.")
+    if 0 in X.shape:
+        missing = "rows" if X.shape[0] == 0 else "features"
+        raise InputError(f"The data has no {missing}. Give at least one.")
+    if X.dtype.kind in "cmM":
+        raise InputError(f"The rows are of type {X.dtype}. Convert them to real numbers.")
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=dtype)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    else:
+        try:
+            X = np.ascontiguousarray(X, dtype=dtype)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The rows are not all numbers: {error}.") from error
+    _refuse_non_finite(X)
+    return X
+
+
+def stored_values(X: Matrix) -> np.ndarray:
+    """The values that X holds, flat and uncopied: all of them, or a sparse matrix's nonzeros."""
+    return X.reshape(-1) if isinstance(X, np.ndarray) else X.data
+
+
+def _refuse_non_finite(X: Matrix) -> None:
+    values = stored_values(X)
+    with np.errstate(all="ignore"):
+        if np.isfinite(np.einsum("i->", values)):
+            return
+    for at in np.flatnonzero(~np.isfinite(values))[:1]:
+        if isinstance(X, np.ndarray):
+            row, column = divmod(at, X.shape[1])
+        else:
+            row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
+        raise InputError(
+            f"Row {row}, column {column} (counting from 0) holds "
+            f"{'NaN' if np.isnan(values[at]) else 'infinity'}. Fill the cell in, or drop the row."
+        )
+
+
+def _variance(X: Matrix, stretch: int = 1 << 15) -> float:
+    """The variance of all of X's cells in float64, a cache-sized stretch at a time."""
+    values, cells = stored_values(X), X.shape[0] * X.shape[1]
+    # Sums are taken about a typical value: about 0 they would cancel for data far from it.
+    typical = values[:: 1 + len(values) // 1000]
+    centre = float(typical.mean(dtype=np.float64)) * len(values) / cells if len(values) else 0.0
+    zeros = cells - len(values)
+    total, squares = -zeros * centre, zeros * centre * centre
+    for start in range(0, len(values), stretch):
+        part = np.subtract(values[start : start + stretch], centre, dtype=np.float64)
+        total += np.einsum("i->", part)
+        squares += np.einsum("i,i->", part, part)
+    if not np.isfinite(squares):
+        raise InputError("The rows' values are too large to square. Scale the columns.")
+    return float(squares / cells - (total / cells) ** 2)

@@ -1,0 +1,58 @@
+"""The operator for a kernel, and whole tiles of its Gram matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.computed import ComputedKernel
+from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.kernels.fused import mirror
+from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
+from kernelpipe.kernels.tiled import ArrayKernel, FunctionKernel
+
+# A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
+# Errors that happen are some 50 times smaller than that bound, or more.
+FLOAT32_BOUND = 2e-4
+
+
+def operator_for(kernel: Kernel, X: Matrix) -> ComputedKernel | FunctionKernel | ArrayKernel:
+    """The operator for K(X, X). For a precomputed kernel, X is that matrix."""
+    if kernel.function is not None:
+        return FunctionKernel(kernel.function, X)
+    if kernel.name != "precomputed":
+        return ComputedKernel(kernel, X)
+    if not isinstance(X, np.ndarray) or X.shape[0] != X.shape[1]:
+        raise InputError(
+            f"A precomputed kernel must be a dense, square matrix, but this one is {X.shape[0]} × "
+            f"{X.shape[1]}{'' if isinstance(X, np.ndarray) else ' and sparse'}."
+        )
+    return ArrayKernel(X, np.arange(len(X)))
+
+
+def gram_tile(
+    kernel: Kernel, X: Matrix, Y: Matrix | None, dtype: Any, out: np.ndarray | None = None
+) -> np.ndarray:
+    """K(X, Y), accurate in dtype. Without Y it is K(X, X), symmetric bit for bit."""
+    operator = operator_for(kernel, X) if Y is None else operator_for(kernel, Y).against(X)
+    rows = np.arange(X.shape[0])
+    columns = rows if Y is None else np.arange(Y.shape[0])
+    tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
+    working = FLOAT64
+    if isinstance(operator, ComputedKernel) and operator.precision == tile.dtype == FLOAT32:
+        working = FLOAT32 if operator.entry_errors.max() < FLOAT32_BOUND else FLOAT64
+    direct = tile.dtype == working and tile.flags.c_contiguous
+    found = operator.tile(rows, columns, working, tile if direct else None)
+    if Y is None:
+        mirror(found, 0, len(rows))
+        if kernel.decays or kernel.name == "tanimoto":
+            np.fill_diagonal(found, 1)
+    if not direct:
+        try:
+            with np.errstate(over="raise"):
+                tile[...] = found
+        except FloatingPointError:
+            raise InputError(
+                f"The kernel's values overflow {tile.dtype}. Scale the columns, or use float64."
+            ) from None
+    return tile

@@ -1,0 +1,254 @@
+"""Which route each feature takes through the tile code, and rows split accordingly.
+
+The choice follows from how dense each feature is, whatever the type of the input.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.compiled import frozen, inline, jit
+from kernelpipe.kernels.entries import CHI2, LAPLACIAN, Formula, Rows, norm_of
+from kernelpipe.kernels.formulas import Matrix
+
+# Rows sampled to judge the features. More cost time on small inputs, and sharpen little.
+SAMPLE = 255
+# A feature denser than this is cheaper without an index beside each value.
+DENSE = 0.6
+# A panel of more lines than this leaves the L1 cache, so rare features get no line, and rows
+# denser than BLAS_DENSITY go to BLAS.
+SMALL_PANEL = 112
+BLAS_DENSITY = 0.35
+# Below this density, finding the rows that share a feature beats reading its line.
+RARE = 1 / 48
+# Sparse rows up to this wide are sampled as dense ones, which finds features that are mostly 1.
+SHIFTABLE = 1024
+# Where γ·norm passes this, the norm form would cancel too many digits even in float64.
+HEAVY = 1e4
+# The most features of sparse rows that are made dense for being heavy.
+MOST_HEAVY = 512
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each feature's place, and the shift that centres it.
+
+    A place from 1 to `dense` is a dense feature's line in a panel; one up to `lines` is a common
+    sparse feature's; 0 marks a rare feature. With `blas`, every feature is dense and has no line.
+    """
+
+    places: np.ndarray
+    shifts: np.ndarray
+    dense: int
+    lines: int
+    blas: bool
+    rare: bool
+    # Multiply-adds per kernel entry, each as costly as one by BLAS.
+    work: float
+
+
+class Source(NamedTuple):
+    """Rows split by a Layout, with nothing rounded: `Rows` are taken from here.
+
+    `dense` is not yet shifted. `norms` covers the features in the norm form, and `extents` all.
+    """
+
+    dense: np.ndarray
+    shifts: np.ndarray
+    starts: np.ndarray
+    features: np.ndarray
+    values: np.ndarray
+    norms: np.ndarray
+    extents: np.ndarray
+
+
+def arrange(formula: Formula, X: Matrix) -> tuple[Layout, Source]:
+    """A layout that suits X, and X split by it."""
+    layout = _plan(formula, X, np.zeros(X.shape[1], bool))
+    source = split(formula, layout, X)
+    if formula.kind <= CHI2 and formula.gamma * source.norms.max() > HEAVY:
+        layout = _plan(formula, X, _heavy_features(formula, X))
+        source = split(formula, layout, X)
+    return layout, source
+
+
+def _plan(formula: Formula, X: Matrix, heavy: np.ndarray) -> Layout:
+    size, width = X.shape
+    # Steps of the golden ratio spread evenly, and fall in with no period of the rows.
+    sample: Any = (
+        X[(np.arange(SAMPLE) * 0.6180339887 % 1 * size).astype(int)] if size > SAMPLE else X
+    )
+    shifts = np.zeros(width)
+    if isinstance(sample, np.ndarray) or width <= SHIFTABLE:
+        sample = sample if isinstance(sample, np.ndarray) else sample.toarray()
+        if formula.kind <= LAPLACIAN:
+            shifts += np.sort(sample, axis=0)[len(sample) // 2]
+        density = (sample != shifts).mean(axis=0)
+    else:
+        density = np.bincount(sample.indices, minlength=width) / sample.shape[0]
+
+    wide = width > SMALL_PANEL
+    if wide and density.mean() > BLAS_DENSITY and formula.kind not in (LAPLACIAN, CHI2):
+        if not heavy.any():
+            if formula.kind <= LAPLACIAN and isinstance(sample, np.ndarray):
+                shifts = sample.mean(axis=0, dtype=np.float64)
+            return Layout(
+                np.arange(1, width + 1, dtype=np.uint32), shifts, width, 1, True, False, width
+            )
+    dense = (density > DENSE) | heavy
+    common = ~dense & ((density >= RARE) | (width <= 4 * SMALL_PANEL))
+    lined = np.concatenate([np.flatnonzero(dense), np.flatnonzero(common)])
+    places = np.zeros(width, np.uint32)
+    places[lined] = np.arange(1, len(lined) + 1)
+    if X.dtype == np.float32:
+        shifts[dense] = 0  # Differences need no centring, unless the rows are to be narrowed.
+    work = (dense.sum() + density[common].sum()) * (2 if len(lined) > SMALL_PANEL else 1)
+    work += 32 * np.square(density[places == 0]).sum()
+    return Layout(places, shifts, int(dense.sum()), len(lined) + 1, False, len(lined) < width, work)
+
+
+def _heavy_features(formula: Formula, X: Matrix) -> np.ndarray:
+    if isinstance(X, np.ndarray) or X.shape[1] <= MOST_HEAVY:
+        return np.ones(X.shape[1], bool)
+    reach = np.zeros(X.shape[1])
+    np.maximum.at(reach, X.indices, np.abs(X.data))
+    heavy = formula.gamma * reach ** (1 if formula.kind in (LAPLACIAN, CHI2) else 2) > HEAVY / 100
+    heavy[np.argsort(reach)[:-MOST_HEAVY]] = False
+    return heavy
+
+
+def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
+    """X by the layout. Features of sparse rows beyond the layout's width count as rare."""
+    size, places, shifts = X.shape[0], layout.places, layout.shifts
+    is_dense = (places > 0) & (places <= layout.dense)
+    if isinstance(X, np.ndarray) and is_dense.all():
+        dense, starts = X, np.zeros(2 * size + 1, np.int64)
+        features, values = np.zeros(0, np.uint32), np.zeros(0)
+    else:
+        dense, starts = np.zeros((size, layout.dense), X.dtype), np.zeros(2 * size + 1, np.int64)
+        if isinstance(X, np.ndarray):
+            groups = (np.flatnonzero(g) for g in (is_dense, places > layout.dense, places == 0))
+            features, values = _split_dense(frozen(X), places, shifts, *groups, dense, starts)
+        else:
+            parts = frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.int64)
+            shifted = np.flatnonzero((shifts != 0) & ~is_dense)
+            features, values = _split_sparse(*parts, places, shifts, shifted, dense, starts)
+    norms, extents = np.empty(size), np.empty(size)
+    source = Source(frozen(dense), shifts[is_dense], starts, features, values, norms, extents)
+    _measure(formula.kind, layout.blas or formula.kind > CHI2, source)
+    return source
+
+
+@jit
+def _split_dense(
+    X: np.ndarray,
+    places: np.ndarray,
+    shifts: np.ndarray,
+    dense_features: np.ndarray,
+    common: np.ndarray,
+    rare: np.ndarray,
+    dense: np.ndarray,
+    starts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    count = 1
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            count += X[i, f] != shifts[f]
+    features, values = np.empty(count, np.uint32), np.empty(count)
+    k = np.uint64(0)
+    for i in range(len(X)):
+        for at in range(len(dense_features)):
+            dense[i, at] = X[i, dense_features[at]]
+        for part in range(2):
+            group = rare if part else common
+            for at in range(len(group)):
+                f = np.uint64(group[at])
+                # Written whatever it is, and kept if not 0: a branch here would be unpredictable.
+                features[k], values[k] = np.uint32(f) if part else places[f], X[i, f] - shifts[f]
+                k += np.uint64(X[i, f] != shifts[f])
+            starts[2 * i + part + 1] = k
+    return features[:k], values[:k]
+
+
+@jit
+def _split_sparse(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    places: np.ndarray,
+    shifts: np.ndarray,
+    shifted: np.ndarray,
+    dense: np.ndarray,
+    starts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    count = len(data) + len(dense) * len(shifted) + 1
+    features, values = np.empty(count, np.uint32), np.empty(count)
+    held = np.zeros(shifted[-1] + 1 if len(shifted) else 0)
+    k = 0
+    for i in range(len(dense)):
+        for part in range(2):
+            for at in range(indptr[i], indptr[i + 1]):
+                f = indices[at]
+                place = places[f] if f < len(places) else np.uint32(0)
+                if 0 < place <= dense.shape[1]:
+                    dense[i, place - 1] = data[at]
+                elif f < len(held) and shifts[f] != 0:
+                    held[f] = data[at]
+                else:
+                    features[k], values[k] = f if part else place, data[at]
+                    k += ((place == 0) == part) & (data[at] != 0)
+            for f in shifted:
+                features[k], values[k] = np.uint32(f) if part else places[f], held[f] - shifts[f]
+                k += ((places[f] == 0) == part) & (held[f] != shifts[f])
+                held[f] = 0
+            starts[2 * i + part + 1] = k
+    return features[:k], values[:k]
+
+
+@inline
+def _dense_norm(kind: int, source: Source, i: int) -> float:
+    # Four sums side by side, since one would wait on itself.
+    a = b = c = d = 0.0
+    row, shifts, width = source.dense[i], source.shifts, len(source.shifts)
+    for f in range(width // 4):
+        a += norm_of(kind, row[4 * f] - shifts[4 * f])
+        b += norm_of(kind, row[4 * f + 1] - shifts[4 * f + 1])
+        c += norm_of(kind, row[4 * f + 2] - shifts[4 * f + 2])
+        d += norm_of(kind, row[4 * f + 3] - shifts[4 * f + 3])
+    for f in range(width - width % 4, width):
+        a += norm_of(kind, row[f] - shifts[f])
+    return a + b + c + d
+
+
+@jit
+def _measure(kind: int, dense_in_norm: bool, source: Source) -> None:
+    for i in range(len(source.norms)):
+        norm = 0.0
+        for k in range(source.starts[2 * i], source.starts[2 * i + 2]):
+            norm += norm_of(kind, source.values[k])
+        source.extents[i] = norm + _dense_norm(kind, source, i)
+        source.norms[i] = source.extents[i] if dense_in_norm else norm
+
+
+@jit
+def take(source: Source, index: np.ndarray, like: np.ndarray) -> Rows:
+    """The rows at `index`, in the precision of `like`."""
+    starts = np.zeros(2 * len(index) + 1, np.int64)
+    if len(source.values):
+        for at, i in enumerate(index):
+            offset = starts[2 * at] - source.starts[2 * i]
+            starts[2 * at + 1] = source.starts[2 * i + 1] + offset
+            starts[2 * at + 2] = source.starts[2 * i + 2] + offset
+    dense = np.empty((len(index), source.dense.shape[1]), like.dtype)
+    features, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], like.dtype)
+    norms = np.empty(len(index), like.dtype)
+    for at, i in enumerate(index):
+        norms[at] = source.norms[i]
+        for f in range(dense.shape[1]):
+            dense[at, f] = source.dense[i, f] - source.shifts[f]
+        to = np.uint64(starts[2 * at])
+        for k in range(np.uint64(starts[2 * at + 2]) - to):
+            held = np.uint64(source.starts[2 * i]) + k
+            features[to + k], values[to + k] = source.features[held], source.values[held]
+    return Rows(dense, starts, features, values, norms)

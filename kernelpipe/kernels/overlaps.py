@@ -1,0 +1,110 @@
+"""Overlaps of the features that have no line in a panel: wide dense ones, and rare ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kernelpipe.compiled import jit
+from kernelpipe.kernels.entries import Rows, overlap
+from kernelpipe.kernels.layout import Layout
+from kernelpipe.kernels.vector import LINE_BYTES
+
+# The longest dot product left to BLAS in float32. Its order of summing is unknown, so the rounding
+# bound grows with this; shorter ones cost more passes over the tile.
+BLAS_RUN = 272
+
+Overlaps = Callable[[Rows, int, int], np.ndarray]
+
+
+def padded(count: int, dtype: np.dtype) -> int:
+    """count, rounded up to whole lines."""
+    return count + -count % (LINE_BYTES // dtype.itemsize)
+
+
+def blas_runs(width: int) -> int:
+    return -(-width // BLAS_RUN)
+
+
+def overlaps_with(kind: int, layout: Layout, panelled: Rows) -> Overlaps:
+    """A function of (rows, first, last) that gives the overlaps of rows[first:last] × panelled."""
+    size, dtype = len(panelled.norms), panelled.norms.dtype
+
+    def by_blas(rows: Rows, first: int, last: int) -> np.ndarray:
+        out = np.empty((last - first, padded(size, dtype)), dtype)
+        out[:, size:] = 0
+        runs = blas_runs(layout.dense) if dtype == np.float32 else 1
+        for run in range(runs):
+            part = slice(run * layout.dense // runs, (run + 1) * layout.dense // runs)
+            left, right = rows.dense[first:last, part], panelled.dense[:, part].T
+            if run:
+                out[:, :size] += left @ right
+            else:
+                np.matmul(left, right, out=out[:, :size])
+        return out
+
+    def by_index(rows: Rows, first: int, last: int) -> np.ndarray:
+        out = np.empty((last - first, padded(size, dtype)), dtype)
+        _join(kind, rows, first, *index, out)
+        return out
+
+    if layout.blas:
+        return by_blas
+    if layout.rare:
+        index = _invert(panelled, len(layout.places))
+        return by_index
+    return lambda *_: np.empty((0, 0), dtype)
+
+
+def lined(layout: Layout, rows: Rows) -> Rows:
+    """rows without the features that BLAS takes care of."""
+    return (
+        rows._replace(dense=np.empty((len(rows.norms), 0), rows.norms.dtype))
+        if layout.blas
+        else rows
+    )
+
+
+@jit
+def _invert(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Rare values listed by bucket, the low bits of their feature: (starts, features, rows, values)."""
+    buckets = 1
+    while buckets < min(width, 4 * len(rows.values)):
+        buckets *= 2
+    mask = np.uint32(buckets - 1)
+    starts = np.zeros(buckets + 2, np.uint32)
+    for i in range(len(rows.norms)):
+        for k in range(rows.starts[2 * i + 1], rows.starts[2 * i + 2]):
+            starts[(rows.features[k] & mask) + 2] += 1
+    for bucket in range(2, buckets + 2):
+        starts[bucket] += starts[bucket - 1]
+    features, owners = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.uint32)
+    values = np.empty(starts[-1], rows.values.dtype)
+    for i in range(len(rows.norms)):
+        for k in range(rows.starts[2 * i + 1], rows.starts[2 * i + 2]):
+            bucket = (rows.features[k] & mask) + 1
+            at = starts[bucket]
+            features[at], owners[at], values[at] = rows.features[k], i, rows.values[k]
+            starts[bucket] += 1
+    return starts, features, owners, values
+
+
+@jit
+def _join(
+    kind: int,
+    rows: Rows,
+    first: int,
+    starts: np.ndarray,
+    features: np.ndarray,
+    owners: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    mask = np.uint32(len(starts) - 3)
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = 0
+        for k in range(rows.starts[2 * (first + i) + 1], rows.starts[2 * (first + i) + 2]):
+            feature, value = rows.features[k], rows.values[k]
+            for at in range(starts[feature & mask], starts[(feature & mask) + 1]):
+                if features[at] == feature:
+                    out[i, owners[at]] += overlap(kind, values[at], value)

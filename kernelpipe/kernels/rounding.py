@@ -1,0 +1,144 @@
+"""Bounds on what rounding can have done to a product of kernel entries and coefficients.
+
+Everything is counted in units u of rounding, to first order, with a margin for the rest.
+
+A kernel that decays is exp(−t). Write A for γ·norm(x), and m for the terms in a sum. The norm
+form errs in t by at most 3(m + 8)·A + (m + 11)·t, since √norm(y) ≤ √norm(x) + √distance. Direct
+differences err by (m + 8)·t. Narrowing the rows moves t by at most 2√E·(1 + t) + 2t, where E is
+γ times the row's extent; for the Laplacian, by 2E + t. So an entry's relative error is at most
+flat + steep·t. With W = Σ|c| and M = Σ|c|·K, Jensen's inequality gives Σ|c|·K·t ≤ M·ln(W / M).
+
+Any other kernel has |K(x, y)| ≤ r(x)·r(y), and errs by a multiple of that, where r is `radii`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe.compiled import inline, jit
+from kernelpipe.kernels.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
+from kernelpipe.kernels.fused import GROUP
+from kernelpipe.kernels.layout import Layout, Source
+from kernelpipe.kernels.overlaps import blas_runs
+from kernelpipe.kernels.vector import EXP2_ERROR
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
+# Covers the terms of second order, as long as the first-order error is under a tenth.
+MARGIN = 1.25
+
+
+class Rounding(NamedTuple):
+    unit: float
+    # Terms that every row has in its norm form or dot product, and in its direct differences.
+    dense_terms: int
+    direct_terms: int
+    # Small whole numbers make the norm form exact.
+    whole: bool
+    narrowed: bool
+
+
+def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Source) -> Rounding:
+    direct = formula.kind <= CHI2 and not layout.blas
+    terms = layout.dense
+    if layout.blas and dtype == FLOAT32:
+        terms = -(-terms // blas_runs(terms)) + blas_runs(terms)
+    return Rounding(
+        UNIT[dtype],
+        0 if direct else terms,
+        terms if direct else 0,
+        direct and formula.kind != CHI2 and all(map(_whole, sources)),
+        any(s.dense.itemsize > dtype.itemsize or s.shifts.any() for s in sources),
+    )
+
+
+@jit
+def _whole(source: Source) -> bool:
+    for value in source.values:
+        if value != np.rint(value):
+            return False
+    return bool(source.norms.max() < 2**21)
+
+
+def radii(formula: Formula, extents: np.ndarray) -> np.ndarray:
+    """r(x) for each row, such that |K(x, y)| ≤ r(x)·r(y)."""
+    with np.errstate(over="ignore"):
+        if formula.kind == LINEAR:
+            return np.sqrt(extents)
+        if formula.kind == POLY:
+            return (formula.gamma * extents + abs(formula.coef0)) ** (formula.degree / 2)
+        if formula.kind == SIGMOID:
+            return np.sqrt(formula.gamma * extents + abs(formula.coef0) + 1)
+    return np.ones(len(extents))
+
+
+@inline
+def _sensitivity(
+    formula: Formula, rounding: Rounding, source: Source, i: int
+) -> tuple[float, float]:
+    """(flat, steep) for row i. A kernel that does not decay has only the first."""
+    terms = source.starts[2 * i + 2] - source.starts[2 * i] + rounding.dense_terms
+    if formula.kind > CHI2:
+        factor = 1 if formula.kind == LINEAR else formula.degree if formula.kind == POLY else 6
+        return factor * (terms + 8.0) + EXP2_ERROR, 0.0
+    flat, steep = EXP2_ERROR, rounding.direct_terms + 8.0
+    if not rounding.whole:
+        flat += 3 * (terms + 8) * formula.gamma * source.norms[i]
+        steep += terms + 11
+    if rounding.narrowed and rounding.direct_terms:
+        extent = formula.gamma * source.extents[i]
+        moved = 2 * extent if formula.kind == LAPLACIAN else 2 * math.sqrt(2 * extent)
+        flat += moved
+        steep += 5 + (0 if formula.kind == LAPLACIAN else moved)
+    return flat, steep
+
+
+@jit
+def entry_errors(formula: Formula, rounding: Rounding, source: Source) -> np.ndarray:
+    """For each row, a bound on any of its entries' errors, as a share of r(x)·r(y)."""
+    errors = np.empty(len(source.norms))
+    for i in range(len(errors)):
+        flat, steep = _sensitivity(formula, rounding, source, i)
+        errors[i] = rounding.unit * (flat + steep / math.e)
+    return errors
+
+
+@jit
+def settle(
+    formula: Formula,
+    rounding: Rounding,
+    source: Source,
+    radius: np.ndarray,
+    rows: np.ndarray,
+    totals: np.ndarray,
+    masses: np.ndarray,
+    groups: int,
+    skipped: float,
+    values: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Turn a product's totals into values and error bounds. masses is Σ|c|·r(y) for each output."""
+    width = totals.shape[2]
+    summing = rounding.unit * (GROUP + 2) + 2.0**-53 * (groups + 2)
+    for at, i in enumerate(rows):
+        flat, steep = _sensitivity(formula, rounding, source, i)
+        flat, steep = MARGIN * (rounding.unit * flat + summing), MARGIN * rounding.unit * steep
+        panel, lane = at // width, at % width
+        for o, mass in enumerate(masses):
+            positive, negative = totals[panel, 2 * o, lane], totals[panel, 2 * o + 1, lane]
+            values[at, o] = positive - negative
+            if formula.kind > CHI2:
+                error = flat * radius[i] * mass
+            elif flat + 90 * steep < 0.1:
+                size = positive + negative + 1e-300
+                error = size * (flat + steep * _log_above(mass / size)) + 1e-30 * mass + skipped
+            else:
+                error = mass  # No digit can be trusted, but the entries still lie in [0, 1].
+            errors[at, o] = error + 1e-30 * groups
+
+
+@inline
+def _log_above(x: float) -> float:
+    """A number that is at least ln x and at least 0, from x's exponent alone."""
+    return max(0.0, ((np.float64(x).view(np.int64) >> 52) - 1022) * math.log(2))

@@ -1,0 +1,164 @@
+"""One pool of threads for all compiled work, in which the caller takes part.
+
+Because a caller works through its own items, maps may nest without deadlock: idle threads join
+whichever map is open, and when none is idle the caller does everything itself.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from kernelpipe.limits import available_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Cancelled(BaseException):
+    """Unwinds a thread whose caller was interrupted, or has failed."""
+
+
+@dataclass(eq=False)
+class _Map:
+    function: Callable[[Any], Any]
+    items: Sequence[Any]
+    parent: "_Map | None"
+    results: list[Any]
+    taken: int = 0
+    running: int = 0
+    error: BaseException | None = None
+
+    def lineage(self) -> Iterator["_Map"]:
+        yield self
+        if self.parent:
+            yield from self.parent.lineage()
+
+
+@dataclass
+class _Pool:
+    size: int
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    open: list[_Map] = field(default_factory=list)
+
+    def work(self, own: _Map | None = None) -> None:
+        """Run items until `own` is done, taking only its items and those nested in them."""
+        while claim := self._claim(own):
+            job, index = claim
+            token = _place.set((self, job))
+            try:
+                job.results[index] = job.function(job.items[index])
+            except BaseException as error:
+                job.error = job.error or error
+            finally:
+                _place.reset(token)
+                with self.changed:
+                    job.running -= 1
+                    if not job.running:
+                        self.changed.notify_all()
+            del job, claim
+
+    def _claim(self, own: _Map | None) -> tuple[_Map, int] | None:
+        with self.changed:
+            while True:
+                self.open = [j for j in self.open if j.taken < len(j.items) and not j.error]
+                for job in self.open:
+                    if own is None or own in job.lineage():
+                        job.taken += 1
+                        job.running += 1
+                        return job, job.taken - 1
+                if own and not own.running:
+                    return None
+                self.changed.wait()
+
+
+_place: ContextVar[tuple[_Pool, _Map | None] | None] = ContextVar("place", default=None)
+
+
+@cache
+def _pool(size: int) -> _Pool:
+    pool = _Pool(size)
+    for _ in range(size - 1):
+        threading.Thread(target=pool.work, name="kernelpipe", daemon=True).start()
+    return pool
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class _SingleThreadedBlas:
+    """Holds BLAS to one thread while any thread is inside: the pool is the parallelism."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.controller: Any = None
+        self.limit: Any = None
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.controller = self.controller or ThreadpoolController().select(user_api="blas")
+                self.limit = self.controller.limit(limits=1)
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+_blas = _SingleThreadedBlas()
+
+
+@contextmanager
+def using(n_jobs: int | None) -> Iterator[None]:
+    """Run the maps inside on n_jobs threads: -1 is every core, -2 all but one, None is one."""
+    n_jobs = n_jobs or 1
+    token = _place.set(
+        (_pool(n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs)), None)
+    )
+    try:
+        with _blas:
+            yield
+    finally:
+        _place.reset(token)
+
+
+def count() -> int:
+    """How many threads a map from here may use."""
+    place = _place.get()
+    return place[0].size if place else 1
+
+
+def check_cancelled() -> None:
+    """Long work calls this now and then, so that Ctrl-C on the main thread ends it too."""
+    place = _place.get()
+    if place and place[1] and any(job.error for job in place[1].lineage()):
+        raise Cancelled
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """function of each item, in order. The first error cancels the rest, and is raised here."""
+    place = _place.get()
+    if place is None or place[0].size == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    pool, parent = place
+    job = _Map(function, items, parent, [None] * len(items))
+    try:
+        with pool.changed:
+            pool.open.append(job)
+            pool.changed.notify_all()
+        pool.work(job)
+    except BaseException as error:
+        job.error = error
+    if job.error:
+        raise job.error
+    return job.results

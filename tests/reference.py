@@ -1,0 +1,54 @@
+"""Plain float64 twins of the product's numerics. Nothing here imports kernelpipe."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+
+def dense(X):
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
+
+
+def kernel_matrix(name, X, Y, gamma=1.0, degree=3, coef0=0.0):
+    X, Y = dense(X), dense(Y)
+    if name == "rbf":
+        return np.exp(-gamma * cdist(X, Y, "sqeuclidean"))
+    if name == "laplacian":
+        return np.exp(-gamma * cdist(X, Y, "cityblock"))
+    if name == "chi2":
+        with np.errstate(invalid="ignore"):
+            return np.exp(-gamma * np.array([np.nansum((x - Y) ** 2 / (x + Y), 1) for x in X]))
+    dot = X @ Y.T
+    if name == "tanimoto":
+        union = (X * X).sum(1)[:, None] + (Y * Y).sum(1) - dot
+        return np.divide(dot, union, out=np.ones_like(dot), where=union > 0)
+    if name == "poly":
+        return (gamma * dot + coef0) ** degree
+    return np.tanh(gamma * dot + coef0) if name == "sigmoid" else dot
+
+
+def audit(model, K, y, bounds):
+    """The objective and the worst gap of a model laid out like SVC. Asserts it is feasible."""
+    objective, gap = 0.0, 0.0
+    coefficients, classes = dense(model.dual_coef_), model.classes_
+    flip = -1 if len(classes) == 2 else 1
+    for pair, (a, b) in enumerate(combinations(range(len(classes)), 2)):
+        beta = np.zeros(len(y))
+        for own, line in ((a, b - 1), (b, a)):
+            mine = y[model.support_] == classes[own]
+            beta[model.support_[mine]] = flip * coefficients[line, mine]
+        rows = np.flatnonzero(np.isin(y, classes[[a, b]]) & (bounds > 0))
+        sign, beta, bound = np.where(y[rows] == classes[a], 1.0, -1.0), beta[rows], bounds[rows]
+        assert np.all(sign * beta >= 0) and np.all(sign * beta <= bound * (1 + 1e-12))
+        assert abs(beta.sum()) <= 1e-9 * max(1, abs(beta).sum())
+        residual = sign - K[np.ix_(rows, rows)] @ beta
+        at_bound, at_zero = sign * beta >= bound * (1 - 1e-12), beta == 0
+        top = residual[np.where(sign > 0, ~at_bound, ~at_zero)].max()
+        bottom = residual[np.where(sign > 0, ~at_zero, ~at_bound)].min()
+        intercept, slack = flip * model.intercept_[pair], max(top - bottom, 0) + 1e-3
+        assert top - slack <= intercept <= bottom + slack
+        objective -= beta @ (sign + residual) / 2
+        gap = max(gap, top - bottom)
+    return objective, gap
