@@ -1,0 +1,101 @@
+"""The commands that need no Prefect, and the settings that each one takes."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelpipe.cli.parser import Command, Record
+from kernelpipe.settings import Settings
+
+log = logging.getLogger("kernelpipe")
+
+COLUMNS = ("target", "no_target", "drop")
+DATA = (*COLUMNS, "scale")
+KERNEL = ("kernel", "gamma", "degree", "coef0")
+MODEL = ("C", *KERNEL, "tol", "class_weight", "landmarks", "no_refine", "max_time", "seed")
+LOCAL = ("workers", "threads", "memory_limit")
+WHERE = ("scheduler", *LOCAL)
+
+
+def _train(settings: Settings) -> Record:
+    from kernelpipe.pipeline.train import train
+
+    return train(settings)
+
+
+def _predict(settings: Settings) -> Record:
+    from kernelpipe.pipeline.predict import predict
+
+    return predict(settings)
+
+
+def _gram(settings: Settings) -> Record:
+    from kernelpipe.pipeline.gram_file import gram
+
+    return gram(settings)
+
+
+def _compare(settings: Settings) -> Record:
+    from kernelpipe.pipeline.costs import compare
+
+    return compare(settings)
+
+
+@contextmanager
+def _cluster(settings: Settings) -> Iterator[Record]:
+    from kernelpipe.runtime.cluster import local_cluster
+
+    sizes = settings.workers, settings.threads, settings.memory_limit
+    with local_cluster(*sizes, settings.port, settings.dashboard_port) as cluster:
+        record = {
+            "scheduler": cluster.scheduler_address,
+            "dashboard": cluster.dashboard_link,
+            "workers": len(cluster.workers),
+        }
+        log.info("Scheduler: %(scheduler)s\nDashboard: %(dashboard)s", record)
+        log.info("%(workers)d workers. Use them with --scheduler. Ctrl-C stops them.", record)
+        yield record
+
+
+COMMANDS = (
+    Command(
+        "train",
+        "Train on every row of a file, without Prefect",
+        ["data"],
+        {"output": ("out", "overwrite"), "data": DATA, "model": MODEL, "where": WHERE},
+        _train,
+    ),
+    Command(
+        "predict",
+        "Predict each row of a file, and score the result if it has labels",
+        ["model", "data"],
+        {"output": ("out",), "data": COLUMNS, "where": WHERE},
+        _predict,
+    ),
+    Command(
+        "gram",
+        "Write a Gram matrix to a Zarr store",
+        ["data"],
+        {
+            "output": ("out", "overwrite", "tile", "dtype", "layout"),
+            "data": ("against", *DATA),
+            "kernel": KERNEL,
+            "where": WHERE,
+        },
+        _gram,
+    ),
+    Command(
+        "compare",
+        "Measure explicit lifting against the kernel trick",
+        ["data"],
+        {"data": (*DATA, "seed"), "kernel": ("degrees", "gamma", "coef0")},
+        _compare,
+    ),
+    Command(
+        "cluster",
+        "Start a local Dask cluster that stays up",
+        [],
+        {"cluster": (*LOCAL, "port", "dashboard_port")},
+        _cluster,
+    ),
+)

@@ -1,0 +1,70 @@
+"""Run one command: its messages, its result, its signals and its exit status."""
+
+import json
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn
+
+from kernelpipe.cli.commands import COMMANDS
+from kernelpipe.cli.parser import Command, Record, parse
+from kernelpipe.errors import InputError
+from kernelpipe.settings import combine
+
+DONE, FAILED, BAD_INPUT, STOPPED_SHORT = range(4)
+
+log = logging.getLogger("kernelpipe")
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, made to unwind as Ctrl-C does, so that whatever was started is stopped."""
+
+
+def main(argv: Sequence[str] | None = None, commands: Sequence[Command] = COMMANDS) -> int:
+    """The exit status of the command that argv names."""
+    command, flags = parse(commands, sys.argv[1:] if argv is None else argv)
+    as_json, config = flags.pop("json"), flags.pop("config", None)
+    handler = logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    earlier = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return _finish(command.action(combine(config, flags)), as_json)
+    except InputError as error:
+        log.error("Error: %s", error)
+        return BAD_INPUT
+    except OSError as error:
+        log.error("Failed: %s", error)
+        return FAILED
+    except MemoryError:
+        log.error("Failed: out of memory. Set a lower --memory-limit, or use fewer rows.")
+        return FAILED
+    except KeyboardInterrupt as stop:
+        log.error("Stopped.")
+        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def _finish(result: Record | AbstractContextManager[Record], as_json: bool) -> int:
+    if not isinstance(result, dict):
+        with result as record, suppress(KeyboardInterrupt):
+            _finish(record, as_json)
+            threading.Event().wait()
+        return DONE
+    if as_json:
+        print(json.dumps(result, allow_nan=False), flush=True)
+    if result.get("stopped_short"):
+        log.warning("The model is saved, and marked as not converged. %s", result["cause"])
+        return STOPPED_SHORT
+    return DONE
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated

@@ -1,0 +1,100 @@
+"""Turn the settings that a command takes into its flags and its help."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.settings import COLUMNS, OPTIONS, SWITCH, Settings, flag
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand. `arguments` and the lists in `options`, by heading, name its settings.
+
+    Its action returns a record. A service's returns a context instead, held open until a signal.
+    """
+
+    name: str
+    summary: str
+    arguments: Sequence[str]
+    options: dict[str, Sequence[str]]
+    action: Callable[[Settings], Record | AbstractContextManager[Record]]
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("kernelpipe"))
+        parser.exit()
+
+
+def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, dict[str, Any]]:
+    """The chosen command, and only those of its flags that were given."""
+    parser = argparse.ArgumentParser(
+        prog="kernelpipe",
+        description="Exact kernel SVMs, on a laptop or a Dask cluster.",
+        epilog="Try `kernelpipe run` for an example, and `kernelpipe COMMAND --help` for options.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in commands:
+        _add_command(choices, command)
+    flags = vars(parser.parse_args(_join_negative_values(argv) or ["--help"]))
+    return flags.pop("command"), {name: value for name, value in flags.items() if value is not None}
+
+
+def _add_command(choices: Any, command: Command) -> None:
+    positionals = " ".join(name.upper() for name in command.arguments)
+    parser = choices.add_parser(
+        command.name,
+        help=command.summary,
+        description=f"{command.summary}.",
+        usage=" ".join(f"kernelpipe {command.name} {positionals} [options]".split()),
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=command)
+    for name in command.arguments:
+        # Optional, since the job file may give it.
+        parser.add_argument(name, nargs="?", metavar=name.upper(), help=_help(name))
+    parser.add_argument(
+        "--config", type=Path, metavar="JOB.toml", help="Read options from a file; flags win"
+    )
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object")
+    for heading, names in command.options.items():
+        group = parser.add_argument_group(heading)
+        for name in names:
+            kind = OPTIONS[name].metadata["kind"]
+            how = {"action": "append" if kind is COLUMNS else "store", "metavar": kind.metavar}
+            if kind is SWITCH:
+                how = {"action": "store_true", "default": None}
+            group.add_argument(flag(name), dest=name, help=_help(name), **how)
+
+
+def _help(name: str) -> str:
+    default = getattr(_DEFAULTS, name)
+    if isinstance(default, list):
+        default = ",".join(map(str, default)) or None
+    shown = "" if default is None or default is False else f" (default: {default})"
+    return f"{OPTIONS[name].metadata['description']}{shown}"
+
+
+def _join_negative_values(argv: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--class-weight -1=5` or `--coef0 -1e-3` for a flag."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and re.fullmatch(r"--?[A-Za-z][\w-]*", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+_DEFAULTS = Settings()

@@ -1,0 +1,18 @@
+"""The built-in example: two concentric rings, which no line separates."""
+
+from pathlib import Path
+
+import numpy as np
+
+TARGET = "ring"
+
+
+def write_rings(path: Path, rows: int = 4000, seed: int = 0) -> None:
+    """A CSV of points around radius 1 ("inner") and radius 2 ("outer"), which overlap a little."""
+    generator = np.random.default_rng(seed)
+    outer = generator.random(rows) < 0.5
+    radius = generator.normal(1.0 + outer, 0.2)
+    angle = generator.uniform(0, 2 * np.pi, rows)
+    points = zip(radius * np.cos(angle), radius * np.sin(angle), outer, strict=True)
+    lines = [f"{x:.4f},{y:.4f},{'outer' if far else 'inner'}\n" for x, y, far in points]
+    path.write_text(f"x,y,{TARGET}\n" + "".join(lines))

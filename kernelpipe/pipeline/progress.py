@@ -1,0 +1,57 @@
+"""Progress as log lines, which read the same in a terminal, a file and Prefect's page."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelpipe.model.history import Progress
+
+log = logging.getLogger("kernelpipe")
+
+# The longest silence between lines, and the width of the bar in characters.
+QUIET_SECONDS = 2.0
+BAR = 20
+
+
+class GapLog:
+    """Logs the KKT gap when it has fallen tenfold, or after a silence. Any thread may call it."""
+
+    def __init__(self, tol: float) -> None:
+        self.tol = tol
+        self.shown_gap, self.shown_at = math.inf, 0.0
+        self.lock = threading.Lock()
+
+    def __call__(self, progress: Progress) -> None:
+        seconds, gap, pairs_done, pairs = progress
+        with self.lock:
+            if gap >= self.shown_gap / 10 and seconds < self.shown_at + QUIET_SECONDS:
+                return
+            self.shown_gap, self.shown_at = gap if gap > self.tol else 0.0, seconds
+        # A cold start has a gap of 2, and each digit from there to tol takes about as long.
+        closed = 1.0 if gap <= self.tol else math.log(2 / min(gap, 2)) / math.log(2 / self.tol)
+        bar = ("#" * int(BAR * (closed if pairs == 1 else pairs_done / pairs))).ljust(BAR, ".")
+        suffix = f", {pairs_done} of {pairs} class pairs done" if pairs > 1 else ""
+        log.info("%7.1f s [%s] gap %.2g, to reach %g%s", seconds, bar, gap, self.tol, suffix)
+
+
+class TileLog:
+    """Logs how many tiles are written, after each silence."""
+
+    def __init__(self) -> None:
+        self.shown_at = time.monotonic()
+
+    def __call__(self, done: int, tiles: int) -> None:
+        if time.monotonic() >= self.shown_at + QUIET_SECONDS:
+            self.shown_at = time.monotonic()
+            log.info("  %s of %s tiles written", f"{done:,}", f"{tiles:,}")
+
+
+@contextmanager
+def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    """Enter the time that the block takes under the stage's name."""
+    start = time.perf_counter()
+    yield
+    seconds[stage] = time.perf_counter() - start

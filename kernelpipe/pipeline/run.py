@@ -1,0 +1,178 @@
+"""The stages of a run that end in a model: ingest, Gram, Nyström and refine.
+
+Each reads what it needs from the run's folder, and does nothing that is there already.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.stored import StoredKernel
+from kernelpipe.limits import parse_bytes
+from kernelpipe.pipeline.folders import RunFolder, check_run_folder
+from kernelpipe.pipeline.gram import write_gram
+from kernelpipe.pipeline.gram_file import describe
+from kernelpipe.pipeline.ingest import Prepared, prepare, read_data, split
+from kernelpipe.pipeline.progress import TileLog
+from kernelpipe.pipeline.train import Trained, fit_once, work_identity
+from kernelpipe.settings import Settings
+from kernelpipe.solver.landmarks import random_landmarks, useful_landmarks
+from kernelpipe.storage.dataset import Dataset, read_dataset, write_dataset
+from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.storage.gram import open_gram
+from kernelpipe.storage.tiles import plan_grid
+from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tables.reading import Table
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("kernelpipe")
+
+DEFAULT_OUT = Path("kernelpipe-out")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What ingest settles for the later stages."""
+
+    folder: RunFolder
+    settings: Settings
+    identity: str
+    kernel: Kernel
+    has_held_out: bool
+
+    def data(self) -> Prepared:
+        stored = read_dataset(self.folder.dataset)
+        preprocessing = Preprocessing.from_json(stored.preprocessing or {})
+        return Prepared(stored.rows, stored.labels, preprocessing, self.kernel)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The landmarks, and the Gram store's shape and columns: their rows, or None for every row."""
+
+    landmarks: np.ndarray
+    columns: np.ndarray | None
+    shape: tuple[int, int] | None
+
+    def operator(self, run: Run, data: Prepared) -> KernelOperator:
+        computed = operator_for(run.kernel, data.rows)
+        if self.shape is None:
+            return computed
+        return StoredKernel(computed, open_gram(run.folder.gram), self.columns)
+
+
+def read_inputs(settings: Settings) -> tuple[Prepared, Table | None]:
+    """The training rows and the held-out ones, checked and preprocessed. It writes nothing."""
+    check_run_folder(settings.out or DEFAULT_OUT)
+    training, test = split(read_data(settings), settings)
+    data = prepare(training, settings)
+    if settings.landmarks != 0 and not _columns_that_fit(data, settings, 1):
+        raise InputError(
+            f"--disk-limit {settings.disk_limit} cannot hold one column of the Gram matrix of "
+            f"{data.rows.shape[0]:,} rows. Raise it."
+        )
+    return data, test and replace(test, rows=data.preprocessing.apply(test.rows))
+
+
+def ingest(settings: Settings) -> Run:
+    """Store the training rows and the held-out ones, in the folder that this work names."""
+    data, test = read_inputs(settings)
+    identity = work_identity(data, settings)
+    folder = RunFolder((settings.out or DEFAULT_OUT).absolute(), identity[:12])
+    preprocessing = data.preprocessing.to_json()
+    for path, part in ((folder.dataset, data), (folder.held_out, test)):
+        if part:
+            dataset = Dataset(part.rows, part.labels, preprocessing, fingerprint(part.rows))
+            write_dataset(path, dataset, overwrite=True)
+    counts = *data.rows.shape, test.rows.shape[0] if test else 0
+    log.info("%s rows of %s features to train on, %s held out.", *(f"{n:,}" for n in counts))
+    # Within its own folder, a run replaces whatever other limits made before.
+    return Run(folder, replace(settings, overwrite=True), identity, data.kernel, test is not None)
+
+
+def gram(run: Run, client: "Client | None") -> Stored:
+    """Store the whole Gram matrix if it fits the disk limit, and else its landmarks' columns."""
+    data, settings = run.data(), run.settings
+    rows = data.rows.shape[0]
+    most = _columns_that_fit(data, settings, rows)
+    if isinstance(settings.landmarks, int):
+        landmarks = random_landmarks(rows, settings.landmarks, settings.seed)
+    else:
+        landmarks = useful_landmarks(operator_for(run.kernel, data.rows), settings.seed, most)
+    stored = _columns_that_fit(data, settings, len(landmarks))
+    columns = None if most == rows else landmarks[:stored]
+    if columns is not None and not len(columns):
+        log.info("No Gram store: the matrix is over --disk-limit, and there are no landmarks.")
+        return Stored(landmarks, columns, None)
+    written = write_gram(
+        data.rows,
+        run.folder.gram,
+        run.kernel,
+        Y=None if columns is None else data.rows[columns],
+        preprocessing=data.preprocessing.to_json(),
+        overwrite=True,
+        client=client,
+        progress=TileLog(),
+    )
+    kind = "The whole matrix" if columns is None else "Rows × landmarks, to fit --disk-limit"
+    log.info("%s: %s.", kind, describe(written))
+    return Stored(landmarks, columns, written.shape)
+
+
+def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None:
+    """Fit the Nyström model on the store's landmark columns. A cold start has none."""
+    if not len(stored.landmarks):
+        return None
+    data, is_final = run.data(), run.settings.no_refine
+    return fit_once(
+        run.folder.model if is_final else run.folder.nystrom,
+        fingerprint(run.identity, stored.landmarks),
+        data,
+        replace(run.settings, no_refine=True),
+        client,
+        operator=stored.operator(run, data),
+        landmarks=stored.landmarks,
+        keep_duals=not is_final,
+    )
+
+
+def refine(run: Run, stored: Stored, start: Trained | None, client: "Client | None") -> Trained:
+    """The run's model: the Nyström one taken on to the exact optimum, unless that is not wanted."""
+    if start and run.settings.no_refine:
+        return start
+    data, settings = run.data(), run.settings
+    if start and settings.max_time:
+        left = settings.max_time - sum(start.seconds.values())
+        settings = replace(settings, max_time=max(left, math.ulp(0)))
+    exact = fit_once(
+        run.folder.model,
+        run.identity,
+        data,
+        settings,
+        client,
+        operator=stored.operator(run, data),
+        landmarks=stored.landmarks,
+        start=start.duals if start else None,
+    )
+    return replace(
+        exact,
+        kernel_entries=exact.kernel_entries + (start.kernel_entries if start else 0),
+        entries_read=exact.entries_read + (start.entries_read if start else 0),
+    )
+
+
+def _columns_that_fit(data: Prepared, settings: Settings, wanted: int) -> int:
+    """The most columns, up to those wanted, whose padded tiles keep to the disk limit."""
+    rows, dtype, limit = data.rows.shape[0], data.rows.dtype, parse_bytes(settings.disk_limit)
+    counts = range(min(wanted, limit // (rows * dtype.itemsize)), 0, -1)
+    return next((n for n in counts if plan_grid(Path(), (rows, n), dtype=dtype).nbytes <= limit), 0)
