@@ -1,0 +1,62 @@
+"""One run of the flow from the command line, with the Prefect server around it."""
+
+import time
+from typing import Any
+from uuid import UUID
+
+from kernelpipe.pipeline.run import read_inputs
+from kernelpipe.settings import Settings
+
+# Inputs up to this size are read once beforehand, which is quicker than a server's start.
+QUICK_READ_BYTES = 64_000_000
+RECORD_SECONDS = 10
+
+
+def launch(settings: Settings) -> dict[str, Any]:
+    """The run's metrics, also where its model stopped short. Other failures are raised."""
+    files = [path for path in (settings.data, settings.test) if path and path.is_file()]
+    if sum(path.stat().st_size for path in files) <= QUICK_READ_BYTES:
+        read_inputs(settings)
+
+    from kernelpipe_flows.server import prefect_server
+
+    with prefect_server() as wait_until_ready:
+        # Imported while the server starts.
+        from kernelpipe_flows.flow import STAGES, StoppedShort, training_flow
+
+        wait_until_ready()
+        try:
+            state = training_flow(settings, return_state=True)
+        finally:
+            _send_records()
+        outcome = state.result(raise_on_failure=False)
+        if isinstance(outcome, StoppedShort):
+            outcome = outcome.metrics
+        if isinstance(outcome, BaseException):
+            raise outcome
+        _await_task_records(state.state_details.flow_run_id, len(STAGES))
+    return {name: value for name, value in outcome.items() if name != "history"}
+
+
+def _send_records() -> None:
+    """Prefect sends logs and task states in the background, and the server must still be up."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (EventsWorker, APILogWorker):
+        worker.drain_all(timeout=RECORD_SECONDS)
+
+
+def _await_task_records(flow_run: UUID | None, count: int) -> None:
+    """A server writes task runs some time after it has taken them, and drops the rest at exit."""
+    from prefect.client.orchestration import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    deadline = time.monotonic() + RECORD_SECONDS
+    this_run = FlowRunFilter.model_validate({"id": {"any_": [flow_run]}})
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            tasks = client.read_task_runs(flow_run_filter=this_run)
+            if sum(bool(task.state and task.state.is_final()) for task in tasks) >= count:
+                return
+            time.sleep(0.1)
