@@ -2,7 +2,7 @@
 
 import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
 from kernelpipe.kernels.layout import Source, arrange, split, take
 from kernelpipe.kernels.neighbours import tree_order
-from kernelpipe.kernels.operator import Block, Product, Tally, filled_block, spans
+from kernelpipe.kernels.operator import Block, KernelOperator, Product, Tally, filled_block, spans
 from kernelpipe.kernels.overlaps import lined, overlaps_with, padded
 from kernelpipe.kernels.rounding import (
     FLOAT32,
@@ -44,13 +44,13 @@ LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
-class ComputedKernel:
+class ComputedKernel(KernelOperator):
     def __init__(self, kernel: Kernel, Y: Matrix) -> None:
         self.kernel, self.formula = kernel, formula_of(kernel)
         self.layout, self.columns = arrange(self.formula, Y)
         self.column_radii = self._radii(Y, self.columns)
         self.cost = BASE_COST + WORK_COST * self.layout.work
-        self.tally = Tally()
+        self.tally, self.recipe = Tally(), partial(ComputedKernel, kernel, Y)
         self._set_rows(self.columns, self.column_radii)
 
     def against(self, X: Matrix) -> "ComputedKernel":

@@ -253,13 +253,13 @@ def _pack_all(rows: Rows, lines: int) -> np.ndarray:
 
 
 @inner
-def fill_row(formula: Formula, lines: int, panels: Any, rows: Rows, row: int, out: Any) -> None:
-    """out = K(rows[row], every panel)."""
+def fill_row(
+    formula: Formula, lines: int, panels: Any, rows: Rows, row: int, out: np.ndarray, slot: int
+) -> None:
+    """out[slot] = K(rows[row], every panel)."""
     zero = splat(0.0, load(panels, 0))
-    for p in range(len(panels) // lines):
-        store(
-            out, p * lanes(zero), entries(formula, zero, panels, p * lines * lanes(zero), rows, row)
-        )
+    for at in range(0, out.shape[1], lanes(zero)):
+        store(out, slot * out.shape[1] + at, entries(formula, zero, panels, at * lines, rows, row))
 
 
 @jit_brief

@@ -1,9 +1,12 @@
 """The kernel operator: all that the solver and the model know of the rows."""
 
+import copy
 import math
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -52,7 +55,7 @@ class Block(NamedTuple):
     rows: Rows
 
 
-class KernelOperator(Protocol):
+class KernelOperator(ABC):
     """K(X, Y), addressed by arrays of row indices. In training, X and Y are the same rows."""
 
     # The rows in X.
@@ -61,10 +64,14 @@ class KernelOperator(Protocol):
     precision: np.dtype
     cost: float
     tally: Tally
+    # Builds this operator anew, in another process.
+    recipe: Callable[[], "KernelOperator"]
 
+    @abstractmethod
     def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """K(X[rows], Y[columns])."""
 
+    @abstractmethod
     def product(
         self,
         rows: np.ndarray,
@@ -78,17 +85,50 @@ class KernelOperator(Protocol):
         Entries are worked out in dtype. Those that sum to less than `allowance` may be left out.
         """
 
+    @abstractmethod
     def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
         """K(X[rows], X[rows])."""
 
+    @abstractmethod
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for each of the rows."""
 
+    @abstractmethod
     def near_order(self) -> np.ndarray | None:
         """The rows with neighbours side by side, or None where nearness does not matter."""
 
+    @abstractmethod
     def against(self, X: Matrix) -> "KernelOperator":
         """The operator for K(X, Y), with other rows X."""
+
+    def counted_apart(self) -> Self:
+        """The same operator with a tally of its own."""
+        other = copy.copy(self)
+        other.tally = Tally()
+        return other
+
+
+class Wrapper(KernelOperator):
+    """An operator that leaves to another whatever it does not do itself."""
+
+    def __init__(self, inner: KernelOperator) -> None:
+        self.inner, self.size, self.tally, self.recipe = inner, inner.size, inner.tally, inner.recipe
+        self.precision, self.cost = inner.precision, inner.cost
+
+    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return self.inner.tile(rows, columns, dtype)
+
+    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
+        return self.inner.block(rows, dtype)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self.inner.diagonal(rows)
+
+    def near_order(self) -> np.ndarray | None:
+        return self.inner.near_order()
+
+    def against(self, X: Matrix) -> KernelOperator:
+        return self.inner.against(X)
 
 
 def filled_block(matrix: np.ndarray) -> Block:

@@ -1,8 +1,8 @@
 """Operators whose entries come a tile at a time from elsewhere: a user's function, or an array."""
 
 import copy
-from abc import ABC, abstractmethod
-from functools import cached_property
+from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from kernelpipe import threads
 from kernelpipe.compiled import aligned
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
-from kernelpipe.kernels.operator import Block, Product, Tally, filled_block, spans
+from kernelpipe.kernels.operator import Block, KernelOperator, Product, Tally, filled_block, spans
 from kernelpipe.kernels.overlaps import padded
 from kernelpipe.kernels.rounding import FLOAT64, UNIT
 
@@ -20,12 +20,9 @@ from kernelpipe.kernels.rounding import FLOAT64, UNIT
 SIDE = 512
 
 
-class TiledKernel(ABC):
+class TiledKernel(KernelOperator):
     """Everything that an operator does, from `_fetch` alone."""
 
-    size: int
-    cost: float
-    tally: Tally
     precision = FLOAT64
 
     @abstractmethod
@@ -90,20 +87,14 @@ class FunctionKernel(TiledKernel):
 
     def __init__(self, function: KernelFunction, Y: Matrix) -> None:
         self.function, self.X, self.Y = function, Y, Y
-        self.size, self.tally = Y.shape[0], Tally()
+        self.size, self.tally, self.recipe = Y.shape[0], Tally(), partial(FunctionKernel, function, Y)
+        # From the rows' width, not from a clock: the same fit must take the same path twice.
+        self.cost = 5 + 0.04 * (Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size)
 
     def against(self, X: Matrix) -> "FunctionKernel":
         other = copy.copy(self)
         other.X, other.size = X, X.shape[0]
         return other
-
-    @cached_property
-    def cost(self) -> float:  # type: ignore[override]
-        """From the rows' width, not from a clock: the same fit must take the same path twice."""
-        held = (
-            self.Y.shape[1] if isinstance(self.Y, np.ndarray) else 10 * self.Y.nnz / self.Y.shape[0]
-        )
-        return 5 + 0.04 * held
 
     def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         blocks = (
@@ -131,6 +122,7 @@ class ArrayKernel(TiledKernel):
     def __init__(self, values: np.ndarray, columns: np.ndarray) -> None:
         self.values, self.columns = values, columns
         self.size, self.tally = len(values), Tally()
+        self.recipe = partial(ArrayKernel, values, columns)
 
     def against(self, X: Matrix) -> "ArrayKernel":
         return ArrayKernel(X if isinstance(X, np.ndarray) else X.toarray(), self.columns)

@@ -156,16 +156,22 @@ def where_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
     return vector(a, b, then, otherwise), _lanewise(emit)
 
 
-@intrinsic
-def largest(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, half = values[0], vector.lanes
-        while half := half // 2:
-            halves = (_shuffle(builder, value, range(at, at + half)) for at in (0, half))
-            value = _pick(">")(builder, *halves)
-        return builder.extract_element(value, _INT(0))
+def _reduction(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value, half = values[0], vector.lanes
+            while half := half // 2:
+                halves = (_shuffle(builder, value, range(at, at + half)) for at in (0, half))
+                value = combine(builder, *halves)
+            return builder.extract_element(value, _INT(0))
 
-    return vector.dtype(vector), generate
+        return vector.dtype(vector), generate
+
+    return reduce
+
+
+largest, total_of = _reduction(_pick(">")), _reduction(_add)
 
 
 def _power_series(degree: int) -> list[float]:

@@ -81,6 +81,13 @@ def local_cluster(
     )
 
 
+def address_of(scheduler: Any) -> str | None:
+    """The address of what `connect` takes as a scheduler."""
+    if scheduler is None or isinstance(scheduler, str):
+        return scheduler
+    return getattr(scheduler, "scheduler_address", None) or getattr(scheduler.scheduler, "address", None)
+
+
 def inside_task() -> bool:
     """Whether this thread is running a task for a Dask worker."""
     worker = sys.modules.get("distributed.worker")

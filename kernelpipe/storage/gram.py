@@ -55,6 +55,11 @@ class GramStore:
                 block[block_rows, block_columns] = tile[tile_rows][:, tile_columns]
         return block[down, across]
 
+    def pick(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The entries at these rows × these columns, all of which lie in one tile."""
+        tile = self.grid.read((int(rows[0]) // self.tile, int(columns[0]) // self.tile))
+        return tile.take(rows % self.tile, axis=0).take(columns % self.tile, axis=1)
+
     def to_dask(self) -> "dask.array.Array":
         """A lazy Dask array with one chunk per tile, mirrored and checked like any other read."""
         import dask.array

@@ -1,0 +1,31 @@
+"""Exact kernel SVMs, proved optimal, on a laptop or a Dask cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernelpipe.errors import InputError
+    from kernelpipe.estimators.svc import KernelSVC, load_model
+    from kernelpipe.pipeline.gram import gram_matrix
+    from kernelpipe.storage.gram import open_gram
+
+__all__ = ["InputError", "KernelSVC", "gram_matrix", "load_model", "open_gram"]
+
+# Imported on first use, so that the command line starts without NumPy or scikit-learn.
+_HOMES = {
+    "InputError": "errors",
+    "KernelSVC": "estimators.svc",
+    "load_model": "estimators.svc",
+    "gram_matrix": "pipeline.gram",
+    "open_gram": "storage.gram",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kernelpipe' has no attribute {name!r}")
+    return getattr(import_module(f"kernelpipe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,69 @@
+"""An estimator's state, to and from the stored format that the commands use too."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import KernelFunction
+from kernelpipe.model.classifier import Classifier
+from kernelpipe.storage.files import PathLike
+from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.storage.model import read_model, save_model
+from kernelpipe.tables.preprocessing import Preprocessing
+
+# These belong to a machine or a moment, and not to the model.
+_NOT_STORED = ("scheduler", "n_jobs", "memory_limit", "max_time", "verbose")
+
+
+class Saved(NamedTuple):
+    model: Classifier
+    parameters: dict[str, Any]
+    feature_names: Any
+    preprocessing: Preprocessing | None
+
+
+def save(path: PathLike, saved: Saved, overwrite: bool) -> None:
+    classifier, arrays = saved.model.to_parts()
+    parameters = {k: _plain(v) for k, v in saved.parameters.items() if k not in _NOT_STORED}
+    meta = {
+        "classifier": classifier,
+        "preprocessing": saved.preprocessing and saved.preprocessing.to_json(),
+        "params": parameters,
+        "feature_names": None if saved.feature_names is None else list(saved.feature_names),
+    }
+    timeless = meta | {"classifier": classifier | {"outcome": None}}
+    identity = fingerprint(timeless, *arrays.values())
+    save_model(path, meta, arrays, identity=identity, overwrite=overwrite)
+
+
+def load(path: PathLike, function: KernelFunction | None) -> Saved:
+    meta, arrays = read_model(path)
+    model = Classifier.from_parts(meta["classifier"], arrays, function)
+    parameters = meta["params"] | {"kernel": function or model.kernel.name}
+    if isinstance(parameters.get("class_weight"), list):
+        parameters["class_weight"] = dict(parameters["class_weight"])
+    preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
+    return Saved(model, parameters, meta.get("feature_names"), preprocessing)
+
+
+def columns_as_trained(X: Any, preprocessing: Preprocessing) -> Any:
+    """A data frame's features, picked by the names in the training file's header."""
+    schema = preprocessing.schema
+    if not hasattr(X, "columns"):
+        return X
+    if not schema.header or not all(isinstance(name, str) for name in X.columns):
+        return np.asarray(X)
+    missing = [name for name in schema.features if name not in X.columns]
+    if missing:
+        raise InputError(f"The model was trained with the columns {missing}. Add them.")
+    return np.asarray(X[list(schema.features)])
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as JSON. Weights become pairs, since JSON's keys would turn labels into text."""
+    if isinstance(value, Mapping):
+        return [[_plain(label), _plain(weight)] for label, weight in value.items()]
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, str | int | float) else None

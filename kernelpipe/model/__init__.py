@@ -1,0 +1,1 @@
+"""A fitted classifier, and the fitting of its class pairs."""

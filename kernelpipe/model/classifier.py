@@ -1,0 +1,172 @@
+"""A fitted classifier: its vectors and coefficients, and the scores that they give new rows."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel, KernelFunction, Matrix
+from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operator import KernelOperator, Product
+from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.tiled import ArrayKernel
+from kernelpipe.model.votes import winners
+
+# Cells of rows, or of scores, that one thread works on at a time.
+BATCH_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a fit ended. A Nyström model has no gap, and no cause: it was not meant to converge."""
+
+    objective: float
+    kkt_gap: float | None
+    converged: bool
+    cause: str | None
+    landmarks: int
+    history: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """The score of class pair p is K(x, vectors) @ coefficients[:, p] + intercepts[p].
+
+    The vectors are the training rows `support`, grouped by class, `n_support` of each.
+    """
+
+    kernel: Kernel
+    classes: np.ndarray
+    n_features: int
+    support: np.ndarray
+    n_support: np.ndarray
+    vectors: Matrix
+    coefficients: sparse.csr_array
+    intercepts: np.ndarray
+    tol: float
+    outcome: Outcome
+
+    def predict(self, X: Matrix) -> np.ndarray:
+        """The class that the float64 scores vote for."""
+
+        def vote(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
+            best, doubtful = winners(*self._score(operator, rows, operator.precision), len(self.classes))
+            if operator.precision != FLOAT64 and doubtful.any():
+                again = self._score(operator, rows[doubtful], FLOAT64)
+                best[doubtful] = winners(*again, len(self.classes))[0]
+            return best
+
+        return self.classes[self._in_batches(X, vote)]
+
+    def scores(self, X: Matrix) -> np.ndarray:
+        """Rows × pairs, each within tol of its float64 value, and of the same sign."""
+
+        def score(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
+            def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                values, errors = self._score(operator, rows, operator.precision)
+                return values, ~(errors < np.minimum(np.abs(values), self.tol)).all(axis=1)
+
+            # Where a few rows show that float32 will mostly not do, it is not tried on the rest.
+            if operator.precision == FLOAT64 or len(rows) < 512 or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5:
+                return self._score(operator, rows, FLOAT64).values
+            values, doubtful = attempt(rows)
+            values[doubtful] = self._score(operator, rows[doubtful], FLOAT64).values
+            return values
+
+        return self._in_batches(X, score)
+
+    def _score(self, operator: KernelOperator, rows: np.ndarray, dtype: np.dtype) -> Product:
+        _, columns, coefficients = self._prepared
+        allowance = 1e-3 * self.tol if dtype != FLOAT64 else 1e-14
+        values, errors = operator.product(rows, columns, coefficients, dtype, allowance)
+        values += self.intercepts
+        return Product(values, errors)
+
+    def _in_batches(self, X: Matrix, work: Callable[[KernelOperator, np.ndarray], np.ndarray]) -> np.ndarray:
+        X, size = self._conformed(X), X.shape[0]
+        base = self._prepared[0]
+        held = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // size
+        length = max(64, BATCH_CELLS // max(held, len(self.intercepts), 32))
+        count = -(-size // length)
+        if size >= 1024:
+            count += -count % threads.count()
+
+        def batch(number: int) -> np.ndarray:
+            threads.check_cancelled()
+            operator = base.against(X[number * size // count : (number + 1) * size // count] if count > 1 else X)
+            order = operator.near_order() if operator.size >= 256 else None
+            if order is None:
+                return work(operator, np.arange(operator.size))
+            found = work(operator, order)
+            found[order] = found.copy()
+            return found
+
+        return np.concatenate(threads.parallel_map(batch, range(count)))
+
+    def _conformed(self, X: Any) -> Matrix:
+        """X, checked. Sparse rows may have further features, which are 0 in every vector."""
+        built_in = self.kernel.name not in ("custom", "precomputed")
+        if X.shape[1] > self.n_features and sparse.issparse(X) and built_in:
+            return X
+        if X.shape[1] != self.n_features:
+            raise InputError(
+                f"The rows have {X.shape[1]} features, but the model was trained on "
+                f"{self.n_features}. Give the same columns, in the same order."
+            )
+        return X
+
+    @cached_property
+    def _prepared(self) -> tuple[KernelOperator, np.ndarray, sparse.csr_array]:
+        """The operator on the vectors, their order, and the coefficients in that order."""
+        operator: KernelOperator
+        columns, coefficients = np.arange(len(self.support)), self.coefficients
+        if self.kernel.name == "precomputed" or not len(columns):
+            return ArrayKernel(np.empty((0, 0)), self.support), columns, coefficients
+        operator = operator_for(self.kernel, self.vectors)
+        order = operator.near_order()
+        return (operator, columns, coefficients) if order is None else (operator, order, coefficients[order])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The model as JSON and arrays."""
+        meta = {"kernel": self.kernel.to_json(), "features": self.n_features, "tol": self.tol}
+        arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
+        for name, matrix in (("vectors", self.vectors), ("coefficients", self.coefficients)):
+            if isinstance(matrix, np.ndarray):
+                arrays[name] = matrix
+            else:
+                arrays |= {f"{name}_{part}": getattr(matrix, part) for part in _SPARSE_PARTS}
+        return meta | {"outcome": asdict(self.outcome)}, arrays
+
+    @classmethod
+    def from_parts(
+        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], function: KernelFunction | None = None
+    ) -> "Classifier":
+        def matrix(name: str, width: int) -> Any:
+            if name in arrays:
+                return arrays[name]
+            parts = tuple(arrays[f"{name}_{part}"] for part in _SPARSE_PARTS)
+            found = sparse.csr_array(parts, shape=(len(arrays["support"]), width))
+            found.check_format()
+            return found
+
+        return cls(
+            kernel=Kernel.from_json(meta["kernel"], function),
+            n_features=meta["features"],
+            vectors=matrix("vectors", meta["features"]),
+            coefficients=matrix("coefficients", len(arrays["intercepts"])),
+            tol=meta["tol"],
+            outcome=Outcome(**meta["outcome"]),
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},
+        )
+
+
+_PLAIN_ARRAYS = ("classes", "support", "n_support", "intercepts")
+_SPARSE_PARTS = ("data", "indices", "indptr")

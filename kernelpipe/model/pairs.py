@@ -1,0 +1,94 @@
+"""One class pair's fit: the unit of work that threads and workers share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.solver.nystrom import feasible_start
+from kernelpipe.solver.problem import DualProblem
+from kernelpipe.solver.refine import Budget, State, refine
+
+
+class Coefficients(NamedTuple):
+    """Values at some of the training rows, and 0 at the rest."""
+
+    rows: np.ndarray
+    values: np.ndarray
+
+
+class PairFit(NamedTuple):
+    coefficients: Coefficients
+    intercept: float
+    objective: float
+    gap: float | None = None
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The dual problems of all class pairs. A pair's first class has the positive coefficients."""
+
+    # The training rows that count, in near order if `near`, and the class and bound of each.
+    rows: np.ndarray
+    codes: np.ndarray
+    bounds: np.ndarray
+    near: bool
+    # For each class, its places in those arrays.
+    members: list[np.ndarray]
+
+    def problem(self, first: int, second: int) -> DualProblem:
+        places: np.ndarray | slice = slice(None)
+        if len(self.members) > 2:
+            places = np.concatenate([self.members[first], self.members[second]])
+            if self.near:
+                places.sort()
+        sign = np.where(self.codes[places] == first, 1.0, -1.0)
+        bound = sign * self.bounds[places]
+        return DualProblem(self.rows[places], sign, np.minimum(bound, 0), np.maximum(bound, 0))
+
+
+def pairs_of(operator: KernelOperator, codes: np.ndarray, bounds: np.ndarray, classes: int) -> Pairs:
+    order = operator.near_order()
+    rows = np.flatnonzero(bounds) if order is None else order[bounds[order] > 0]
+    codes = codes[rows]
+    members = [np.flatnonzero(codes == code) for code in range(classes)]
+    return Pairs(rows, codes, bounds[rows], order is not None, members)
+
+
+class Stop(NamedTuple):
+    """Whether the clock has passed the deadline. It is the wall clock, which workers share."""
+
+    deadline: float
+
+    def __call__(self) -> bool:
+        threads.check_cancelled()
+        return time.time() > self.deadline
+
+
+def refine_pair(
+    operator: KernelOperator,
+    problem: DualProblem,
+    start: Coefficients | None,
+    budget: Budget,
+    near: bool,
+    seed: int,
+    on_round: Callable[[State], None] | None = None,
+) -> PairFit:
+    if not len(problem.rows):
+        return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
+    beta = None
+    if start is not None:
+        beta = np.zeros(operator.size)
+        beta[start.rows] = start.values
+        beta = feasible_start(problem, beta[problem.rows])
+    for state in refine(problem, operator, beta, budget, near, seed):
+        if on_round:
+            on_round(state)
+    support = state.beta.nonzero()[0]
+    coefficients = Coefficients(problem.rows[support], state.beta[support])
+    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause)

@@ -1,0 +1,1 @@
+"""The dual problem and its solver, which know arrays and the kernel operator and nothing else."""

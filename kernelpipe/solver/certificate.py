@@ -1,0 +1,97 @@
+"""The proof of optimality: residuals with error bounds, sharpened in float64 where they matter."""
+
+import numpy as np
+
+from kernelpipe.compiled import jit_brief
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.solver.problem import DualProblem, Point, Survey, survey
+
+# The share of tol that the entries left out of one product may add up to.
+ALLOWANCE = 1e-3
+# The objective needs every support vector's residual. All are sharpened where that costs under
+# this many entries; elsewhere, the rest lie beyond their own error bound from the margin.
+CHEAP_ENTRIES = 4_000_000
+
+
+class Ledger:
+    """A point of the whole problem, and for each residual a bound on its error."""
+
+    def __init__(self, problem: DualProblem, kernel: KernelOperator, tol: float) -> None:
+        self.problem, self.kernel, self.allowance = problem, kernel, ALLOWANCE * tol
+        size = len(problem.rows)
+        self.point = Point(problem.rows, problem.lower, problem.upper, np.zeros(size), problem.linear.copy())
+        self.errors = np.zeros(size)
+        # Residuals that have seen float64 entries only.
+        self.sharp = np.full(size, kernel.precision == FLOAT64)
+
+    def move(self, index: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> float:
+        """Set some variables, update every residual, and return the objective's decrease."""
+        point = self.point
+        change = beta - point.beta[index]
+        moved = change.nonzero()[0]
+        if not len(moved):
+            return 0.0
+        moved, change = index[moved], change[moved]
+        before, columns = point.residual[moved], point.rows[moved]
+        groups: list[tuple[np.ndarray | slice, np.dtype]] = [(slice(None), dtype)]
+        if dtype != FLOAT64 and self.sharp.any():
+            groups = [(self.sharp.nonzero()[0], FLOAT64), ((~self.sharp).nonzero()[0], dtype)]
+        for group, precision in groups:
+            pull = self.kernel.product(point.rows[group], columns, change, precision, self.allowance)
+            point.residual[group] -= pull.values
+            self.errors[group] += pull.errors
+        point.beta[index] = beta
+        return float(change @ (before + point.residual[moved])) / 2
+
+    def sharpen(self, index: np.ndarray) -> None:
+        """Recompute these residuals from scratch, in float64."""
+        point = self.point
+        support = point.beta.nonzero()[0]
+        pull = self.kernel.product(point.rows[index], point.rows[support], point.beta[support], FLOAT64, self.allowance)
+        point.residual[index] = self.problem.linear[index] - pull.values
+        self.errors[index], self.sharp[index] = pull.errors, True
+
+    def certify(self, tol: float) -> tuple[Survey, float]:
+        """Sharpen each residual that might set the gap. Returns the gap's upper bound too."""
+        now = survey(self.point)
+        while len(doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)):
+            self.sharpen(doubtful)
+            now = survey(self.point)
+        return now, self.gap_bound()
+
+    def gap_bound(self) -> float:
+        return _gap_bound(self.point, self.errors)
+
+    def objective(self) -> float:
+        return -float(self.point.beta @ (self.problem.linear + self.point.residual)) / 2
+
+
+@jit_brief
+def _doubtful(point: Point, now: Survey, errors: np.ndarray, sharp: np.ndarray, tol: float) -> np.ndarray:
+    support = 0
+    for beta in point.beta:
+        support += beta != 0
+    everyone = support * support <= CHEAP_ENTRIES
+    doubtful, count, needed = np.empty(len(errors) + 1, np.int64), 0, False
+    for i, residual in enumerate(point.residual):
+        rises, falls = point.beta[i] < point.upper[i], point.beta[i] > point.lower[i]
+        # How far it is, at worst, from setting the top or the bottom.
+        clear = min(now.top - residual if rises else np.inf, residual - now.bottom if falls else np.inf) - errors[i]
+        counted = (rises & falls) | (everyone & (point.beta[i] != 0))
+        needed |= (not sharp[i]) & (counted | (not clear > 0))
+        # Those nearly in doubt come along, or the next small move would cost another pass.
+        doubtful[count] = i
+        count += (not sharp[i]) & (counted | (not clear > 2 * tol))
+    return doubtful[: count * needed]
+
+
+@jit_brief
+def _gap_bound(point: Point, errors: np.ndarray) -> float:
+    top, bottom = -np.inf, np.inf
+    for i, residual in enumerate(point.residual):
+        # The last term allows for the rounding in adding up the residual itself.
+        error = errors[i] + 1e-13 * (1 + abs(residual))
+        top = max(top, residual + error if point.beta[i] < point.upper[i] else -np.inf)
+        bottom = min(bottom, residual - error if point.beta[i] > point.lower[i] else np.inf)
+    return max(top - bottom, 0.0)

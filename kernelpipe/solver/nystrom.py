@@ -1,0 +1,162 @@
+"""The Nyström model: the dual problem with K ≈ ZZᵀ + D, where Z comes from a few landmarks.
+
+D is the diagonal of K − ZZᵀ. With it, a row that the landmarks describe badly is not forced to its
+bound. The problem is then linear in Z, and coordinate descent solves it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.compiled import aligned, inline, jit
+from kernelpipe.kernels.operator import KernelOperator, spans
+from kernelpipe.kernels.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
+from kernelpipe.solver.problem import DualProblem
+
+# A landmark that adds less than this share of the largest diagonal entry adds only rounding.
+PIVOT_TOLERANCE = 1e-5
+# Descent ends at this gap, or after this much work, in passes over the rows.
+GAP, PASSES = 0.1, 30
+
+
+class Factor(NamedTuple):
+    """Z = K(rows, landmarks) @ whitening − mean, for the sorted `rows`, over `scale`.
+
+    Centring leaves the problem as it is, since Σβ = 0, and speeds descent many times over.
+    """
+
+    landmarks: np.ndarray
+    whitening: np.ndarray
+    mean: np.ndarray
+    scale: float
+    rows: np.ndarray
+    Z: np.ndarray
+    leftover: np.ndarray
+
+
+class Approximation(NamedTuple):
+    """A Nyström optimum: β for each variable, and the model, with a weight for each landmark."""
+
+    beta: np.ndarray
+    weights: np.ndarray
+    intercept: float
+    objective: float
+
+
+def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -> Factor:
+    from scipy.linalg import lapack  # Slow to import, and most fits never come here.
+
+    among = kernel.tile(landmarks, landmarks, np.dtype(np.float64))
+    diagonal = kernel.diagonal(rows)
+    scale = math.sqrt(max(np.abs(diagonal).mean(), 1e-300))
+    upper, pivots, rank, _ = lapack.dpstrf(among, PIVOT_TOLERANCE * max(among.diagonal().max(), 0))
+    # Where no landmark has a length, one stays, with no weight.
+    inverse = lapack.dtrtri(np.triu(upper[:rank, :rank]))[0] if rank else np.zeros((1, 1))
+    kept, rank = pivots[: len(inverse)] - 1, len(inverse)
+    width = rank + -rank % (4 * SHORT_BYTES // 4)
+    mean = np.zeros(width)
+    mean[:rank] = among[:, kept].mean(axis=0) @ inverse / scale
+    Z, leftover = aligned(len(rows), width, np.float32), diagonal / scale**2
+    whitening = (inverse / scale).astype(kernel.precision)
+
+    def project(span: slice) -> None:
+        threads.check_cancelled()
+        tile, part = kernel.tile(rows[span], landmarks[kept], kernel.precision), Z[span]
+        part[:, rank:] = 0
+        for left in range(0, rank, 128):  # The whitening is triangular.
+            right = min(rank, left + 128)
+            part[:, left:right] = tile[:, :right] @ whitening[:right, left:right]
+        leftover[span] -= np.einsum("ij,ij->i", part, part)
+        part -= mean.astype(np.float32)
+
+    threads.parallel_map(project, spans(len(rows), rank * (kernel.cost + rank / 100), 4096))
+    return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
+
+
+def approximate(problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]) -> Approximation:
+    """Solve the problem on those of its rows that the factor has, with Σβ = 0."""
+    places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
+    held = np.flatnonzero(factor.rows[places] == problem.rows)
+    # Z is scaled to entries near 1, so β is scaled the other way.
+    stretch = factor.scale**2
+    scaled = DualProblem(places[held], problem.linear[held], *(stretch * bound[held] for bound in problem[2:]))
+    beta, w = np.zeros(len(held)), np.zeros(factor.Z.shape[1], np.float32)
+    order, state = np.arange(len(held)), np.zeros(2)
+    for epoch in range(PASSES):
+        if not len(held) or _descend(scaled, factor.Z, factor.leftover, beta, w, state, order, seed + epoch) or stop():
+            break
+    full, rank = np.zeros(len(problem.rows)), len(factor.landmarks)
+    full[held] = beta / stretch
+    objective = (w @ w + beta**2 @ factor.leftover[scaled.rows]) / 2 - beta @ scaled.linear
+    weights = factor.whitening @ w[:rank] / factor.scale
+    return Approximation(full, weights, float(state[0] - factor.mean @ w), float(objective / stretch))
+
+
+def feasible_start(problem: DualProblem, beta: np.ndarray) -> np.ndarray:
+    """β within its box, with the smallest values of the heavier side removed until Σβ = 0."""
+    beta = np.clip(beta, problem.lower, problem.upper)
+    excess = beta.sum()
+    heavy = np.flatnonzero(beta * excess > 0)
+    heavy = heavy[np.argsort(np.abs(beta[heavy]), kind="stable")]
+    sizes = np.abs(beta[heavy])
+    beta[heavy] = np.sign(excess) * np.clip(np.cumsum(sizes) - abs(excess), 0, sizes)
+    return beta
+
+
+@inline
+def _dot_and_norm(Z: np.ndarray, row: int, w: np.ndarray) -> tuple[float, float]:
+    a = b = c = d = splat(0.0, load_short(w, 0))
+    for at in range(0, len(w), 2 * lanes(a)):
+        first, second = load_short(Z, row * len(w) + at), load_short(Z, row * len(w) + at + lanes(a))
+        a, b = a + first * load_short(w, at), b + second * load_short(w, at + lanes(a))
+        c, d = c + first * first, d + second * second
+    return total_of(a + b), total_of(c + d)
+
+
+@jit
+def _descend(
+    problem: DualProblem,
+    Z: np.ndarray,
+    leftover: np.ndarray,
+    beta: np.ndarray,
+    w: np.ndarray,
+    state: np.ndarray,
+    order: np.ndarray,
+    seed: int,
+) -> bool:
+    """One pass over every variable, then as much work again on those not clearly at a bound.
+
+    Returns whether the first pass found the gap closed. `state` is the intercept and Σβ, which is
+    held to 0 by an augmented Lagrangian whose multiplier is the intercept.
+    """
+    penalty, random = 0.05, np.uint64(2 * seed + 1)
+    active, work, closed = len(order), 0, False
+    while work < 2 * len(order) and active:
+        for at in range(active):
+            random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = at + np.int64(random >> np.uint64(33)) % (active - at)
+            order[at], order[other] = order[other], order[at]
+        worst, kept = 0.0, 0
+        for at in range(active):
+            i = order[at]
+            row = problem.rows[i]
+            score, norm = _dot_and_norm(Z, row, w)
+            residual = problem.linear[i] - score - leftover[row] * beta[i] - state[0] - penalty * state[1]
+            best = beta[i] + residual / (norm + leftover[row] + penalty)
+            step = min(max(best, problem.lower[i]), problem.upper[i]) - beta[i]
+            if step != 0:
+                beta[i] = min(max(best, problem.lower[i]), problem.upper[i])
+                state[1] += step
+                worst = max(worst, abs(residual))
+                for k in range(0, len(w), lanes(load_short(w, 0))):
+                    store(w, k, load_short(w, k) + load_short(Z, row * len(w) + k) * step)
+            if step != 0 or abs(residual) < 0.3:
+                order[kept], order[at] = i, order[kept]
+                kept += 1
+        state[0] += penalty * state[1]
+        closed |= work == 0 and worst < GAP / 2
+        work, active = work + active + 16, kept if worst > GAP / 4 else 0
+    return closed

@@ -1,0 +1,71 @@
+"""Which variables to optimise next.
+
+A variable's wish is how far its residual lies on the wrong side of the intercept. Those that would
+rise and those that would fall are ranked apart, since a step needs one of each.
+"""
+
+import numpy as np
+
+from kernelpipe.compiled import inline, jit_brief
+from kernelpipe.solver.problem import Point, Survey
+
+# Wishes are ranked by a histogram with this many bins for each direction.
+BINS = 512
+
+
+@inline
+def _bin(point: Point, now: Survey, i: int, keep_free: bool) -> int:
+    """Even bins rise, odd ones fall, and the keenest come first."""
+    rises, falls = point.beta[i] < point.upper[i], point.beta[i] > point.lower[i]
+    excess = point.residual[i] - now.intercept
+    up = rises & ((excess > 0) | (not falls))
+    wish = excess if up else -excess
+    # A float's leading bits are its logarithm: 8 bins an octave, from 2^-20 to 2^12 gaps.
+    size = (np.float32(abs(wish) / now.gap).view(np.int32) >> 20) - 8 * (127 - 20)
+    size = min(max(size, 0), BINS // 2 - 2)
+    rank = BINS // 2 - 1 - size if wish > 0 else BINS // 2 + size
+    return 2 * (0 if rises & falls & keep_free else rank) + (not up)
+
+
+@jit_brief
+def rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Each variable's bin, the bins' counts, and how many variables violate, and are not 0."""
+    bins, counts = np.empty(len(point.beta), np.uint16), np.zeros(2 * BINS, np.int64)
+    support = 0
+    for i in range(len(bins)):
+        bins[i] = _bin(point, now, i, keep_free)
+        support += point.beta[i] != 0
+    for at in bins:
+        counts[at] += 1
+    violators = 0
+    for at in range(2, BINS):
+        violators += counts[at]
+    return bins, counts, violators, support
+
+
+@jit_brief
+def keenest(point: Point, now: Survey, bins: np.ndarray, counts: np.ndarray, wanted: int, seed: int) -> np.ndarray:
+    """About `wanted` variables beyond those in the first bins, in order. Ties fall at random."""
+    share = np.zeros(2 * BINS)
+    share[0] = share[1] = 1
+    for side in range(2):
+        left = wanted / 2
+        for at in range(2 + side, 2 * BINS, 2):
+            share[at] = min(1.0, left / counts[at]) if counts[at] else 0.0
+            left = max(0.0, left - counts[at])
+    chosen, count = np.empty(len(bins) + 1, np.int64), 0
+    # Each bin takes its members at even intervals, from a phase that changes with the seed.
+    due = np.full(2 * BINS, seed * 0.6180339887 % 1)
+    needs_top = needs_bottom = True
+    for i, at in enumerate(bins):
+        due[at] += share[at]
+        taken = due[at] >= 1
+        due[at] -= taken
+        # The worst pair always takes part, so that every step gains.
+        if needs_top and point.residual[i] == now.top and point.beta[i] < point.upper[i]:
+            taken, needs_top = True, False
+        if needs_bottom and point.residual[i] == now.bottom and point.beta[i] > point.lower[i]:
+            taken, needs_bottom = True, False
+        chosen[count] = i
+        count += taken
+    return chosen[:count]

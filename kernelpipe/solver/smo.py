@@ -1,0 +1,221 @@
+"""Sequential minimal optimisation of one block, compiled and vectorised.
+
+Each step moves two variables: the one with the top residual, and the partner that promises the
+most decrease (Fan, Chen and Lin, 2005). Work goes in phases. Each packs the variables that might
+still move into short arrays, steps on those alone, and then brings the rest up to date.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.compiled import inline, inner, jit
+from kernelpipe.kernels.fused import fill_row
+from kernelpipe.kernels.operator import Block
+from kernelpipe.kernels.vector import (
+    lane_numbers,
+    lanes,
+    largest,
+    load_short,
+    splat,
+    store,
+    where_greater,
+)
+from kernelpipe.solver.problem import Point, survey
+
+# Packing pays when at most this share of the variables remains, or twice it in a long solve.
+PACKED_SHARE = 0.4
+# A phase ends when it has cut the gap by this factor: by then more variables can be left out.
+PHASE_GAIN = 5.0
+# Stands in for the curvature along a pair where there is none, as in LIBSVM.
+FLAT = 1e-12
+
+
+class _Phase(NamedTuple):
+    """The variables in play, padded to whole vectors. `rises` and `falls` hold 0 or ±∞."""
+
+    members: np.ndarray
+    beta: np.ndarray
+    residual: np.ndarray
+    diagonal: np.ndarray
+    rises: np.ndarray
+    falls: np.ndarray
+    # The members' rows among themselves, in the order of first use; unused if all are members.
+    slots: np.ndarray
+    packed: np.ndarray
+
+
+@inner
+def _full_row(block: Block, i: int) -> int:
+    if block.slots[i] < 0:
+        block.slots[i] = block.slots[-1]
+        block.slots[-1] += 1
+        fill_row(block.formula, block.lines, block.panels, block.rows, i, block.matrix, block.slots[i])
+    return block.slots[i] * block.matrix.shape[1]
+
+
+@inline
+def _row(block: Block, phase: _Phase, i: int) -> int:
+    """Where member i's row starts: in phase.packed if the phase has slots, else in block.matrix."""
+    if not len(phase.slots):
+        return _full_row(block, i)
+    if phase.slots[i] < 0:
+        phase.slots[i] = phase.slots[-1]
+        phase.slots[-1] += 1
+        _full_row(block, phase.members[i])
+        slot, packed_slot = np.uint64(block.slots[phase.members[i]]), np.uint64(phase.slots[i])
+        for at in range(len(phase.members)):
+            phase.packed[packed_slot, at] = block.matrix[slot, phase.members[at]]
+        for at in range(len(phase.members), phase.packed.shape[1]):
+            phase.packed[packed_slot, at] = 0
+    return phase.slots[i] * phase.packed.shape[1]
+
+
+@inline
+def _winner(best: Any, where: Any) -> int:
+    """The position of the largest value, given each lane's best and where its vector started."""
+    return int(largest(where_greater(largest(best), best, -1.0, where + lane_numbers(where))))
+
+
+@inline
+def _partner(phase: _Phase, i: int, matrix: np.ndarray, row: int) -> tuple[int, float]:
+    """The best variable to fall while i rises, and the gap."""
+    top, own = phase.residual[i], phase.diagonal[i]
+    gap = best = where = here = splat(0.0, load_short(phase.residual, 0))
+    for at in range(0, len(phase.residual), lanes(gap)):
+        slope = max(top - (load_short(phase.residual, at) + load_short(phase.falls, at)), 0.0)
+        curvature = load_short(phase.diagonal, at) + own - load_short(matrix, row + at) * 2.0
+        gain = slope * slope / max(curvature, FLAT * abs(own) + 1e-30)
+        where, here = where_greater(gain, best, here, where), here + lanes(gap)
+        best, gap = max(gain, best), max(slope, gap)
+    return _winner(best, where), largest(gap)
+
+
+@inline
+def _move(phase: _Phase, matrix: np.ndarray, rising: int, falling: int, step: float) -> int:
+    """Update the residuals for a step, and return the variable that can rise with the top one."""
+    where = here = splat(0.0, load_short(phase.residual, 0))
+    best = splat(-np.inf, here)
+    for at in range(0, len(phase.residual), lanes(here)):
+        change = load_short(matrix, rising + at) - load_short(matrix, falling + at)
+        residual = load_short(phase.residual, at) - change * step
+        store(phase.residual, at, residual)
+        residual = residual + load_short(phase.rises, at)
+        where, here = where_greater(residual, best, here, where), here + lanes(here)
+        best = max(residual, best)
+    return _winner(best, where)
+
+
+@inline
+def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
+    phase.beta[i] = beta
+    phase.rises[i] = 0.0 if beta < point.upper[phase.members[i]] else -np.inf
+    phase.falls[i] = 0.0 if beta > point.lower[phase.members[i]] else np.inf
+
+
+@inner
+def _run_phase(block: Block, point: Point, phase: _Phase, i: int, target: float, budget: int) -> int:
+    matrix = phase.packed if len(phase.slots) else block.matrix
+    for steps in range(budget):
+        rising = _row(block, phase, i)
+        j, gap = _partner(phase, i, matrix, rising)
+        if not gap > target or j >= len(phase.members) or phase.rises[i] or phase.falls[j]:
+            return steps
+        falling = _row(block, phase, j)
+        own = np.float64(phase.diagonal[i])
+        curvature = own + phase.diagonal[j] - 2.0 * matrix[rising // matrix.shape[1], j]
+        slope = np.float64(phase.residual[i]) - phase.residual[j]
+        upper, lower = point.upper[phase.members[i]], point.lower[phase.members[j]]
+        headroom, legroom = upper - phase.beta[i], phase.beta[j] - lower
+        step = min(slope / max(curvature, FLAT * abs(own) + 1e-30), headroom, legroom)
+        # Whatever comes within rounding of its bound lands on it exactly.
+        reach = step + 1e-14 * (abs(phase.beta[i]) + abs(phase.beta[j]))
+        _set(point, phase, i, upper if reach >= headroom else phase.beta[i] + step)
+        _set(point, phase, j, lower if reach >= legroom else phase.beta[j] - step)
+        i = min(_move(phase, matrix, rising, falling, step), len(phase.members) - 1)
+    return budget
+
+
+@inner
+def _catch_up(block: Block, point: Point, phase: _Phase, change: np.ndarray) -> None:
+    """Carry a phase's result back to the point. change is work space, as long as a row."""
+    for at in range(len(change)):
+        change[at] = 0
+    if len(phase.slots):
+        for at, i in enumerate(phase.members):
+            step = phase.beta[at] - point.beta[i]
+            if step != 0:
+                row = _full_row(block, i)
+                for k in range(0, len(change), lanes(load_short(change, 0))):
+                    store(change, k, load_short(change, k) + load_short(block.matrix, row + k) * step)
+        for i in range(len(point.beta)):
+            point.residual[i] -= change[i]
+    for at, i in enumerate(phase.members):
+        point.beta[i] = phase.beta[at]
+
+
+@jit
+def optimise(block: Block, point: Point, target: float, budget: int, spare: np.ndarray) -> int:
+    """Move the point until its gap is within target, or for `budget` steps. Returns the steps.
+
+    `spare` is work space for packed rows.
+    """
+    size, width = len(point.beta), block.matrix.shape[1]
+    members, slots, beta = np.empty(size, np.uint32), np.empty(size + 1, np.int64), np.empty(size)
+    work = np.empty((5, width), block.matrix.dtype)
+    steps = 0
+    while steps < budget:
+        now = survey(point)
+        if now.gap <= target:
+            break
+        count = 0
+        for i in range(size):
+            members[count] = i
+            count += ((point.beta[i] < point.upper[i]) & (point.residual[i] >= now.bottom)) | (
+                (point.beta[i] > point.lower[i]) & (point.residual[i] <= now.top)
+            )
+        length = count + -count % 16
+        packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(spare)
+        if not packs:
+            count, length = size, min(width, size + -size % 16)
+        phase = _Phase(
+            members[:count],
+            beta[:count],
+            work[0, :length],
+            work[1, :length],
+            work[2, :length],
+            work[3, :length],
+            slots[: (count + 1) * packs],
+            spare[: count * length * packs].reshape(count * packs, length),
+        )
+        first = _begin(block, point, phase, now.intercept)
+        limit = min(budget - steps, max(200, count // 4) + steps // 2)
+        taken = _run_phase(block, point, phase, first, max(target, now.gap / PHASE_GAIN), limit)
+        if not taken:  # The working precision sees no gap.
+            break
+        steps += taken
+        _catch_up(block, point, phase, work[4])
+        for at, i in enumerate(phase.members):
+            point.residual[i] = phase.residual[at] + now.intercept
+    return steps
+
+
+@inner
+def _begin(block: Block, point: Point, phase: _Phase, intercept: float) -> int:
+    """Fill a phase's arrays, and return its top variable."""
+    first, top = 0, -np.inf
+    for at in range(len(phase.members)):
+        if len(phase.slots):
+            phase.slots[at], phase.slots[-1] = -1, 0
+        else:
+            phase.members[at] = at
+        i = phase.members[at]
+        # Less the intercept, the residuals that matter are near 0, where float32 is finest.
+        phase.residual[at], phase.diagonal[at] = point.residual[i] - intercept, block.diagonal[i]
+        _set(point, phase, at, point.beta[i])
+        if point.residual[i] + phase.rises[at] > top:
+            first, top = at, point.residual[i]
+    for at in range(len(phase.members), len(phase.residual)):
+        phase.residual[at] = phase.diagonal[at] = 0
+        phase.rises[at], phase.falls[at] = -np.inf, np.inf
+    return first
