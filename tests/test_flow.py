@@ -77,7 +77,8 @@ def last_run(home):
 
         tasks = column("name", "task_run", "state_type = 'COMPLETED'")
         names = sorted(name.split("-")[0] for name in tasks)
-        return state, names, sorted(column("key", "artifact")), " ".join(column("message", "log"))
+        artifacts = sorted(column("key", "artifact", "type = 'table'"))
+        return state, names, artifacts, " ".join(column("message", "log"))
 
 
 def test_the_example_runs_on_two_workers_and_leaves_its_records(start, home, command):

@@ -43,10 +43,9 @@ def _compare(settings: Settings) -> Record:
 
 @contextmanager
 def _cluster(settings: Settings) -> Iterator[Record]:
-    from kernelpipe.runtime.cluster import local_cluster
+    from kernelpipe.pipeline.where import own_cluster
 
-    sizes = settings.workers, settings.threads, settings.memory_limit
-    with local_cluster(*sizes, settings.port, settings.dashboard_port) as cluster:
+    with own_cluster(settings, settings.port, settings.dashboard_port) as cluster:
         record = {
             "scheduler": cluster.scheduler_address,
             "dashboard": cluster.dashboard_link,

@@ -1,16 +1,17 @@
 """Where a job's work runs."""
 
 import logging
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from kernelpipe import threads
-from kernelpipe.runtime.cluster import connect
+from kernelpipe.runtime.cluster import connect, local_cluster
 from kernelpipe.settings import Settings
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
 log = logging.getLogger("kernelpipe")
 
@@ -18,12 +19,36 @@ log = logging.getLogger("kernelpipe")
 @contextmanager
 def working(settings: Settings, *, start_local: bool = False) -> Iterator["Client | None"]:
     """The cluster that the settings ask for, if any. What stays in this process gets its cores."""
-    sizes = settings.workers, settings.threads, settings.memory_limit
-    with connect(settings.scheduler, *sizes, start_local=start_local) as client:
+    is_local = not settings.scheduler and (start_local or settings.workers or settings.threads)
+    cores = settings.workers * settings.threads if settings.workers and settings.threads else -1
+    with (
+        own_cluster(settings) if is_local else nullcontext(settings.scheduler) as scheduler,
+        connect(scheduler) as client,
+        threads.using(cores),
+    ):
         if client:
             log.info("Dask dashboard: %s", client.dashboard_link)
             if not client.nthreads():
                 log.warning("The cluster has no workers, so its tasks will wait for one to join.")
-        cores = settings.workers * settings.threads if settings.workers and settings.threads else -1
-        with threads.using(cores):
-            yield client
+        yield client
+
+
+@contextmanager
+def own_cluster(settings: Settings, *ports: int) -> Iterator["LocalCluster"]:
+    """A local cluster that this process alone stops.
+
+    A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be started
+    again. So they inherit a mask that blocks it.
+    """
+    from multiprocessing import resource_tracker
+
+    sizes = settings.workers, settings.threads, settings.memory_limit
+    # Were it started later, it would lift the mask.
+    resource_tracker.ensure_running()
+    with ExitStack() as started:
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            cluster = started.enter_context(local_cluster(*sizes, *ports))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+        yield cluster
