@@ -35,7 +35,7 @@ def test_train_and_predict_agree_with_libsvm_on_scaled_rows(command, flowers, wh
     assert record["classes"] == ["iris", "lily", "rose"]
     assert record["converged"] and record["kkt_gap"] <= 1e-6 and record["kernel_entries"] > 0
     assert record["gamma"] == pytest.approx(0.25)
-    assert record["intercepts"] == pytest.approx(peer.intercept_, abs=1e-4)
+    assert load_model("model").intercept_ == pytest.approx(peer.intercept_, abs=1e-4)
     assert set(record["seconds"]) == {"ingest", "nystrom", "refine"}
 
     predicted = command(f"predict model flowers.csv --out out.csv {where}")

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import httpx
 from prefect import settings as prefect_settings
@@ -40,7 +40,7 @@ def prefect_server() -> Iterator[Callable[[], None]]:
         # A proxy would neither reach this server, nor should it see the password.
         bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ["no_proxy"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
-        address = {
+        address: dict[Any, str] = {
             prefect_settings.PREFECT_API_URL: url,
             prefect_settings.PREFECT_API_AUTH_STRING: password,
         }

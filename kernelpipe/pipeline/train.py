@@ -53,7 +53,6 @@ class Trained:
             "C": settings.C,
             "tol": settings.tol,
             "n_support": int(model.n_support.sum()),
-            "intercepts": model.intercepts.tolist(),
             "landmarks": outcome.landmarks,
             "objective": outcome.objective,
             "kkt_gap": outcome.kkt_gap,
