@@ -83,7 +83,7 @@ def test_a_fit_that_stops_short_is_saved_marked_and_finished_later(command, flow
 
 def test_a_nystrom_model_is_no_error_and_is_reused_unless_cut_short(command, flowers):
     line = f"{TRAIN} --no-refine --landmarks 50"
-    command(f"{line} --max-time 1e-9")
+    assert command(f"{line} --max-time 1e-9").status == 3
     done = command(line)
     assert not done.record["reused"] and command(line).record["reused"]
     assert done.status == 0 and done.record["landmarks"] == 50

@@ -31,7 +31,7 @@ class GapLog:
                 return
             self.shown_gap, self.shown_at = gap if gap > self.tol else 0.0, seconds
         # A cold start has a gap of 2, and each digit from there to tol takes about as long.
-        closed = 1.0 if gap <= self.tol else math.log(2 / min(gap, 2)) / math.log(2 / self.tol)
+        closed = math.log(2 / gap, 2 / self.tol) if self.tol < gap < 2 else float(gap <= self.tol)
         bar = ("#" * int(BAR * (closed if pairs == 1 else pairs_done / pairs))).ljust(BAR, ".")
         suffix = f", {pairs_done} of {pairs} class pairs done" if pairs > 1 else ""
         log.info("%7.1f s [%s] gap %.2g, to reach %g%s", seconds, bar, gap, self.tol, suffix)

@@ -26,6 +26,7 @@ log = logging.getLogger("kernelpipe")
 
 # A model that refinement may go on from keeps the solver's variables under this name.
 DUALS = "duals"
+NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Trained:
     model: Classifier
     rows: int
     duals: np.ndarray | None
+    finished: bool = True
     reused: bool = True
     kernel_entries: int = 0
     entries_read: int = 0
@@ -58,8 +60,8 @@ class Trained:
             "kkt_gap": outcome.kkt_gap,
             "refined": not settings.no_refine,
             "converged": outcome.converged,
-            "stopped_short": not (outcome.converged or settings.no_refine),
-            "cause": outcome.cause,
+            "stopped_short": not self.finished,
+            "cause": None if self.finished else outcome.cause or NYSTROM_CUT_SHORT,
             "reused": self.reused,
             "kernel_entries": self.kernel_entries,
             "entries_read": self.entries_read,
@@ -156,7 +158,7 @@ def fit_once(
     }
     save_model(path, meta, arrays, identity=identity, overwrite=settings.overwrite)
     spent = fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, len(data.labels), fit.duals, False, *spent)
+    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
     log.info("%s", trained.summary())
     return trained
 
