@@ -31,8 +31,7 @@ from kernelpipe.runtime.sharded import spread_over
 from kernelpipe.storage.files import PathLike
 from kernelpipe.tables.preprocessing import Preprocessing
 
-# as_matrix checks the values, in half the time and naming the cell.
-_ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 def _from_model(read: Callable[[Classifier], Any]) -> Any:
@@ -148,7 +147,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         options = self._options()
         # A failed fit leaves an earlier model whole, its feature names included.
         described = KernelSVC()
-        X, y = validate_data(described, X, y, **_ROWS)
+        X, y = validate_data(described, X, y, ensure_all_finite=False, **_ROWS)
         if y.dtype.kind not in "biu":
             check_classification_targets(y)
         X = as_matrix(X)
