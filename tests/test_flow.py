@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -58,11 +59,16 @@ def read_until(process, words):
 
 
 def survivors(processes):
-    alive = []
-    for process in psutil.wait_procs(processes, timeout=5)[1]:
+    """Those still running after a while. An orphan that nobody reaps has ended all the same."""
+
+    def is_running(process):
         with suppress(psutil.NoSuchProcess):
-            alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
-    return alive
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    for _ in range(200):
+        if processes := list(filter(is_running, processes)):
+            time.sleep(0.1)
+    return processes
 
 
 def last_run(home):
@@ -142,16 +148,23 @@ def test_a_signal_ends_a_run_and_all_that_it_started(start, home, tmp_path, send
     assert last_run(home)[0] == "CRASHED" and not (tmp_path / "out/promoted.json").exists()
 
 
-def test_the_temporary_server_has_a_password_and_dies_with_a_killed_run(start):
+def test_the_temporary_server_is_private_and_dies_with_a_killed_run(start):
     with start("run") as process:
         read_until(process, "ingest")
         server = psutil.Process(process.pid).children()[0]
+        assert server.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
         address = next(c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN)
         url = f"http://{address.ip}:{address.port}/api/flow_runs/count"
         answer = httpx.post(url, headers={"Origin": "http://example.test"}, trust_env=False)
         os.killpg(process.pid, signal.SIGKILL)
     assert answer.status_code == 401 and "access-control-allow-origin" not in answer.headers
-    assert not psutil.wait_procs([server], timeout=20)[1] or not survivors([server])
+    assert not survivors([server])
+
+
+def test_two_first_runs_at_once_both_get_a_server(start, tmp_path):
+    fresh = {"PREFECT_HOME": str(tmp_path / "fresh")}
+    with start("run --out one", **fresh) as one, start("run --out two", **fresh) as two:
+        assert read_until(one, "[1/7] ingest") and read_until(two, "[1/7] ingest")
 
 
 def test_a_prefect_server_that_does_not_answer_is_named(start):

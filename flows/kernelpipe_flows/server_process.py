@@ -1,23 +1,34 @@
 """The process of a temporary Prefect server, on a socket that its parent already listens on."""
 
+import fcntl
 import socket
 import sys
 import threading
+import time
 
 import uvicorn
 from prefect.server.api.server import create_app
+from prefect.settings import get_current_settings
 
 
 def serve(listener: socket.socket) -> None:
     """Serve until standard input closes, which it does however the parent ends."""
     app = create_app(ephemeral=True, final=True)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    # Servers start one at a time, since two that migrate one database trip over each other.
+    starting = (home / "kernelpipe.lock").open("a")
+    fcntl.flock(starting, fcntl.LOCK_EX)
 
-    def stop_with_parent() -> None:
+    def watch() -> None:
+        while not server.started:
+            time.sleep(0.05)
+        starting.close()
         sys.stdin.read()
         server.should_exit = True
 
-    threading.Thread(target=stop_with_parent, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
     server.run(sockets=[listener])
 
 
