@@ -75,6 +75,6 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 def aligned(rows: int, columns: int, dtype: Any) -> np.ndarray:
     """An empty matrix that starts on a cache line, so that no vector load straddles two."""
-    flat = np.empty(rows * columns + 16, dtype)
+    flat = np.empty(rows * columns + 64, dtype)
     start = -flat.ctypes.data % 64 // flat.itemsize
     return flat[start : start + rows * columns].reshape(rows, columns)

@@ -138,6 +138,15 @@ def count() -> int:
     return place[0].size if place else 1
 
 
+def idle() -> int:
+    """How many other threads are likely to join a map from here."""
+    place = _place.get()
+    if place is None:
+        return 0
+    pool, job = place
+    return max(0, pool.size - job.running - (len(job.items) - job.taken)) if job else pool.size - 1
+
+
 def check_cancelled() -> None:
     """Long work calls this now and then, so that Ctrl-C on the main thread ends it too."""
     place = _place.get()
@@ -145,10 +154,43 @@ def check_cancelled() -> None:
         raise Cancelled
 
 
+_turn: ContextVar[Any] = ContextVar("turn", default=None)
+
+
+def in_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """function, run by one thread at a time except inside `aside`. It is for very brief items.
+
+    Threads that trade the interpreter lock at every NumPy call spend longer waking than working.
+    """
+    lock = threading.Lock()
+
+    def in_turn(item: Item) -> Result:
+        token = _turn.set(lock)
+        try:
+            with lock:
+                return function(item)
+        finally:
+            _turn.reset(token)
+
+    return in_turn
+
+
+def aside(compiled: Callable[..., Result], *arguments: Any) -> Result:
+    """Call compiled code, and let another thread have its turn meanwhile."""
+    lock = _turn.get()
+    if lock is None:
+        return compiled(*arguments)
+    lock.release()
+    try:
+        return compiled(*arguments)
+    finally:
+        lock.acquire()
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """function of each item, in order. The first error cancels the rest, and is raised here."""
     place = _place.get()
-    if place is None or place[0].size == 1 or len(items) < 2:
+    if place is None or place[0].size == 1 or len(items) < 2 or _turn.get():
         return [function(item) for item in items]
     pool, parent = place
     job = _Map(function, items, parent, [None] * len(items))

@@ -84,7 +84,7 @@ def test_far_groups_are_skipped_within_the_allowance():
     rng = np.random.default_rng(0)
     X, weights = rng.random((4000, 2)), rng.normal(size=4000)
     operator = operator_for(Kernel("rbf", 900.0), X)
-    order = operator.near_order()
+    order = operator.near_order(np.arange(4000))
     values, errors = operator.product(order, order, weights, FLOATS[1], allowance=1e-6)
     K = kernel_matrix("rbf", X[order], X[order], 900.0)
     assert np.all(abs(values - K @ weights) <= errors) and errors.max() < 2e-6

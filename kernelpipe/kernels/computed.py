@@ -8,15 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.compiled import aligned
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import fused
 from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
 from kernelpipe.kernels.layout import Source, arrange, split, take
 from kernelpipe.kernels.neighbours import tree_order
-from kernelpipe.kernels.operator import Block, KernelOperator, Product, Tally, filled_block, spans
-from kernelpipe.kernels.overlaps import lined, overlaps_with, padded
+from kernelpipe.kernels.operator import Block, KernelOperator, Product, Space, Tally, spans
+from kernelpipe.kernels.overlaps import lined, overlaps_with, reach_of
 from kernelpipe.kernels.rounding import (
     FLOAT32,
     FLOAT64,
@@ -26,12 +25,11 @@ from kernelpipe.kernels.rounding import (
     rounding_of,
     settle,
 )
+from kernelpipe.kernels.twins import first_twins
 from kernelpipe.kernels.vector import LINE_BYTES
 
 # Nanoseconds for an entry's formula, and for each of its multiply-adds.
 BASE_COST, WORK_COST = 0.25, 0.02
-# Rows and columns whose overlaps are held at once: enough for BLAS to reach its speed.
-OVERLAP_SPAN = 768
 # float32 is the working precision while a typical row's entries are sure to this much.
 WORKING_ERROR = 1e-3
 # float32 can hold numbers, and their products with coefficients, within this factor of 1.
@@ -40,6 +38,8 @@ FLOAT32_RANGE = 1e18
 BOXED_COLUMNS = 128
 # With this many rows, and this share of entries negligible, the rows are put in near order.
 LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
+# Rows of a symmetric tile computed at a time. Fewer waste less below the diagonal.
+MIRRORED_ROWS = 192
 
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
 
@@ -51,6 +51,7 @@ class ComputedKernel(KernelOperator):
         self.column_radii = self._radii(Y, self.columns)
         self.cost = BASE_COST + WORK_COST * self.layout.work
         self.tally, self.recipe = Tally(), partial(ComputedKernel, kernel, Y)
+        self.wide_is_free = self.layout.rare
         self._set_rows(self.columns, self.column_radii)
 
     def against(self, X: Matrix) -> "ComputedKernel":
@@ -96,23 +97,24 @@ class ComputedKernel(KernelOperator):
         # A symmetric tile of costly entries is computed above the diagonal, and mirrored.
         mirrored = rows is columns and self.rows is self.columns and self._has_overlaps
         taken = take(self.rows, rows, _LIKE[dtype])
-        parts = spans(len(columns), self.cost * len(rows), OVERLAP_SPAN // (1 + 2 * mirrored))
+        across, down = reach_of(self.layout)
+        down = min(down, MIRRORED_ROWS if mirrored else 4096)
 
         def fill(span: slice) -> None:
             panelled = take(self.columns, columns[span], _LIKE[dtype])
             overlaps = overlaps_with(self.formula.kind, self.layout, panelled)
             height = span.stop if mirrored else len(rows)
-            for first in range(0, height, OVERLAP_SPAN):
+            for first in range(0, height, down):
                 threads.check_cancelled()
-                last = min(height, first + OVERLAP_SPAN)
+                last, skip = min(height, first + down), max(0, first - span.start) * mirrored
                 pair = lined(self.layout, taken), first, last, lined(self.layout, panelled)
-                extra = overlaps(taken, first, last)
-                fused.fill_tile(self.formula, self.layout.lines, *pair, extra, tile, span.start)
+                extra = overlaps(taken, first, last, skip)
+                fused.fill_tile(self.formula, self.layout.lines, *pair, extra, tile, span.start, skip)
+                self.tally.add((last - first) * (span.stop - span.start - skip))
             if mirrored:
                 fused.mirror(tile, span.start, span.stop)
-            self.tally.add(computed=height * (span.stop - span.start))
 
-        threads.parallel_map(fill, parts[::-1])
+        threads.parallel_map(fill, spans(len(columns), self.cost * len(rows), across if self._has_overlaps else 512, 1 + mirrored)[::-1])
         return tile
 
     def product(
@@ -134,10 +136,7 @@ class ComputedKernel(KernelOperator):
         taken = take(self.columns, columns, like)
         boxes, reach = self._boxes(taken, masses, allowance)
         values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
-        lanes, step = (
-            LINE_BYTES // dtype.itemsize,
-            OVERLAP_SPAN if self._has_overlaps else count + 1,
-        )
+        lanes, (across, step) = LINE_BYTES // dtype.itemsize, reach_of(layout)
 
         def multiply(span: slice) -> None:
             panelled = take(self.rows, rows[span], like)
@@ -147,29 +146,26 @@ class ComputedKernel(KernelOperator):
             for first in range(0, count, step):
                 threads.check_cancelled()
                 last = min(count, first + step)
-                extra = overlaps(taken, first, last)
-                self.tally.add(
-                    fused.add_product(
-                        formula,
-                        layout.lines,
-                        *pair,
-                        first,
-                        last,
-                        terms,
-                        extra,
-                        boxes,
-                        reach,
-                        totals,
-                    )
-                )
+                extra = overlaps(taken, first, last, 0)
+                computed = threads.aside(fused.add_product, formula, layout.lines, *pair, first, last, terms, extra, boxes, reach, totals)
+                self.tally.add(computed)
             about = formula, self._roundings[dtype], self.rows, self.radii, rows[span]
             skipped = allowance if boxes.size else 0.0
             settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
 
-        most = min(OVERLAP_SPAN if self._has_overlaps else 1 << 13, (1 << 18) // width)
-        threads.parallel_map(multiply, spans(len(rows), self.cost * (count + 50), most))
+        most = min(across, (1 << 18) // width)
+        threads.parallel_map(multiply, spans(len(rows), self.cost * (count + 50), most, 1 if self._has_overlaps else 4))
         shape = len(rows), *coefficients.shape[1:]
         return Product(values.reshape(shape), errors.reshape(shape))
+
+    def settled(
+        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+    ) -> Product:
+        values, errors = np.empty((len(rows), 1)), np.empty((len(rows), 1))
+        masses = np.array([np.abs(coefficients) @ self.column_radii[columns]])
+        about = self.formula, self._roundings[dtype], self.rows, self.radii, rows
+        settle(*about, totals[None], masses, len(columns), 0.0, values, errors)
+        return Product(values[:, 0], errors[:, 0])
 
     def _boxes(
         self, columns: Rows, masses: np.ndarray, allowance: float
@@ -181,19 +177,25 @@ class ComputedKernel(KernelOperator):
             return fused.group_boxes(columns, self.layout.lines), exponent / self.kernel.gamma
         return np.empty((0, 0, 0), columns.norms.dtype), 0.0
 
-    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
-        matrix = aligned(len(rows), padded(len(rows), dtype), dtype)
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         if self._has_overlaps:
-            return filled_block(self.tile(rows, rows, dtype, matrix))
+            return super().block(rows, dtype, space, likely)
+        matrix = space.matrix(len(rows), dtype)
         taken = take(self.rows, rows, _LIKE[dtype])
-        slots, diagonal, panels = fused.start_block(self.formula, self.layout.lines, taken)
+        slots, diagonal, panels = fused.start_block(self.formula, self.layout.lines, taken, likely)
+        if len(likely):
+            self.tile(rows[likely], rows, dtype, matrix)
+            matrix[: len(likely), len(rows) :] = 0
         return Block(matrix, slots, diagonal, self.formula, self.layout.lines, panels, taken)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return fused.diagonal_of(self.formula, self.rows.norms[rows])[: len(rows)]
 
-    def near_order(self) -> np.ndarray | None:
-        return tree_order(self.rows, self.layout.lines) if self._is_local else None
+    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
+        return tree_order(self.rows, self.layout.lines, rows.copy()) if self._is_local else None
+
+    def first_twins(self, groups: np.ndarray) -> np.ndarray:
+        return first_twins(self.rows, groups)
 
     @property
     def _has_overlaps(self) -> bool:

@@ -1,11 +1,12 @@
-"""Each kernel's formula, compiled: one row against a panel of others, never leaving registers.
+"""Each kernel's formula, compiled: rows against panels of others, within the L1 cache.
 
 A panel holds as many rows as a vector has lanes, one line per feature, after a line of norms.
-Dense features enter a distance as direct differences. Sparse ones enter through
+Features enter a distance through the norm form,
 
     distance(x, y) = norm(x) + norm(y) − 2 Σ overlap(xₖ, yₖ),
 
 in which only the features that both rows have count. For a dot product, the overlap is xₖ yₖ.
+Where that would cancel too many digits, or save nothing, dense features enter as direct differences.
 """
 
 import math
@@ -13,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.compiled import inline
+from kernelpipe.compiled import inline, inner
 from kernelpipe.kernels.formulas import KERNELS, Kernel
-from kernelpipe.kernels.vector import exp2, lanes, load, splat
+from kernelpipe.kernels.vector import exp2, lanes, load, load_half, splat, store, where_greater
 
 # The first three decay with a distance. The others are functions of a dot product.
 RBF, LAPLACIAN, CHI2, LINEAR, POLY, SIGMOID, TANIMOTO = range(len(KERNELS))
@@ -49,6 +50,8 @@ class Rows(NamedTuple):
     features: np.ndarray
     values: np.ndarray
     norms: np.ndarray
+    # Whether the dense features enter as direct differences, and so are not in the norms.
+    direct: bool
 
 
 @inline
@@ -66,64 +69,96 @@ def overlap(kind: int, x: Any, y: Any) -> Any:
     return x * y
 
 
-@inline
-def _overlaps(kind: int, total: Any, panels: np.ndarray, at: int, rows: Rows, row: int) -> Any:
-    for k in range(np.uint64(rows.starts[2 * row]), np.uint64(rows.starts[2 * row + 1])):
-        line = load(panels, at + rows.features[k] * lanes(total))
-        total = total + overlap(kind, line, rows.values[k])
-    return total
+class Walk(NamedTuple):
+    """A run of (panel, row) pairs: where each starts, and how far it moves from one to the next."""
+
+    count: int
+    panel: int
+    panel_step: int
+    row: int
+    row_step: int
+    # Where the pair's overlaps start in `extra`, whose rows follow the pairs.
+    extra: int
+    out: int
 
 
 @inline
-def _dense_terms(kind: int, total: Any, panels: np.ndarray, at: int, rows: Rows, row: int) -> Any:
-    for k in range(rows.dense.shape[1]):
-        x, y = load(panels, at + (k + 1) * lanes(total)), rows.dense[np.uint64(row), k]
-        if kind == RBF:
-            total = total + (x - y) * (x - y)
-        elif kind == LAPLACIAN:
-            total = total + abs(x - y)
-        elif kind == CHI2:
-            total = total + (x - y) / max(x + y, TINY) * (x - y)
-        else:
-            total = total + x * y
-    return total
+def _direct_term(kind: int, x: Any, y: Any) -> Any:
+    if kind == LAPLACIAN:
+        return abs(y - x)
+    if kind == CHI2:
+        return (y - x) / max(x + y, TINY) * (y - x)
+    return (y - x) * (y - x)
 
 
 @inline
-def _decay(kind: int, gamma: float, total: Any, panels: Any, at: int, rows: Rows, row: int) -> Any:
-    total = _overlaps(kind, total, panels, at, rows, row)
-    total = max(load(panels, at) + rows.norms[np.uint64(row)] - total * 2.0, 0.0)
-    return exp2(_dense_terms(kind, total, panels, at, rows, row) * (-gamma * LOG2_E))
+def _measure(
+    kind: int, walk: Walk, panels: np.ndarray, rows: Rows, extra: np.ndarray, out: np.ndarray
+) -> None:
+    """The distance or the dot product, for each pair of the walk."""
+    has_overlaps = extra.size > 0 or len(rows.values) > 0 or not rows.direct
+    for j in range(walk.count):
+        at, row = walk.panel + j * walk.panel_step, np.uint64(walk.row + j * walk.row_step)
+        total = splat(0.0, load(panels, 0))
+        if extra.size:
+            total = load(extra, walk.extra + j * extra.shape[1])
+        start, stop = rows.starts[row + row], rows.starts[row + row + np.uint64(1)]
+        for k in range(np.uint64(start), np.uint64(stop)):
+            line = load(panels, at + rows.features[k] * lanes(total))
+            total = total + overlap(kind, line, rows.values[k])
+        if kind in (RBF, LINEAR) and not rows.direct:
+            for f in range(rows.dense.shape[1]):
+                total = total + load(panels, at + (f + 1) * lanes(total)) * rows.dense[row, f]
+        if kind != LINEAR and has_overlaps:
+            total = max(load(panels, at) + rows.norms[row] - total * 2.0, 0.0)
+        elif kind != LINEAR:
+            total = load(panels, at)
+        if kind != LINEAR and rows.direct:
+            for f in range(rows.dense.shape[1]):
+                line = load(panels, at + (f + 1) * lanes(total))
+                total = total + _direct_term(kind, line, rows.dense[row, f])
+        store(out, walk.out + j * lanes(total), total)
 
 
-@inline
-def of_dot_product(formula: Formula, dot: Any, norms: Any) -> Any:
-    """The value of a kernel that does not decay. norms is |x|² + |y|²."""
-    if formula.kind == LINEAR:
-        return dot
-    if formula.kind == TANIMOTO:
-        union = norms - dot
-        return 1.0 - max(union - dot, 0.0) / max(union, TINY)
-    base = dot * formula.gamma + formula.coef0
-    if formula.kind == SIGMOID:
-        above, below = exp2(min(base, 0.0) * (2 * LOG2_E)), exp2(max(base, 0.0) * (-2 * LOG2_E))
-        return (above - below) / (above + below)
-    value = splat(1.0, base)
-    for _ in range(formula.degree):
-        value = value * base
-    return value
+@inner
+def finish(formula: Formula, out: np.ndarray, start: int, stop: int) -> None:
+    """Turn a stretch of distances or dot products into entries. Half a line fits the registers."""
+    step = lanes(load_half(out, 0))
+    if formula.kind <= CHI2:
+        for at in range(start, stop, step):
+            store(out, at, exp2(load_half(out, at) * (-formula.gamma * LOG2_E)))
+    elif formula.kind == POLY:
+        for at in range(start, stop, step):
+            base = load_half(out, at) * formula.gamma + formula.coef0
+            value = base if formula.degree else splat(1.0, base)
+            for _ in range(formula.degree - 1):
+                value = value * base
+            store(out, at, value)
+    elif formula.kind == SIGMOID:
+        for at in range(start, stop, step):
+            base = load_half(out, at) * formula.gamma + formula.coef0
+            decay = exp2(abs(base) * (-2 * LOG2_E))
+            store(out, at, where_greater(base, 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay))
 
 
-@inline
-def entries(formula: Formula, total: Any, panels: np.ndarray, at: int, rows: Rows, row: int) -> Any:
-    """K(rows[row], the panel that starts at `at`). total is the overlap found by other means."""
+@inner
+def fill(
+    formula: Formula, walk: Walk, panels: np.ndarray, rows: Rows, extra: np.ndarray, out: np.ndarray
+) -> None:
+    """Write a line of entries for each pair of the walk. `extra` is overlaps found elsewhere."""
     # Each branch names its kind, so that no choice is left inside a loop.
     if formula.kind == RBF:
-        return _decay(RBF, formula.gamma, total, panels, at, rows, row)
-    if formula.kind == LAPLACIAN:
-        return _decay(LAPLACIAN, formula.gamma, total, panels, at, rows, row)
-    if formula.kind == CHI2:
-        return _decay(CHI2, formula.gamma, total, panels, at, rows, row)
-    total = _overlaps(LINEAR, total, panels, at, rows, row)
-    dot = _dense_terms(LINEAR, total, panels, at, rows, row)
-    return of_dot_product(formula, dot, load(panels, at) + rows.norms[row])
+        _measure(RBF, walk, panels, rows, extra, out)
+    elif formula.kind == LAPLACIAN:
+        _measure(LAPLACIAN, walk, panels, rows, extra, out)
+    elif formula.kind == CHI2:
+        _measure(CHI2, walk, panels, rows, extra, out)
+    else:
+        _measure(LINEAR, walk, panels, rows, extra, out)
+    width = lanes(load(out, 0))
+    if formula.kind == TANIMOTO:
+        for j in range(walk.count):
+            dot, own = load(out, walk.out + j * width), rows.norms[walk.row + j * walk.row_step]
+            union = load(panels, walk.panel + j * walk.panel_step) + own - dot
+            store(out, walk.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, TINY))
+    finish(formula, out, walk.out, walk.out + walk.count * width)

@@ -1,11 +1,11 @@
-"""The compiled loops over panels: a tile, a product with coefficients, and one row of a block."""
+"""The compiled loops over panels: a tile, a product with coefficients, and the start of a block."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelpipe.compiled import inner, jit, jit_brief
-from kernelpipe.kernels.entries import CHI2, RBF, Formula, Rows, entries, of_dot_product
+from kernelpipe.kernels.entries import CHI2, RBF, TANIMOTO, Formula, Rows, Walk, fill, finish
 from kernelpipe.kernels.vector import (
     LINE_BYTES,
     add_to_float64,
@@ -17,9 +17,11 @@ from kernelpipe.kernels.vector import (
     store,
 )
 
-# Columns whose entries are summed in the working precision before they join a float64 total.
-# More would widen the rounding bound, and loosen the boxes by which far groups are skipped.
+# Columns whose entries are found together. More would leave the L1 cache, and loosen the boxes
+# by which far groups are skipped.
 GROUP = 32
+# Terms summed in the working precision before they join a float64 total. More widen the bound.
+RUN = 8
 
 
 class Terms(NamedTuple):
@@ -102,25 +104,6 @@ def _pack(rows: Rows, first: int, panel: np.ndarray) -> None:
             panel[rows.features[k], lane] = rows.values[k]
 
 
-@inner
-def _fill(
-    formula: Formula,
-    panel: np.ndarray,
-    columns: Rows,
-    first: int,
-    count: int,
-    extra: np.ndarray,
-    extra_at: int,
-    out: np.ndarray,
-) -> None:
-    """out[j] = K(columns[first + j], panel). Row j of `extra` starts at extra_at + j · its width."""
-    for j in range(count):
-        total = splat(0.0, load(panel, 0))
-        if extra.size:
-            total = load(extra, extra_at + j * extra.shape[1])
-        store(out, j * lanes(total), entries(formula, total, panel, 0, columns, first + j))
-
-
 @jit
 def fill_tile(
     formula: Formula,
@@ -132,15 +115,19 @@ def fill_tile(
     extra: np.ndarray,
     out: np.ndarray,
     left: int,
+    skip: int,
 ) -> None:
-    """out[first:last, left:] = K(rows[first:last], columns), given their overlaps in `extra`."""
+    """out[first:last, left:] = K(rows[first:last], columns), given their overlaps in `extra`.
+
+    The first `skip` columns may be left unwritten, or wrong.
+    """
     panels, found = _pack_all(columns, lines), _lines(GROUP, rows.norms)
     width = found.shape[1]
     for top in range(first, last, GROUP):
         height = min(GROUP, last - top)
-        for at in range(0, len(columns.norms), width):
-            panel, extra_at = panels[at // width * lines :], (top - first) * extra.shape[1] + at
-            _fill(formula, panel, rows, top, height, extra, extra_at, found)
+        for at in range(skip - skip % width, len(columns.norms), width):
+            extra_at = (top - first) * extra.shape[1] + at
+            fill(formula, Walk(height, at * lines, 0, top, 1, extra_at, 0), panels, rows, extra, found)
             _copy(found, height, min(width, len(columns.norms) - at), out, top, left + at)
 
 
@@ -199,11 +186,12 @@ def _box_distances(kind: int, panel: np.ndarray, boxes: np.ndarray, out: np.ndar
 @inner
 def _apply(terms: Terms, group: int, found: np.ndarray, totals: np.ndarray) -> None:
     for run in range(terms.groups[group], terms.groups[group + 1]):
-        # Not from 0: sums that underflow are slow on some processors.
-        total = splat(1e-30, load(found, 0))
-        for k in range(np.uint64(terms.runs[run]), np.uint64(terms.runs[run + 1])):
-            total = total + load(found, terms.offsets[k] * lanes(total)) * terms.weights[k]
-        add_to_float64(totals, terms.totals[run] * lanes(total), total)
+        for first in range(terms.runs[run], terms.runs[run + 1], RUN):
+            # Not from 0: sums that underflow are slow on some processors.
+            total = splat(1e-30, load(found, 0))
+            for k in range(np.uint64(first), np.uint64(min(first + RUN, terms.runs[run + 1]))):
+                total = total + load(found, terms.offsets[k] * lanes(total)) * terms.weights[k]
+            add_to_float64(totals, terms.totals[run] * lanes(total), total)
 
 
 @jit
@@ -237,7 +225,7 @@ def add_product(
                 continue
             count = min(GROUP, last - start)
             extra_at = (start - first) * extra.shape[1] + p * width
-            _fill(formula, panel, columns, start, count, extra, extra_at, found)
+            fill(formula, Walk(count, 0, 0, start, 1, extra_at, 0), panel, columns, extra, found)
             _apply(terms, start // GROUP, found, totals[p])
             computed += count * min(width, len(rows.norms) - p * width)
     return computed
@@ -252,33 +240,23 @@ def _pack_all(rows: Rows, lines: int) -> np.ndarray:
     return panels
 
 
-@inner
-def fill_row(
-    formula: Formula, lines: int, panels: Any, rows: Rows, row: int, out: np.ndarray, slot: int
-) -> None:
-    """out[slot] = K(rows[row], every panel)."""
-    zero = splat(0.0, load(panels, 0))
-    for at in range(0, out.shape[1], lanes(zero)):
-        store(out, slot * out.shape[1] + at, entries(formula, zero, panels, at * lines, rows, row))
-
-
 @jit_brief
 def diagonal_of(formula: Formula, norms: np.ndarray) -> np.ndarray:
     """K(x, x) from each row's norm, padded to whole lines."""
     width = LINE_BYTES // norms.itemsize
     diagonal = np.ones(len(norms) + -len(norms) % width, norms.dtype)
-    if formula.kind > CHI2:
+    if CHI2 < formula.kind < TANIMOTO:
         for i, norm in enumerate(norms):
             diagonal[i] = norm
-        for at in range(0, len(diagonal), width):
-            line = load(diagonal, at)
-            store(diagonal, at, of_dot_product(formula, line, line * 2.0))
+        finish(formula, diagonal, 0, len(diagonal))
     return diagonal
 
 
 @jit
-def start_block(formula: Formula, lines: int, rows: Rows) -> tuple[np.ndarray, ...]:
-    """A Block's slots, diagonal and panels."""
+def start_block(formula: Formula, lines: int, rows: Rows, filled: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A Block's slots, diagonal and panels, given the rows that come first in its matrix."""
     slots = np.full(len(rows.norms) + 1, -1)
-    slots[-1] = 0
+    slots[-1] = len(filled)
+    for slot, row in enumerate(filled):
+        slots[row] = slot
     return slots, diagonal_of(formula, rows.norms), _pack_all(rows, lines)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kernelpipe.compiled import frozen, inline, jit
-from kernelpipe.kernels.entries import CHI2, LAPLACIAN, Formula, Rows, norm_of
+from kernelpipe.kernels.entries import CHI2, LAPLACIAN, RBF, Formula, Rows, norm_of
 from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.vector import differing, lanes, load
 
 # Rows sampled to judge the features. More cost time on small inputs, and sharpen little.
 SAMPLE = 255
@@ -21,9 +23,11 @@ DENSE = 0.6
 SMALL_PANEL = 112
 BLAS_DENSITY = 0.35
 # Below this density, finding the rows that share a feature beats reading its line.
-RARE = 1 / 48
+RARE = 1 / 20
 # Sparse rows up to this wide are sampled as dense ones, which finds features that are mostly 1.
 SHIFTABLE = 1024
+# The norm form is quicker from this many dense features, and as good while γ·norm is under LIGHT.
+FEWEST_IN_NORM, LIGHT = 6, 10.0
 # Where γ·norm passes this, the norm form would cancel too many digits even in float64.
 HEAVY = 1e4
 # The most features of sparse rows that are made dense for being heavy.
@@ -44,6 +48,7 @@ class Layout:
     lines: int
     blas: bool
     rare: bool
+    direct: bool
     # Multiply-adds per kernel entry, each as costly as one by BLAS.
     work: float
 
@@ -61,6 +66,7 @@ class Source(NamedTuple):
     values: np.ndarray
     norms: np.ndarray
     extents: np.ndarray
+    direct: bool
 
 
 def arrange(formula: Formula, X: Matrix) -> tuple[Layout, Source]:
@@ -88,24 +94,33 @@ def _plan(formula: Formula, X: Matrix, heavy: np.ndarray) -> Layout:
     else:
         density = np.bincount(sample.indices, minlength=width) / sample.shape[0]
 
-    wide = width > SMALL_PANEL
-    if wide and density.mean() > BLAS_DENSITY and formula.kind not in (LAPLACIAN, CHI2):
-        if not heavy.any():
-            if formula.kind <= LAPLACIAN and isinstance(sample, np.ndarray):
-                shifts = sample.mean(axis=0, dtype=np.float64)
-            return Layout(
-                np.arange(1, width + 1, dtype=np.uint32), shifts, width, 1, True, False, width
-            )
+    # Only under the RBF kernel is there a choice of form, which turns on how far the rows spread.
+    direct = formula.kind in (LAPLACIAN, CHI2) or bool(heavy.any())
+    if width > SMALL_PANEL and density.mean() > BLAS_DENSITY and not direct:
+        if formula.kind == RBF and isinstance(sample, np.ndarray):
+            shifts = sample.mean(axis=0, dtype=np.float64)
+        places = np.arange(1, width + 1, dtype=np.uint32)
+        return Layout(places, shifts, width, 1, True, False, False, width)
     dense = (density > DENSE) | heavy
+    if formula.kind == RBF and not direct:
+        direct = dense.sum() < FEWEST_IN_NORM or formula.gamma * _spread(sample, shifts) > LIGHT
     common = ~dense & ((density >= RARE) | (width <= 4 * SMALL_PANEL))
     lined = np.concatenate([np.flatnonzero(dense), np.flatnonzero(common)])
     places = np.zeros(width, np.uint32)
     places[lined] = np.arange(1, len(lined) + 1)
-    if X.dtype == np.float32:
+    if direct and X.dtype == np.float32:
         shifts[dense] = 0  # Differences need no centring, unless the rows are to be narrowed.
     work = (dense.sum() + density[common].sum()) * (2 if len(lined) > SMALL_PANEL else 1)
-    work += 32 * np.square(density[places == 0]).sum()
-    return Layout(places, shifts, int(dense.sum()), len(lined) + 1, False, len(lined) < width, work)
+    work += 2 * density[places == 0].sum() + 40 * np.square(density[places == 0]).sum()
+    rare = len(lined) < width
+    return Layout(places, shifts, int(dense.sum()), len(lined) + 1, False, rare, bool(direct), work)
+
+
+def _spread(sample: Any, shifts: np.ndarray) -> float:
+    """The mean squared length of the shifted rows."""
+    values = sample - shifts if isinstance(sample, np.ndarray) else sample.data.astype(np.float64)
+    with np.errstate(over="ignore"):
+        return np.square(values).sum() / sample.shape[0]
 
 
 def _heavy_features(formula: Formula, X: Matrix) -> np.ndarray:
@@ -122,21 +137,24 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
     """X by the layout. Features of sparse rows beyond the layout's width count as rare."""
     size, places, shifts = X.shape[0], layout.places, layout.shifts
     is_dense = (places > 0) & (places <= layout.dense)
+    if X.dtype == np.float32 and not np.array_equal(shifts[~is_dense], shifts[~is_dense].astype(X.dtype)):
+        X = X.astype(np.float64)  # The layout came from wider rows than these.
     if isinstance(X, np.ndarray) and is_dense.all():
         dense, starts = X, np.zeros(2 * size + 1, np.int64)
         features, values = np.zeros(0, np.uint32), np.zeros(0)
     else:
         dense, starts = np.zeros((size, layout.dense), X.dtype), np.zeros(2 * size + 1, np.int64)
         if isinstance(X, np.ndarray):
-            groups = (np.flatnonzero(g) for g in (is_dense, places > layout.dense, places == 0))
-            features, values = _split_dense(frozen(X), places, shifts, *groups, dense, starts)
+            # NaN differs from nothing here, which keeps the dense features and the padding out.
+            typical = np.append(np.where(is_dense, np.nan, shifts), [np.nan] * 64)
+            features, values = _split_dense(frozen(X), places, typical.astype(X.dtype), np.flatnonzero(is_dense), layout.rare, dense, starts)
         else:
             parts = frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.int64)
             shifted = np.flatnonzero((shifts != 0) & ~is_dense)
             features, values = _split_sparse(*parts, places, shifts, shifted, dense, starts)
     norms, extents = np.empty(size), np.empty(size)
-    source = Source(frozen(dense), shifts[is_dense], starts, features, values, norms, extents)
-    _measure(formula.kind, layout.blas or formula.kind > CHI2, source)
+    source = Source(frozen(dense), shifts[is_dense], starts, features, values, norms, extents, layout.direct)
+    _measure(formula.kind, source)
     return source
 
 
@@ -144,31 +162,51 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
 def _split_dense(
     X: np.ndarray,
     places: np.ndarray,
-    shifts: np.ndarray,
+    typical: np.ndarray,
     dense_features: np.ndarray,
-    common: np.ndarray,
-    rare: np.ndarray,
+    has_rare: bool,
     dense: np.ndarray,
     starts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    count = 1
+    width, row = X.shape[1], np.zeros_like(typical)
+    features, values, k = np.empty(0, np.uint32), np.empty(0), 0
     for i in range(len(X)):
-        for f in range(X.shape[1]):
-            count += X[i, f] != shifts[f]
-    features, values = np.empty(count, np.uint32), np.empty(count)
-    k = np.uint64(0)
-    for i in range(len(X)):
+        if k + width > len(values):
+            # Room for the remaining rows at the rate so far, and a little more.
+            room = width + max(2 * k, int(1.2 * k * len(X) / i) if i > 256 else 0)
+            features, values = _grown(features, room), _grown(values, room)
+        for f in range(width):
+            row[f] = X[i, f]
         for at in range(len(dense_features)):
-            dense[i, at] = X[i, dense_features[at]]
-        for part in range(2):
-            group = rare if part else common
-            for at in range(len(group)):
-                f = np.uint64(group[at])
-                # Written whatever it is, and kept if not 0: a branch here would be unpredictable.
-                features[k], values[k] = np.uint32(f) if part else places[f], X[i, f] - shifts[f]
-                k += np.uint64(X[i, f] != shifts[f])
-            starts[2 * i + part + 1] = k
+            dense[i, at] = row[np.uint64(dense_features[at])]
+        k = starts[2 * i + 1] = _append(row, width, typical, places, False, features, values, k)
+        if has_rare:
+            k = _append(row, width, typical, places, True, features, values, k)
+        starts[2 * i + 2] = k
     return features[:k], values[:k]
+
+
+@jit
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    grown = np.empty(size, array.dtype)
+    for at in range(min(size, len(array))):
+        grown[at] = array[at]
+    return grown
+
+
+@inline
+def _append(
+    row: np.ndarray, width: int, typical: np.ndarray, places: np.ndarray, rare: bool, features: np.ndarray, values: np.ndarray, k: int
+) -> int:
+    """Add a row's common features, or its rare ones, at k. Returns where they end."""
+    for first in range(0, width, lanes(load(row, 0))):
+        left = differing(load(row, first), load(typical, first))
+        while left:
+            f, at = np.uint64(first) + trailing_zeros(left), np.uint64(k)
+            left &= left - np.uint64(1)
+            features[at], values[at] = np.uint32(f) if rare else places[f], np.float64(row[f]) - typical[f]
+            k += (places[f] == 0) == rare
+    return k
 
 
 @jit
@@ -222,13 +260,13 @@ def _dense_norm(kind: int, source: Source, i: int) -> float:
 
 
 @jit
-def _measure(kind: int, dense_in_norm: bool, source: Source) -> None:
+def _measure(kind: int, source: Source) -> None:
     for i in range(len(source.norms)):
         norm = 0.0
         for k in range(source.starts[2 * i], source.starts[2 * i + 2]):
             norm += norm_of(kind, source.values[k])
         source.extents[i] = norm + _dense_norm(kind, source, i)
-        source.norms[i] = source.extents[i] if dense_in_norm else norm
+        source.norms[i] = norm if source.direct else source.extents[i]
 
 
 @jit
@@ -251,4 +289,4 @@ def take(source: Source, index: np.ndarray, like: np.ndarray) -> Rows:
         for k in range(np.uint64(starts[2 * at + 2]) - to):
             held = np.uint64(source.starts[2 * i]) + k
             features[to + k], values[to + k] = source.features[held], source.values[held]
-    return Rows(dense, starts, features, values, norms)
+    return Rows(dense, starts, features, values, norms, source.direct)

@@ -43,8 +43,8 @@ def _widest(source: Source, rows: np.ndarray, work: np.ndarray) -> tuple[int, fl
 
 
 @jit
-def tree_order(source: Source, lines: int) -> np.ndarray:
-    order = np.arange(len(source.norms))
+def tree_order(source: Source, lines: int, order: np.ndarray) -> np.ndarray:
+    """Rearrange the row numbers in `order`, and return it."""
     work, above = np.empty((2, lines)), np.empty(len(order), np.int64)
     nodes = [(0, len(order))]
     while nodes:

@@ -6,14 +6,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.compiled import aligned
 from kernelpipe.kernels.entries import Formula, Rows
 from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.overlaps import padded
 
 # Nanoseconds of work that a thread is given at a time.
 SHORTEST_SPAN, LONGEST_SPAN = 4e5, 1e8
@@ -55,6 +57,30 @@ class Block(NamedTuple):
     rows: Rows
 
 
+class Space(threading.local):
+    """Memory that each thread uses for one block after another, since fresh pages are slow."""
+
+    def __init__(self, memory: int) -> None:
+        self.room = memory // 2
+        self.held: dict[str, np.ndarray] = {}
+
+    def __reduce__(self) -> tuple:
+        return Space, (2 * self.room,)
+
+    def flat(self, purpose: str, count: int, dtype: np.dtype) -> np.ndarray:
+        size = count * dtype.itemsize
+        if purpose not in self.held or len(self.held[purpose]) < size:
+            self.held.pop(purpose, None)
+            # Pages that are never touched cost nothing, so it is made with room to grow.
+            self.held[purpose] = aligned(1, max(size, min(4 * size, self.room)), np.uint8)[0]
+        return self.held[purpose][:size].view(dtype)
+
+    def matrix(self, size: int, dtype: np.dtype, purpose: str = "block", lines: int | None = None) -> np.ndarray:
+        """A square matrix, or its first lines, with each padded for the vector code."""
+        width = padded(size, dtype)
+        return self.flat(purpose, (lines or size) * width, dtype).reshape(-1, width)
+
+
 class KernelOperator(ABC):
     """K(X, Y), addressed by arrays of row indices. In training, X and Y are the same rows."""
 
@@ -63,13 +89,17 @@ class KernelOperator(ABC):
     # The precision that suits everyday work, and roughly the nanoseconds an entry takes in it.
     precision: np.dtype
     cost: float
+    # Whether an entry costs much the same in float64.
+    wide_is_free: bool
+    # Whether a column costs little once it has been used.
+    keeps = False
     tally: Tally
     # Builds this operator anew, in another process.
     recipe: Callable[[], "KernelOperator"]
 
     @abstractmethod
-    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """K(X[rows], Y[columns])."""
+    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
+        """K(X[rows], Y[columns]), in a new array or in the top left of `out`."""
 
     @abstractmethod
     def product(
@@ -85,17 +115,30 @@ class KernelOperator(ABC):
         Entries are worked out in dtype. Those that sum to less than `allowance` may be left out.
         """
 
-    @abstractmethod
-    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
-        """K(X[rows], X[rows])."""
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
+        """K(X[rows], X[rows]), in `space`. Of those rows, the `likely` ones will be needed."""
+        return filled_block(self.tile(rows, rows, dtype, space.matrix(len(rows), dtype)))
 
     @abstractmethod
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for each of the rows."""
 
-    @abstractmethod
-    def near_order(self) -> np.ndarray | None:
+    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
         """The rows with neighbours side by side, or None where nearness does not matter."""
+        return None
+
+    def first_twins(self, groups: np.ndarray) -> np.ndarray:
+        """For each row, the first that is known to have the same values and the same group."""
+        return np.arange(self.size)
+
+    @abstractmethod
+    def settled(
+        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+    ) -> Product:
+        """A product summed elsewhere, in float64, from this operator's tiles.
+
+        `totals` has a line for the positive coefficients, and one for the negative ones' sizes.
+        """
 
     @abstractmethod
     def against(self, X: Matrix) -> "KernelOperator":
@@ -113,22 +156,33 @@ class Wrapper(KernelOperator):
 
     def __init__(self, inner: KernelOperator) -> None:
         self.inner, self.size, self.tally, self.recipe = inner, inner.size, inner.tally, inner.recipe
-        self.precision, self.cost = inner.precision, inner.cost
+        self.precision, self.cost, self.wide_is_free = inner.precision, inner.cost, inner.wide_is_free
 
-    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return self.inner.tile(rows, columns, dtype)
+    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
+        return self.inner.tile(rows, columns, dtype, out)
 
-    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
-        return self.inner.block(rows, dtype)
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
+        return self.inner.block(rows, dtype, space, likely)
+
+    def settled(self, *arguments: Any, **named: Any) -> Product:
+        return self.inner.settled(*arguments, **named)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.diagonal(rows)
 
-    def near_order(self) -> np.ndarray | None:
-        return self.inner.near_order()
+    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
+        return self.inner.near_order(rows)
+
+    def first_twins(self, groups: np.ndarray) -> np.ndarray:
+        return self.inner.first_twins(groups)
 
     def against(self, X: Matrix) -> KernelOperator:
         return self.inner.against(X)
+
+
+def signed_parts(coefficients: np.ndarray) -> np.ndarray:
+    """The two lines of weights that give the totals for `settled`."""
+    return np.stack([np.maximum(coefficients, 0), np.maximum(-coefficients, 0)])
 
 
 def filled_block(matrix: np.ndarray) -> Block:
@@ -138,17 +192,18 @@ def filled_block(matrix: np.ndarray) -> Block:
     diagonal = np.zeros(matrix.shape[1], matrix.dtype)
     diagonal[:size] = matrix.diagonal()
     none = np.empty(0, matrix.dtype)
-    rows = Rows(empty, np.empty(0, np.int64), np.empty(0, np.uint32), none, none)
+    rows = Rows(empty, np.empty(0, np.int64), np.empty(0, np.uint32), none, none, False)
     return Block(matrix, np.arange(size + 1), diagonal, Formula(0, 0.0, 0.0, 0), 1, empty, rows)
 
 
-def spans(size: int, nanoseconds_each: float, most: int) -> list[slice]:
+def spans(size: int, nanoseconds_each: float, most: int, pieces_each: int = 4) -> list[slice]:
     """Rows in runs of whole panels, for the threads to share."""
-    count = threads.count()
+    count = threads.idle() + 1
     # Several per thread even out the load; but none so short that handing it over costs more,
     # nor so long that Ctrl-C has to wait.
-    length = max(size / (4 * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each)
+    length = max(size / (pieces_each * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each)
     length = min(length, LONGEST_SPAN / nanoseconds_each, most)
     pieces = max(1, math.ceil(size / max(length, 64)))
+    pieces += -pieces % count if pieces > 1 else 0
     step = max(1, math.ceil(size / pieces / 64)) * 64
     return [slice(start, min(size, start + step)) for start in range(0, size, step)]

@@ -13,7 +13,16 @@ from kernelpipe.kernels.vector import LINE_BYTES
 # bound grows with this; shorter ones cost more passes over the tile.
 BLAS_RUN = 272
 
-Overlaps = Callable[[Rows, int, int], np.ndarray]
+Overlaps = Callable[[Rows, int, int, int], np.ndarray]
+
+
+def reach_of(layout: Layout) -> tuple[int, int]:
+    """How many rows to put in panels, and how many to run against them, at a time."""
+    if layout.blas:
+        return 768, 768  # Enough for BLAS to reach its speed.
+    if layout.rare:
+        return 3072, 192  # Looking a feature up costs the same however many rows it serves.
+    return 1 << 13, 1 << 30
 
 
 def padded(count: int, dtype: np.dtype) -> int:
@@ -26,25 +35,28 @@ def blas_runs(width: int) -> int:
 
 
 def overlaps_with(kind: int, layout: Layout, panelled: Rows) -> Overlaps:
-    """A function of (rows, first, last) that gives the overlaps of rows[first:last] × panelled."""
+    """A function (rows, first, last, skip) for the overlaps of rows[first:last] × panelled.
+
+    Those with the first `skip` panelled rows are not needed, and are left at 0.
+    """
     size, dtype = len(panelled.norms), panelled.norms.dtype
 
-    def by_blas(rows: Rows, first: int, last: int) -> np.ndarray:
+    def by_blas(rows: Rows, first: int, last: int, skip: int) -> np.ndarray:
         out = np.empty((last - first, padded(size, dtype)), dtype)
-        out[:, size:] = 0
+        out[:, size:] = out[:, :skip] = 0
         runs = blas_runs(layout.dense) if dtype == np.float32 else 1
         for run in range(runs):
             part = slice(run * layout.dense // runs, (run + 1) * layout.dense // runs)
-            left, right = rows.dense[first:last, part], panelled.dense[:, part].T
+            left, right = rows.dense[first:last, part], panelled.dense[skip:, part].T
             if run:
-                out[:, :size] += left @ right
+                out[:, skip:size] += left @ right
             else:
-                np.matmul(left, right, out=out[:, :size])
+                np.matmul(left, right, out=out[:, skip:size])
         return out
 
-    def by_index(rows: Rows, first: int, last: int) -> np.ndarray:
+    def by_index(rows: Rows, first: int, last: int, skip: int) -> np.ndarray:
         out = np.empty((last - first, padded(size, dtype)), dtype)
-        _join(kind, rows, first, *index, out)
+        _join(kind, rows, first, skip, *index, out)
         return out
 
     if layout.blas:
@@ -66,7 +78,7 @@ def lined(layout: Layout, rows: Rows) -> Rows:
 
 @jit
 def _invert(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Rare values listed by bucket, the low bits of their feature: (starts, features, rows, values)."""
+    """Rare values listed by bucket, the low bits of their feature, and then last row first."""
     buckets = 1
     while buckets < min(width, 4 * len(rows.values)):
         buckets *= 2
@@ -79,7 +91,7 @@ def _invert(rows: Rows, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray,
         starts[bucket] += starts[bucket - 1]
     features, owners = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.uint32)
     values = np.empty(starts[-1], rows.values.dtype)
-    for i in range(len(rows.norms)):
+    for i in range(len(rows.norms) - 1, -1, -1):
         for k in range(rows.starts[2 * i + 1], rows.starts[2 * i + 2]):
             bucket = (rows.features[k] & mask) + 1
             at = starts[bucket]
@@ -93,6 +105,7 @@ def _join(
     kind: int,
     rows: Rows,
     first: int,
+    skip: int,
     starts: np.ndarray,
     features: np.ndarray,
     owners: np.ndarray,
@@ -105,6 +118,9 @@ def _join(
             out[i, j] = 0
         for k in range(rows.starts[2 * (first + i) + 1], rows.starts[2 * (first + i) + 2]):
             feature, value = rows.features[k], rows.values[k]
-            for at in range(starts[feature & mask], starts[(feature & mask) + 1]):
+            bucket = np.uint64(feature & mask)
+            for at in range(np.uint64(starts[bucket]), np.uint64(starts[bucket + np.uint64(1)])):
+                if owners[at] < skip:
+                    break
                 if features[at] == feature:
                     out[i, owners[at]] += overlap(kind, values[at], value)

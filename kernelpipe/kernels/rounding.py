@@ -18,7 +18,7 @@ import numpy as np
 
 from kernelpipe.compiled import inline, jit
 from kernelpipe.kernels.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
-from kernelpipe.kernels.fused import GROUP
+from kernelpipe.kernels.fused import GROUP, RUN
 from kernelpipe.kernels.layout import Layout, Source
 from kernelpipe.kernels.overlaps import blas_runs
 from kernelpipe.kernels.vector import EXP2_ERROR
@@ -26,7 +26,7 @@ from kernelpipe.kernels.vector import EXP2_ERROR
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 # Covers the terms of second order, as long as the first-order error is under a tenth.
-MARGIN = 1.25
+MARGIN = 1.12
 
 
 class Rounding(NamedTuple):
@@ -40,7 +40,7 @@ class Rounding(NamedTuple):
 
 
 def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Source) -> Rounding:
-    direct = formula.kind <= CHI2 and not layout.blas
+    direct = layout.direct
     terms = layout.dense
     if layout.blas and dtype == FLOAT32:
         terms = -(-terms // blas_runs(terms)) + blas_runs(terms)
@@ -48,7 +48,7 @@ def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Sou
         UNIT[dtype],
         0 if direct else terms,
         terms if direct else 0,
-        direct and formula.kind != CHI2 and all(map(_whole, sources)),
+        (direct or not layout.dense) and formula.kind != CHI2 and all(map(_whole, sources)),
         any(s.dense.itemsize > dtype.itemsize or s.shifts.any() for s in sources),
     )
 
@@ -82,7 +82,7 @@ def _sensitivity(
     if formula.kind > CHI2:
         factor = 1 if formula.kind == LINEAR else formula.degree if formula.kind == POLY else 6
         return factor * (terms + 8.0) + EXP2_ERROR, 0.0
-    flat, steep = EXP2_ERROR, rounding.direct_terms + 8.0
+    flat, steep = EXP2_ERROR, rounding.direct_terms + (8.0 if rounding.direct_terms else 3.0)
     if not rounding.whole:
         flat += 3 * (terms + 8) * formula.gamma * source.norms[i]
         steep += terms + 11
@@ -120,7 +120,7 @@ def settle(
 ) -> None:
     """Turn a product's totals into values and error bounds. masses is Σ|c|·r(y) for each output."""
     width = totals.shape[2]
-    summing = rounding.unit * (GROUP + 2) + 2.0**-53 * (groups + 2)
+    summing = rounding.unit * (RUN + 2) + 2.0**-53 * (groups * GROUP / RUN + 2)
     for at, i in enumerate(rows):
         flat, steep = _sensitivity(formula, rounding, source, i)
         flat, steep = MARGIN * (rounding.unit * flat + summing), MARGIN * rounding.unit * steep
@@ -135,10 +135,10 @@ def settle(
                 error = size * (flat + steep * _log_above(mass / size)) + 1e-30 * mass + skipped
             else:
                 error = mass  # No digit can be trusted, but the entries still lie in [0, 1].
-            errors[at, o] = error + 1e-30 * groups
+            errors[at, o] = error + 1e-29 * groups
 
 
 @inline
 def _log_above(x: float) -> float:
-    """A number that is at least ln x and at least 0, from x's exponent alone."""
-    return max(0.0, ((np.float64(x).view(np.int64) >> 52) - 1022) * math.log(2))
+    """At least ln x and at least 0. A float's bits are its log₂, less 0.09 at most."""
+    return max(0.0, (np.float64(x).view(np.int64) / 2**52 - 1022.9) * math.log(2))

@@ -9,11 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.compiled import aligned
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
-from kernelpipe.kernels.operator import Block, KernelOperator, Product, Tally, filled_block, spans
-from kernelpipe.kernels.overlaps import padded
+from kernelpipe.kernels.fused import mirror
+from kernelpipe.kernels.operator import KernelOperator, Product, Tally, spans
 from kernelpipe.kernels.rounding import FLOAT64, UNIT
 
 # The side of the tiles that are fetched: small enough to stay in the cache.
@@ -21,25 +20,31 @@ SIDE = 512
 
 
 class TiledKernel(KernelOperator):
-    """Everything that an operator does, from `_fetch` alone."""
+    """Everything that an operator does, from `_entries` alone."""
 
-    precision = FLOAT64
+    precision, wide_is_free, symmetric = FLOAT64, True, False
+    # The largest entry so far. The entries define the problem, so only their sums round.
+    largest = 0.0
 
     @abstractmethod
-    def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
+    def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
     ) -> np.ndarray:
         tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
 
+        mirrored = rows is columns and self.symmetric
+
         def fill(span: slice) -> None:
-            for left in range(0, len(columns), SIDE):
+            for left in range(span.start if mirrored else 0, len(columns), SIDE):
                 threads.check_cancelled()
                 part = columns[left : left + SIDE]
                 tile[span, left : left + len(part)] = self._fetch(rows[span], part)
 
         threads.parallel_map(fill, spans(len(rows), self.cost * (len(columns) + 1), SIDE))
+        if mirrored:
+            mirror(tile, 0, len(rows))
         return tile
 
     def product(
@@ -51,52 +56,53 @@ class TiledKernel(KernelOperator):
         allowance: float = 0.0,
     ) -> Product:
         shape = len(rows), *coefficients.shape[1:]
-        values, errors = np.zeros(shape), np.zeros(shape)
+        values = np.zeros(shape)
         parts = [slice(left, left + SIDE) for left in range(0, len(columns), SIDE)]
         weights = [coefficients[part] for part in parts]
-        # The entries define the problem, so only the sums round.
-        rounding = UNIT[FLOAT64] * (min(SIDE, len(columns)) + len(parts) + 2)
-        masses = [rounding * abs(weight).sum(axis=0) for weight in weights]
 
         def multiply(span: slice) -> None:
-            for part, weight, mass in zip(parts, weights, masses, strict=True):
+            for part, weight in zip(parts, weights, strict=True):
                 threads.check_cancelled()
-                tile = self._fetch(rows[span], columns[part])
-                values[span] += tile @ weight
-                errors[span] += max(tile.max(), -tile.min()) * mass
+                values[span] += self._fetch(rows[span], columns[part]) @ weight
 
         threads.parallel_map(multiply, spans(len(rows), self.cost * (len(columns) + 1), SIDE))
-        if not np.isfinite(errors).all():
-            raise InputError("The kernel's values overflow. Scale the columns, or the kernel.")
-        return Product(values, errors)
-
-    def block(self, rows: np.ndarray, dtype: np.dtype) -> Block:
-        matrix = aligned(len(rows), padded(len(rows), dtype), dtype)
-        return filled_block(self.tile(rows, rows, dtype, matrix))
+        rounding = UNIT[FLOAT64] * (min(SIDE, len(columns)) + len(parts) + 2) * self.largest
+        return Product(values, np.zeros(shape) + rounding * abs(coefficients).sum(axis=0))
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         parts = np.split(rows, range(64, len(rows), 64))
         return np.concatenate([self._fetch(part, part).diagonal() for part in parts])
 
-    def near_order(self) -> None:
-        return None
+    def settled(
+        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+    ) -> Product:
+        error = UNIT[FLOAT64] * (len(columns) + 2) * self.largest * np.abs(coefficients).sum()
+        return Product(totals[0] - totals[1], np.full(len(rows), error))
+
+    def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        tile = self._entries(rows, columns)
+        largest = max(tile.max(), -tile.min())
+        if not largest < 1e280:
+            raise InputError("The kernel gave NaN, infinity or a value near it. Scale the columns, or the kernel.")
+        self.largest = max(self.largest, largest)
+        return tile
 
 
 class FunctionKernel(TiledKernel):
     """A user's function of two blocks of rows, which it is given in float64."""
 
     def __init__(self, function: KernelFunction, Y: Matrix) -> None:
-        self.function, self.X, self.Y = function, Y, Y
+        self.function, self.X, self.Y, self.symmetric = function, Y, Y, True
         self.size, self.tally, self.recipe = Y.shape[0], Tally(), partial(FunctionKernel, function, Y)
         # From the rows' width, not from a clock: the same fit must take the same path twice.
         self.cost = 5 + 0.04 * (Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size)
 
     def against(self, X: Matrix) -> "FunctionKernel":
         other = copy.copy(self)
-        other.X, other.size = X, X.shape[0]
+        other.X, other.size, other.symmetric = X, X.shape[0], False
         return other
 
-    def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         blocks = (
             self.X[rows].astype(FLOAT64, copy=False),
             self.Y[columns].astype(FLOAT64, copy=False),
@@ -108,8 +114,6 @@ class FunctionKernel(TiledKernel):
                 f"The kernel function was given {len(rows)} and {len(columns)} rows, and returned "
                 f"shape {tile.shape}. It must return one value for each pair of rows."
             )
-        if not np.isfinite(tile).all():
-            raise InputError("The kernel function returned NaN or infinity. Return finite numbers.")
         self.tally.add(computed=tile.size)
         return tile
 
@@ -127,7 +131,7 @@ class ArrayKernel(TiledKernel):
     def against(self, X: Matrix) -> "ArrayKernel":
         return ArrayKernel(X if isinstance(X, np.ndarray) else X.toarray(), self.columns)
 
-    def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         self.tally.add(read=len(rows) * len(columns))
         flat = np.add.outer(rows * self.values.shape[1], self.columns[columns])
         return self.values.take(flat).astype(FLOAT64, copy=False)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # A line is the unit of the tile code: 8 AVX2 registers, enough to hide a multiply-add's latency.
@@ -107,7 +106,7 @@ def _loader(size: int) -> Any:
     return load
 
 
-load, load_short = _loader(LINE_BYTES), _loader(SHORT_BYTES)
+load, load_half, load_short = map(_loader, (LINE_BYTES, LINE_BYTES // 2, SHORT_BYTES))
 
 
 @intrinsic
@@ -156,6 +155,17 @@ def where_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
     return vector(a, b, then, otherwise), _lanewise(emit)
 
 
+@intrinsic
+def differing(typing: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane, set where the two vectors differ."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("!=", *values), ir.IntType(a.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(a, b), generate
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce(typing: Any, vector: Any) -> Any:
@@ -183,14 +193,14 @@ def _power_series(degree: int) -> list[float]:
 
 
 # exp2's relative error, in units of rounding, with the series below. A test checks it.
-EXP2_ERROR = 8.0
+EXP2_ERROR = 6.0
 
 
 @intrinsic
 def exp2(typing: Any, vector: Any) -> Any:
     """2^x for x ≤ 0. Below the smallest normal number, and for NaN, it is 0."""
     bits = vector.dtype.bitwidth
-    fraction_bits, bias, degree = (23, 127, 5) if bits == 32 else (52, 1023, 11)
+    fraction_bits, bias, degree = (23, 127, 5) if bits == 32 else (52, 1023, 10)
 
     def emit(builder: Any, x: Any) -> Any:
         def constant(number: float, kind: Any = x.type) -> Any:
@@ -209,16 +219,3 @@ def exp2(typing: Any, vector: Any) -> Any:
         return builder.fmul(value, builder.bitcast(power, x.type))
 
     return vector(vector), _lanewise(emit)
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
-    """Start to fetch an element that a later turn of the loop will need."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, Vector(types.float32, 1))
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(_INT, (0, 3, 1))])
-
-    return types.none(array, position), generate

@@ -99,9 +99,10 @@ class Classifier:
         def batch(number: int) -> np.ndarray:
             threads.check_cancelled()
             operator = base.against(X[number * size // count : (number + 1) * size // count] if count > 1 else X)
-            order = operator.near_order() if operator.size >= 256 else None
+            rows = np.arange(operator.size)
+            order = operator.near_order(rows) if len(rows) >= 256 else None
             if order is None:
-                return work(operator, np.arange(operator.size))
+                return work(operator, rows)
             found = work(operator, order)
             found[order] = found.copy()
             return found
@@ -128,7 +129,7 @@ class Classifier:
         if self.kernel.name == "precomputed" or not len(columns):
             return ArrayKernel(np.empty((0, 0)), self.support), columns, coefficients
         operator = operator_for(self.kernel, self.vectors)
-        order = operator.near_order()
+        order = operator.near_order(columns)
         return (operator, columns, coefficients) if order is None else (operator, order, coefficients[order])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,17 +10,24 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.model.classifier import Classifier, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions, find_classes, row_bounds
-from kernelpipe.model.pairs import Coefficients, PairFit, Pairs, Stop, pairs_of, refine_pair
+from kernelpipe.model.pairs import PairFit, Pairs, Stop, pairs_of, refine_pair
+from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver import nystrom
-from kernelpipe.solver.landmarks import random_landmarks, starting_count, useful_landmarks
+from kernelpipe.solver.guess import RoughModel
+from kernelpipe.solver.landmarks import random_landmarks, starting_count, useful_count
 from kernelpipe.solver.refine import Budget, State
+
+
+# Nanoseconds of kernel entries under which a class pair is mostly Python.
+BRIEF_PAIR = 4e5
+
+Start = Coefficients | RoughModel
 
 
 class Spread(Protocol):
@@ -38,7 +45,8 @@ class Spread(Protocol):
 
 class Fit(NamedTuple):
     model: Classifier
-    # A row (pair, training row, β) for each β that is not 0: a start for another fit.
+    # A start for another fit: a line (pair, training row, value) for each coefficient. A Nyström
+    # model has two more for each pair, whose rows are −1 and −2: its intercept and bounded share.
     duals: np.ndarray
     kernel_entries: int
     entries_read: int
@@ -66,18 +74,21 @@ def fit_classifier(
     history = History(len(names), progress)
     operator = spread.operator if spread else operator or operator_for(kernel, X)
     computed, read = operator.tally.computed, operator.tally.read
-    pairs = pairs_of(operator, codes, bounds, len(classes))
+    twins = Twins(operator.first_twins(codes), bounds)
+    pairs = pairs_of(operator, codes, twins, len(classes))
     seed = int(options.random_state)
 
-    starts: Sequence[Coefficients | None] = [None] * len(names)
+    starts: Sequence[Start | None] = [None] * len(names)
     if start is not None:
-        starts = _unstack(start, len(names))
+        starts = [twins.merge(each) if isinstance(each, Coefficients) else each for each in _unstack(start, len(names))]
     elif len(landmarks := _choose_landmarks(operator, pairs, options, seed, landmarks)):
         fits, starts = _approximate(operator, pairs, names, landmarks, options, seed, stop)
     seconds = {"nystrom": history.seconds}
     if options.refine:
-        budget = Budget(options.tol, options.memory // threads.count(), stop)
+        memory = options.memory // threads.count()
+        budget = Budget(options.tol, memory, stop, Space(memory // 2), options.n_landmarks != 0)
         fits = _refine(operator, pairs, names, starts, budget, seed, history, spread)
+        fits = [fit._replace(coefficients=twins.share_out(fit.coefficients)) for fit in fits]
         starts = [fit.coefficients for fit in fits]
     seconds["refine"] = history.seconds - seconds["nystrom"]
 
@@ -91,28 +102,22 @@ def fit_classifier(
         history=history.entries,
     )
     model = _assemble(X, kernel, classes, codes, fits, options.tol, outcome)
-    duals = np.column_stack(_stack([each for each in starts if each is not None]))
+    duals = np.column_stack(_stack([_flattened(each) for each in starts if each is not None]))
     return Fit(model, duals, operator.tally.computed - computed, operator.tally.read - read, seconds)
 
 
 def _choose_landmarks(
     operator: KernelOperator, pairs: Pairs, options: FitOptions, seed: int, given: np.ndarray | None
 ) -> np.ndarray:
+    most = options.most_landmarks
     if given is not None:
         return given
-    # The landmarks' own matrix and its factors, in float64, may take half of the memory.
-    most = math.isqrt(options.memory // 2 // 32)
     if options.n_landmarks != "auto":
-        count = min(int(options.n_landmarks), len(pairs.rows))
-        if count > most:
-            raise InputError(
-                f"{count:,} landmarks need {count**2 * 64 / 1e9:.2g} GB, beyond the memory limit. "
-                f"Ask for {most:,} or fewer, or raise the limit."
-            )
+        count = options.checked_landmarks(len(pairs.codes))
     elif options.refine:
-        count = min(most, starting_count(operator, 2 * len(pairs.rows) // len(pairs.members)))
+        count = min(most, starting_count(operator, 2 * len(pairs.rows) // len(pairs.members), options.memory // threads.count() // 2))
     else:
-        count = len(useful_landmarks(operator, seed, most))
+        count = useful_count(len(pairs.rows), most)
     return np.sort(pairs.rows[random_landmarks(len(pairs.rows), count, seed)]) if count else np.empty(0, int)
 
 
@@ -124,27 +129,22 @@ def _approximate(
     options: FitOptions,
     seed: int,
     stop: Stop,
-) -> tuple[list[PairFit], list[Coefficients]]:
-    """Each pair's Nyström model, and its β. A factor too large for the memory gets a sample."""
+) -> tuple[list[PairFit], list[RoughModel]]:
+    """Each pair's Nyström model, as a result and as a start. A factor too large for the memory gets a sample."""
     room = options.memory // 2 // (4 * (len(landmarks) + 64))
     rows = np.sort(pairs.rows[random_landmarks(len(pairs.rows), room, seed)] if room < len(pairs.rows) else pairs.rows)
     factor = nystrom.factorise(operator, landmarks, rows)
 
-    def fit(name: tuple[int, int]) -> tuple[PairFit, Coefficients]:
-        problem = pairs.problem(*name)
-        beta, weights, intercept, objective = nystrom.approximate(problem, factor, seed, stop)
-        model = PairFit(Coefficients(factor.landmarks, weights), intercept, objective)
-        return model, Coefficients(problem.rows[beta != 0], beta[beta != 0])
-
-    found = threads.parallel_map(fit, names)
-    return [model for model, _ in found], [beta for _, beta in found]
+    found = threads.parallel_map(lambda name: nystrom.approximate(pairs.problem(*name), factor, seed, stop), names)
+    fits = [PairFit(Coefficients(*model[:2]), model.intercept, objective) for model, objective in found]
+    return fits, [model for model, _ in found]
 
 
 def _refine(
     operator: KernelOperator,
     pairs: Pairs,
     names: list[tuple[int, int]],
-    starts: Sequence[Coefficients | None],
+    starts: Sequence[Start | None],
     budget: Budget,
     seed: int,
     history: History,
@@ -160,9 +160,10 @@ def _refine(
         return refine_pair(operator, *job(pair), on_round)
 
     # A pair takes about a tenth of its Gram matrix.
-    pair_rows = 2 * len(pairs.rows) / len(pairs.members)
-    if len(names) == 1 or not spread or not spread.repays(operator.cost * pair_rows**2 / 10):
-        return threads.parallel_map(fit, range(len(names)))
+    nanoseconds = operator.cost * (2 * len(pairs.rows) / len(pairs.members)) ** 2 / 10
+    if len(names) == 1 or not spread or not spread.repays(nanoseconds):
+        is_brief = len(names) > 1 and nanoseconds < BRIEF_PAIR and not operator.wide_is_free and operator.cost < 2
+        return threads.parallel_map(threads.in_turns(fit) if is_brief else fit, range(len(names)))
     fits = {}
     for pair, fits[pair] in spread.map(refine_pair, [job(pair) for pair in range(len(names))]):
         history.note(pair, fits[pair].gap, True)
@@ -176,9 +177,17 @@ def _stack(each_pair: list[Coefficients]) -> tuple[np.ndarray, np.ndarray, np.nd
     return pair, rows, values
 
 
-def _unstack(duals: np.ndarray, pairs: int) -> list[Coefficients]:
-    parts = np.split(duals, np.searchsorted(duals[:, 0], np.arange(1, pairs)))
-    return [Coefficients(part[:, 1].astype(np.int64), part[:, 2]) for part in parts]
+def _flattened(start: Start) -> Coefficients:
+    if isinstance(start, Coefficients):
+        return start
+    return Coefficients(np.append(start.rows, [-1, -2]), np.append(start.weights, start[2:]))
+
+
+def _unstack(duals: np.ndarray, pairs: int) -> Iterator[Start]:
+    for part in np.split(duals, np.searchsorted(duals[:, 0], np.arange(1, pairs))):
+        rows, values = part[:, 1].astype(np.int64), part[:, 2].copy()
+        is_rough = len(rows) and rows[-1] < 0
+        yield RoughModel(rows[:-2], values[:-2], *values[-2:]) if is_rough else Coefficients(rows, values)
 
 
 def _assemble(

@@ -52,6 +52,21 @@ class FitOptions:
         """Bytes for blocks and the Nyström factor, beyond the rows and a few numbers for each."""
         return available_memory() // 4 if self.memory_limit == "auto" else parse_bytes(self.memory_limit)
 
+    @property
+    def most_landmarks(self) -> int:
+        """Their own matrix and its factors, in float64, may take half of the memory."""
+        return math.isqrt(self.memory // 64)
+
+    def checked_landmarks(self, rows: int) -> int:
+        """The count that was asked for, or every row if that is fewer."""
+        count = min(int(self.n_landmarks), rows)
+        if count > self.most_landmarks:
+            raise InputError(
+                f"{count:,} landmarks need {count**2 * 64 / 1e9:.2g} GB, beyond the memory limit. "
+                f"Ask for {self.most_landmarks:,} or fewer, or raise the limit."
+            )
+        return count
+
 
 def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's place among them."""

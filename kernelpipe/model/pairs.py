@@ -3,22 +3,16 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.solver.nystrom import feasible_start
+from kernelpipe.model.twins import Coefficients, Twins
+from kernelpipe.solver.guess import RoughModel, balanced
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
-
-
-class Coefficients(NamedTuple):
-    """Values at some of the training rows, and 0 at the rest."""
-
-    rows: np.ndarray
-    values: np.ndarray
 
 
 class PairFit(NamedTuple):
@@ -52,12 +46,13 @@ class Pairs:
         return DualProblem(self.rows[places], sign, np.minimum(bound, 0), np.maximum(bound, 0))
 
 
-def pairs_of(operator: KernelOperator, codes: np.ndarray, bounds: np.ndarray, classes: int) -> Pairs:
-    order = operator.near_order()
-    rows = np.flatnonzero(bounds) if order is None else order[bounds[order] > 0]
+def pairs_of(operator: KernelOperator, codes: np.ndarray, twins: Twins, classes: int) -> Pairs:
+    rows = twins.merged.nonzero()[0]
+    order = operator.near_order(rows)
+    rows = rows if order is None else order
     codes = codes[rows]
     members = [np.flatnonzero(codes == code) for code in range(classes)]
-    return Pairs(rows, codes, bounds[rows], order is not None, members)
+    return Pairs(rows, codes, twins.merged[rows], order is not None, members)
 
 
 class Stop(NamedTuple):
@@ -73,7 +68,7 @@ class Stop(NamedTuple):
 def refine_pair(
     operator: KernelOperator,
     problem: DualProblem,
-    start: Coefficients | None,
+    start: Coefficients | RoughModel | None,
     budget: Budget,
     near: bool,
     seed: int,
@@ -81,12 +76,13 @@ def refine_pair(
 ) -> PairFit:
     if not len(problem.rows):
         return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
-    beta = None
-    if start is not None:
+    first: Any = start
+    if isinstance(start, Coefficients):
         beta = np.zeros(operator.size)
         beta[start.rows] = start.values
-        beta = feasible_start(problem, beta[problem.rows])
-    for state in refine(problem, operator, beta, budget, near, seed):
+        beta = np.clip(beta[problem.rows], problem.lower, problem.upper)
+        first = balanced(beta, np.abs(beta))
+    for state in refine(problem, operator, first, budget, near, seed):
         if on_round:
             on_round(state)
     support = state.beta.nonzero()[0]

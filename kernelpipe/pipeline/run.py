@@ -17,6 +17,7 @@ from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
+from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import RunFolder, check_run_folder
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
@@ -24,7 +25,7 @@ from kernelpipe.pipeline.ingest import Prepared, prepare, read_data, split
 from kernelpipe.pipeline.progress import TileLog
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity
 from kernelpipe.settings import Settings
-from kernelpipe.solver.landmarks import random_landmarks, useful_landmarks
+from kernelpipe.solver.landmarks import random_landmarks, useful_count
 from kernelpipe.storage.dataset import Dataset, read_dataset, write_dataset
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.gram import open_gram
@@ -64,11 +65,11 @@ class Stored:
     columns: np.ndarray | None
     shape: tuple[int, int] | None
 
-    def operator(self, run: Run, data: Prepared) -> KernelOperator:
+    def operator(self, run: Run, data: Prepared, always: bool = False) -> KernelOperator:
         computed = operator_for(run.kernel, data.rows)
         if self.shape is None:
             return computed
-        return StoredKernel(computed, open_gram(run.folder.gram), self.columns)
+        return StoredKernel(computed, open_gram(run.folder.gram), self.columns, always)
 
 
 def read_inputs(settings: Settings) -> tuple[Prepared, Table | None]:
@@ -105,10 +106,12 @@ def gram(run: Run, client: "Client | None") -> Stored:
     data, settings = run.data(), run.settings
     rows = data.rows.shape[0]
     most = _columns_that_fit(data, settings, rows)
-    if isinstance(settings.landmarks, int):
-        landmarks = random_landmarks(rows, settings.landmarks, settings.seed)
+    options = FitOptions(n_landmarks=settings.landmarks, memory_limit=settings.memory_limit)
+    if settings.landmarks == "auto":
+        count = useful_count(rows, min(most, options.most_landmarks))
     else:
-        landmarks = useful_landmarks(operator_for(run.kernel, data.rows), settings.seed, most)
+        count = options.checked_landmarks(rows)
+    landmarks = random_landmarks(rows, count, settings.seed)
     stored = _columns_that_fit(data, settings, len(landmarks))
     columns = None if most == rows else landmarks[:stored]
     if columns is not None and not len(columns):
@@ -140,7 +143,7 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
         data,
         replace(run.settings, no_refine=True),
         client,
-        operator=stored.operator(run, data),
+        operator=stored.operator(run, data, always=True),
         landmarks=stored.landmarks,
         keep_duals=not is_final,
     )

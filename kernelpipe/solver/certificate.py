@@ -12,6 +12,8 @@ ALLOWANCE = 1e-3
 # The objective needs every support vector's residual. All are sharpened where that costs under
 # this many entries; elsewhere, the rest lie beyond their own error bound from the margin.
 CHEAP_ENTRIES = 4_000_000
+# A first product of fewer nanoseconds goes straight to float64, which saves a second pass.
+BRIEF_PRODUCT = 1e5
 
 
 class Ledger:
@@ -20,7 +22,7 @@ class Ledger:
     def __init__(self, problem: DualProblem, kernel: KernelOperator, tol: float) -> None:
         self.problem, self.kernel, self.allowance = problem, kernel, ALLOWANCE * tol
         size = len(problem.rows)
-        self.point = Point(problem.rows, problem.lower, problem.upper, np.zeros(size), problem.linear.copy())
+        self.point = problem.origin()
         self.errors = np.zeros(size)
         # Residuals that have seen float64 entries only.
         self.sharp = np.full(size, kernel.precision == FLOAT64)
@@ -34,13 +36,16 @@ class Ledger:
             return 0.0
         moved, change = index[moved], change[moved]
         before, columns = point.residual[moved], point.rows[moved]
-        groups: list[tuple[np.ndarray | slice, np.dtype]] = [(slice(None), dtype)]
+        if len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT and not point.beta.any():
+            self.sharp[:] = True
+        if self.sharp.all():
+            dtype = FLOAT64
+        pull = self.kernel.product(point.rows, columns, change, dtype, self.allowance)
         if dtype != FLOAT64 and self.sharp.any():
-            groups = [(self.sharp.nonzero()[0], FLOAT64), ((~self.sharp).nonzero()[0], dtype)]
-        for group, precision in groups:
-            pull = self.kernel.product(point.rows[group], columns, change, precision, self.allowance)
-            point.residual[group] -= pull.values
-            self.errors[group] += pull.errors
+            sharp = self.sharp.nonzero()[0]
+            pull.values[sharp], pull.errors[sharp] = self.kernel.product(point.rows[sharp], columns, change, FLOAT64, self.allowance)
+        point.residual[:] -= pull.values
+        self.errors += pull.errors
         point.beta[index] = beta
         return float(change @ (before + point.residual[moved])) / 2
 
@@ -55,7 +60,7 @@ class Ledger:
     def certify(self, tol: float) -> tuple[Survey, float]:
         """Sharpen each residual that might set the gap. Returns the gap's upper bound too."""
         now = survey(self.point)
-        while len(doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)):
+        while not self.sharp.all() and len(doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)):
             self.sharpen(doubtful)
             now = survey(self.point)
         return now, self.gap_bound()

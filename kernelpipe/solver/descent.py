@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.solver import selection, smo
 from kernelpipe.solver.problem import Point, Survey, survey
 
@@ -53,6 +53,7 @@ class Descent:
     near: bool
     allowance: float
     stop: Callable[[], bool]
+    space: Space
     seed: int
     steps: int = 0
     depth: int = 0
@@ -60,10 +61,21 @@ class Descent:
     def propose(self, point: Point, now: Survey, target: float) -> Step:
         """Optimise the most promising part of the point, leaving the point as it is."""
         size = len(point.beta)
-        index = np.arange(size) if size <= self._block_size(now) else self._choose(point, now)
+        index, goal = (np.arange(size), target) if size <= self._block_size(now) else self._choose(point, now, target)
+        return self.solved_part(point, index, goal)
+
+    def solved_part(self, point: Point, index: np.ndarray, target: float) -> Step:
         part = point.part(index)
-        self._solve(part, target if len(index) == size <= self._largest_block else max(target, PART_GAP * now.gap))
+        self.solve(part, target)
         return Step(index, part)
+
+    def move(self, point: Point, index: np.ndarray, beta: np.ndarray) -> None:
+        change = beta - point.beta[index]
+        point.residual[:] -= self.pull(point.rows, point.rows[index[change != 0]], change[change != 0])
+        point.beta[index] = beta
+
+    def pull(self, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.kernel.product(rows, columns, weights, self.dtype, self.allowance).values
 
     @property
     def _largest_block(self) -> int:
@@ -71,20 +83,28 @@ class Descent:
         return min(LARGEST_BLOCK, math.isqrt(int(self.memory / 1.7 / self.dtype.itemsize)))
 
     def _block_size(self, now: Survey) -> int:
+        if self.kernel.keeps and self.depth == 0 and not self.kernel.is_whole:
+            return 2 * FIRST_PART
         return min(self._largest_block, SMALL_BLOCK if self.near else max(SMALL_BLOCK, 3 * now.free))
 
-    def _choose(self, point: Point, now: Survey) -> np.ndarray:
+    def _choose(self, point: Point, now: Survey, target: float) -> tuple[np.ndarray, float]:
         bins, counts, violators, support = selection.rank(point, now, True)
-        wanted = min(BYSTANDERS * violators + now.free / 2 + FIRST_PART / 2, max(FIRST_PART, GROWTH * support))
+        wanted = min(BYSTANDERS * violators + T("FB", 2.5) * now.free + FIRST_PART / 2, max(FIRST_PART, GROWTH * support))
+        wanted = min(wanted, max(FIRST_PART, violators, T("SHARE", 0.4) * len(bins) - now.free))
+        if self.kernel.keeps:
+            # Rounds are cheap, so it pays to take few violators at a time, and to take them well.
+            wanted = min(wanted, max(FIRST_PART, T("KG", 0.3) * support))
         self.seed += 1
-        return selection.keenest(point, now, bins, counts, int(wanted), self.seed)
+        index = selection.keenest(point, now, bins, counts, int(wanted), self.seed)
+        settled = violators < T("SETTLED", 0.3) * wanted
+        return index, max(target, (T("DEEP", 0.0) if settled else PART_GAP) * now.gap)
 
     def _worst(self, point: Point, now: Survey, size: int) -> np.ndarray:
         bins, counts, _, _ = selection.rank(point, now, False)
         self.seed += 1
         return selection.keenest(point, now, bins, counts, size, self.seed)
 
-    def _solve(self, point: Point, target: float) -> None:
+    def solve(self, point: Point, target: float) -> None:
         self.depth += 1
         for _ in range(MOST_ROUNDS):
             now = survey(point)
@@ -95,13 +115,11 @@ class Descent:
             if size <= self._block_size(now):
                 self._solve_block(point, target)
                 break
-            goal = max(target, PART_GAP * now.gap)
-            index = self._choose(point, now)
+            index, goal = self._choose(point, now, target)
             if len(index) <= NESTING_SHARE * size:
-                part = point.part(index)
-                self._solve(part, goal)
-                self._apply(point, [Step(index, part)])
+                self.apply(point, [self.solved_part(point, index, goal)])
                 continue
+            goal = max(target, PART_GAP * now.gap)
             if self.near:
                 self._sweep(point, index, goal)
                 now = survey(point)
@@ -111,7 +129,7 @@ class Descent:
                 self._solve_block(point, target)
                 break
             index = self._worst(point, now, min(self._largest_block, NEAR_BLOCK if self.near else max(SMALL_BLOCK, size // 3)))
-            self._apply(point, [self._block_step(point, index, goal)])
+            self.apply(point, [self._block_step(point, index, goal)])
         self.depth -= 1
 
     def _sweep(self, point: Point, index: np.ndarray, target: float) -> None:
@@ -122,7 +140,7 @@ class Descent:
         turns = min(int(T("TURNS", 4)), -(-len(blocks) // 2))
         for turn in range(turns):
             steps = threads.parallel_map(lambda block: self._block_step(point, block, target), blocks[turn::turns])
-            self._apply(point, steps)
+            self.apply(point, steps)
 
     def _block_step(self, point: Point, index: np.ndarray, target: float) -> Step:
         part = point.part(index)
@@ -131,18 +149,19 @@ class Descent:
 
     def _solve_block(self, point: Point, target: float) -> None:
         size = len(point.beta)
-        block = self.kernel.block(point.rows, self.dtype)
-        spare = np.empty(int(0.66 * size * (size + 16)), self.dtype)
+        likely = smo.likely_rows(point, target)
+        block = self.kernel.block(point.rows, self.dtype, self.space, likely)
+        spare = self.space.flat("packed", int(0.66 * size * (size + 16)), self.dtype)
         # Each call takes a tenth of a second or so, and then looks for a reason to stop.
         budget, known = 200_000_000 // (size + 100), block.slots[-1]
         for _ in range(10 + size // 100):
-            steps = smo.optimise(block, point, target, budget, spare)
+            steps = threads.aside(smo.optimise, block, point, target, budget, spare)
             self.steps += steps
             if steps < budget or self.stop():
                 break
         self.kernel.tally.add(computed=(block.slots[-1] - known) * size)
 
-    def _apply(self, point: Point, steps: list[Step]) -> None:
+    def apply(self, point: Point, steps: list[Step]) -> None:
         """Move the point by steps that were each made as if the others were not."""
         index = np.concatenate([step.index for step in steps])
         beta = np.concatenate([step.part.beta for step in steps])

@@ -2,8 +2,10 @@
 
 import math
 
+import os
 import numpy as np
 
+from kernelpipe.kernels.cached import keeps_enough
 from kernelpipe.kernels.operator import KernelOperator
 
 # Below this many nanoseconds an entry, or this many rows, a Nyström start costs more than it saves.
@@ -14,14 +16,13 @@ def random_landmarks(n_rows: int, count: int, seed: int | None) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).choice(n_rows, min(count, n_rows), replace=False))
 
 
-def useful_landmarks(operator: KernelOperator, seed: int | None, most: int) -> np.ndarray:
+def useful_count(rows: int, most: int) -> int:
     """Landmarks for a model that stands alone. Accuracy needs a few times √rows of them."""
-    count = min(most, 2048, max(128, 3 * math.isqrt(operator.size)))
-    return random_landmarks(operator.size, count, seed)
+    return min(rows, most, 2048, max(128, 3 * math.isqrt(rows)))
 
 
-def starting_count(operator: KernelOperator, pair_rows: int) -> int:
+def starting_count(operator: KernelOperator, pair_rows: int, memory: int) -> int:
     """Landmarks for a model that only starts refinement, given the rows in a class pair."""
-    if operator.cost < COSTLY_ENTRY or pair_rows < FEWEST_ROWS:
+    if operator.cost < COSTLY_ENTRY or pair_rows < FEWEST_ROWS or keeps_enough(operator, pair_rows, memory):
         return 0
-    return min(512, 2 * math.isqrt(pair_rows))
+    return int(min(512, 2 * math.isqrt(pair_rows)) * float(os.environ.get("NY", 1)))

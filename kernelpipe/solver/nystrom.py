@@ -14,6 +14,7 @@ from kernelpipe import threads
 from kernelpipe.compiled import aligned, inline, jit
 from kernelpipe.kernels.operator import KernelOperator, spans
 from kernelpipe.kernels.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
+from kernelpipe.solver.guess import RoughModel, bounded_share
 from kernelpipe.solver.problem import DualProblem
 
 # A landmark that adds less than this share of the largest diagonal entry adds only rounding.
@@ -35,15 +36,6 @@ class Factor(NamedTuple):
     rows: np.ndarray
     Z: np.ndarray
     leftover: np.ndarray
-
-
-class Approximation(NamedTuple):
-    """A Nyström optimum: β for each variable, and the model, with a weight for each landmark."""
-
-    beta: np.ndarray
-    weights: np.ndarray
-    intercept: float
-    objective: float
 
 
 def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -> Factor:
@@ -76,8 +68,8 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
     return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
 
 
-def approximate(problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]) -> Approximation:
-    """Solve the problem on those of its rows that the factor has, with Σβ = 0."""
+def approximate(problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]) -> tuple[RoughModel, float]:
+    """Solve the problem on those of its rows that the factor has, with Σβ = 0. Also the objective."""
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
     # Z is scaled to entries near 1, so β is scaled the other way.
@@ -88,22 +80,10 @@ def approximate(problem: DualProblem, factor: Factor, seed: int, stop: Callable[
     for epoch in range(PASSES):
         if not len(held) or _descend(scaled, factor.Z, factor.leftover, beta, w, state, order, seed + epoch) or stop():
             break
-    full, rank = np.zeros(len(problem.rows)), len(factor.landmarks)
-    full[held] = beta / stretch
     objective = (w @ w + beta**2 @ factor.leftover[scaled.rows]) / 2 - beta @ scaled.linear
-    weights = factor.whitening @ w[:rank] / factor.scale
-    return Approximation(full, weights, float(state[0] - factor.mean @ w), float(objective / stretch))
-
-
-def feasible_start(problem: DualProblem, beta: np.ndarray) -> np.ndarray:
-    """β within its box, with the smallest values of the heavier side removed until Σβ = 0."""
-    beta = np.clip(beta, problem.lower, problem.upper)
-    excess = beta.sum()
-    heavy = np.flatnonzero(beta * excess > 0)
-    heavy = heavy[np.argsort(np.abs(beta[heavy]), kind="stable")]
-    sizes = np.abs(beta[heavy])
-    beta[heavy] = np.sign(excess) * np.clip(np.cumsum(sizes) - abs(excess), 0, sizes)
-    return beta
+    weights = factor.whitening @ w[: len(factor.landmarks)] / factor.scale
+    intercept, share = float(state[0] - factor.mean @ w), bounded_share(scaled, beta)
+    return RoughModel(factor.landmarks, weights, intercept, share), float(objective / stretch)
 
 
 @inline

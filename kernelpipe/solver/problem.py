@@ -22,6 +22,9 @@ class DualProblem(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
+    def origin(self) -> "Point":
+        return Point(self.rows, self.lower, self.upper, np.zeros(len(self.rows)), self.linear.copy())
+
 
 class Point(NamedTuple):
     """Some of a problem's variables, with the others held still. Solvers move it in place."""

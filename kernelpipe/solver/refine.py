@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.cached import for_one_solve
+from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger
-from kernelpipe.solver.descent import Descent
+from kernelpipe.solver.descent import Descent, T
+from kernelpipe.solver.guess import FIRST_GAP, RoughModel, guess_from, sample_model
 from kernelpipe.solver.problem import DualProblem, Survey, survey
 
 # Descent aims at this share of tol, which leaves the rest for rounding.
@@ -45,12 +48,15 @@ class Budget(NamedTuple):
     memory: int
     # Polled often. Once it is true, the solve ends with what it has.
     stop: Callable[[], bool]
+    space: Space
+    # Whether to start from a sample's model, where no start is given.
+    may_guess: bool
 
 
 def refine(
     problem: DualProblem,
     kernel: KernelOperator,
-    start: np.ndarray | None,
+    start: np.ndarray | RoughModel | None,
     budget: Budget,
     near: bool,
     seed: int,
@@ -60,11 +66,20 @@ def refine(
     `near` says that neighbouring variables are neighbouring rows.
     """
     tol, target = budget.tol, AIM * budget.tol
+    plain, kernel = kernel, for_one_solve(kernel, problem.rows, budget.memory // 2, budget.space)
     ledger = Ledger(problem, kernel, tol)
-    descent = Descent(kernel, kernel.precision, budget.memory, near, ledger.allowance, budget.stop, seed)
+    descent = Descent(kernel, kernel.precision, budget.memory // 2, near, ledger.allowance, budget.stop, budget.space, seed)
+    scout = replace(descent, kernel=plain, dtype=plain.precision)
     patience = _Patience(len(problem.rows))
-    if start is not None:
+    if isinstance(start, np.ndarray):
         ledger.move(np.arange(len(start)), start, descent.dtype)
+    else:
+        if start is None and budget.may_guess and not kernel.keeps and T("GUESS", 1):
+            start = sample_model(problem, scout)
+        if guess := guess_from(problem, start, scout):
+            ledger.move(np.arange(len(guess.beta)), guess.beta, descent.dtype)
+            index, part = descent.solved_part(ledger.point, guess.unsure, max(target, FIRST_GAP))
+            ledger.move(index, part.beta, descent.dtype)
     now, cause = survey(ledger.point), None
     while True:
         if os.environ.get("TRACE"): print(len(problem.rows), "gap %.4f" % now.gap, "free", now.free, "sv", np.count_nonzero(ledger.point.beta), "M", kernel.tally.computed // 10**6, "steps", descent.steps, "sharp", ledger.sharp.sum(), descent.dtype)

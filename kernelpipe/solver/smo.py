@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.compiled import inline, inner, jit
-from kernelpipe.kernels.fused import fill_row
+from kernelpipe.compiled import inline, inner, jit, jit_brief
+from kernelpipe.kernels.entries import Walk, fill
 from kernelpipe.kernels.operator import Block
 from kernelpipe.kernels.vector import (
     lane_numbers,
     lanes,
     largest,
+    load,
     load_short,
     splat,
     store,
@@ -26,7 +27,7 @@ from kernelpipe.solver.problem import Point, survey
 # Packing pays when at most this share of the variables remains, or twice it in a long solve.
 PACKED_SHARE = 0.4
 # A phase ends when it has cut the gap by this factor: by then more variables can be left out.
-PHASE_GAIN = 5.0
+PHASE_GAIN = 12.0
 # Stands in for the curvature along a pair where there is none, as in LIBSVM.
 FLAT = 1e-12
 
@@ -50,7 +51,9 @@ def _full_row(block: Block, i: int) -> int:
     if block.slots[i] < 0:
         block.slots[i] = block.slots[-1]
         block.slots[-1] += 1
-        fill_row(block.formula, block.lines, block.panels, block.rows, i, block.matrix, block.slots[i])
+        width, out = lanes(load(block.panels, 0)), block.matrix
+        walk = Walk(out.shape[1] // width, 0, block.lines * width, np.int64(i), 0, 0, block.slots[i] * out.shape[1])
+        fill(block.formula, walk, block.panels, block.rows, out[:0], out)
     return block.slots[i] * block.matrix.shape[1]
 
 
@@ -154,6 +157,16 @@ def _catch_up(block: Block, point: Point, phase: _Phase, change: np.ndarray) -> 
         point.beta[i] = phase.beta[at]
 
 
+@jit_brief
+def likely_rows(point: Point, target: float) -> np.ndarray:
+    """Free variables that are sure to move, if there are enough to compute their rows together."""
+    intercept, likely, count = survey(point).intercept, np.empty(len(point.beta), np.int64), 0
+    for i, beta in enumerate(point.beta):
+        likely[count] = i
+        count += (point.lower[i] < beta < point.upper[i]) & (abs(point.residual[i] - intercept) > target / 2)
+    return likely[: count if count >= 64 else 0]
+
+
 @jit
 def optimise(block: Block, point: Point, target: float, budget: int, spare: np.ndarray) -> int:
     """Move the point until its gap is within target, or for `budget` steps. Returns the steps.
@@ -189,7 +202,7 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
             spare[: count * length * packs].reshape(count * packs, length),
         )
         first = _begin(block, point, phase, now.intercept)
-        limit = min(budget - steps, max(200, count // 4) + steps // 2)
+        limit = min(budget - steps, max(200, count) + steps)
         taken = _run_phase(block, point, phase, first, max(target, now.gap / PHASE_GAIN), limit)
         if not taken:  # The working precision sees no gap.
             break

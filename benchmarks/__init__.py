@@ -1,0 +1,1 @@
+"""kernelpipe beside its peers. Run `python -m benchmarks --help`."""

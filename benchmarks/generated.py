@@ -1,0 +1,97 @@
+"""Generated workloads, which vary what the public ones hold fixed."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import make_classification
+from sklearn.preprocessing import normalize, scale
+
+from benchmarks.workloads import Workload, narrow_indices
+
+TEST_ROWS = 5000
+Data = tuple[Any, np.ndarray]
+
+
+def clusters(rows: int, seed: int, columns: int = 20, classes: int = 2, **more: Any) -> Data:
+    informative = min(columns // 2, 40)
+    options = {"n_redundant": columns // 2, "n_clusters_per_class": 3, "flip_y": 0.02} | more
+    X, y = make_classification(
+        rows, columns, n_informative=informative, n_classes=classes, random_state=seed, **options
+    )
+    return scale(X), y
+
+
+def chessboard(rows: int, seed: int) -> Data:
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 4, (rows, 2))
+    return X, (X + rng.normal(0, 0.04, X.shape)).astype(int).sum(axis=1) % 2
+
+
+def counts(rows: int, seed: int, columns: int, mean: float) -> Data:
+    """Word counts: a few common words, many rare ones, and each of 8 topics with its favourites."""
+    rng = np.random.default_rng(seed)
+    rates = rng.lognormal(0, 0.5, (8, columns)) / np.arange(3, columns + 3) ** 0.9
+    topics, length = rng.integers(8, size=rows), int(mean)
+    words = np.empty((rows, length), int)
+    for topic, rate in enumerate(rates):
+        words[topics == topic] = rng.choice(columns, ((topics == topic).sum(), length), p=rate / rate.sum())
+    X = sparse.csr_matrix((np.ones(words.size), (np.repeat(np.arange(rows), length), words.ravel())), (rows, columns))
+    return X, topics % 2
+
+
+def text(rows: int, seed: int) -> Data:
+    X, y = counts(rows, seed, 30_000, 60)
+    return narrow_indices(normalize(X)), y
+
+
+def histograms(rows: int, seed: int) -> Data:
+    X, y = counts(rows, seed, 64, 60)
+    return X.toarray() / 60, y
+
+
+def fingerprints(rows: int, seed: int) -> Data:
+    X, y = counts(rows, seed, 1024, 70)
+    return X.toarray().clip(0, 1), y
+
+
+def _clusters(**options: Any) -> Callable[[int, int], Data]:
+    return lambda rows, seed: clusters(rows, seed, **options)
+
+
+# name: (generator, training rows, settings). γ = "scale" is 0.05 on the 20 standardised columns.
+VARIED: dict[str, tuple[Callable[[int, int], Data], int, dict[str, Any]]] = {
+    "defaults": (clusters, 40_000, {}),
+    "float64": (_clusters(columns=12), 40_000, {"C": 4}),
+    "C-0.01": (clusters, 25_000, {"C": 0.01}),
+    "C-100": (clusters, 25_000, {"C": 100}),
+    "gamma-0.0005": (clusters, 25_000, {"gamma": 0.0005}),
+    "gamma-5": (clusters, 15_000, {"gamma": 5}),
+    "2-columns": (chessboard, 80_000, {"C": 10, "gamma": 4}),
+    "2000-columns": (_clusters(columns=2000), 8000, {}),
+    "linear": (clusters, 20_000, {"kernel": "linear"}),
+    "poly": (clusters, 25_000, {"kernel": "poly", "coef0": 1}),
+    "poly-500-columns": (_clusters(columns=500), 15_000, {"kernel": "poly", "coef0": 1}),
+    "sigmoid": (clusters, 25_000, {"kernel": "sigmoid", "gamma": 0.005}),
+    "laplacian": (clusters, 12_000, {"kernel": "laplacian", "gamma": 0.05, "C": 4}),
+    "chi2": (histograms, 12_000, {"kernel": "chi2", "gamma": 1}),
+    "tanimoto": (fingerprints, 12_000, {"kernel": "tanimoto"}),
+    "sparse-text": (text, 15_000, {"gamma": 1}),
+    "10-classes": (_clusters(columns=50, classes=10), 20_000, {"C": 4}),
+    "rare-class": (_clusters(weights=[0.99], flip_y=0.002), 60_000, {"class_weight": "balanced"}),
+    "noisy-weighted": (_clusters(flip_y=0.4), 25_000, {"C": 2}),
+}
+
+
+def varied(names: list[str], seed: int) -> Iterator[Workload]:
+    for name in names:
+        generator, rows, settings = VARIED[name]
+        yield generate(name, generator, rows, settings, seed)
+
+
+def generate(name: str, generator: Callable[[int, int], Data], rows: int, settings: dict[str, Any], seed: int) -> Workload:
+    X, y = generator(rows + TEST_ROWS, seed)
+    X = X.astype(np.float64 if name == "float64" else np.float32)
+    weights = np.random.default_rng(seed).lognormal(0, 0.7, rows) if "weighted" in name else None
+    return Workload(name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights)

@@ -1,0 +1,179 @@
+"""The operator that keeps a costly kernel's columns for the length of one solve.
+
+A free support vector moves in every round, and would otherwise be computed again in each. The
+columns take no more memory than one large block; beyond that they are computed as needed.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe import threads
+from kernelpipe.compiled import jit
+from kernelpipe.kernels.operator import Block, KernelOperator, Product, Space, Wrapper, filled_block, signed_parts, spans
+from kernelpipe.kernels.overlaps import padded
+from kernelpipe.kernels.rounding import FLOAT64
+
+# From this many nanoseconds an entry, reading one back beats computing it.
+COSTLY = 4.0
+MOST_BYTES = 500_000_000
+# Keeping pays if there is room for this share of the columns.
+KEPT_SHARE = 0.15
+# So few rows are one block, whose matrix is computed whole where float64 costs nothing extra.
+WHOLE_ROWS = 2048
+# The side of the tiles in a symmetric product.
+BAND = 768
+# Nanoseconds to move a kept entry.
+COPY_COST = 0.5
+
+
+def for_one_solve(kernel: KernelOperator, rows: np.ndarray, memory: int, space: Space) -> KernelOperator:
+    """The operator to use on these distinct rows, given so many bytes to keep entries in."""
+    if kernel.wide_is_free and len(rows) <= WHOLE_ROWS and 8 * len(rows) * (len(rows) + 32) <= memory:
+        matrix = space.matrix(len(rows), FLOAT64, "kept")
+        return CachedKernel(kernel, rows, kernel.tile(rows, rows, FLOAT64, matrix), len(rows))
+    if not keeps_enough(kernel, len(rows), memory):
+        return kernel
+    width = padded(len(rows), kernel.precision)
+    room = min(memory, MOST_BYTES) // (width * kernel.precision.itemsize)
+    return CachedKernel(kernel, rows, space.matrix(len(rows), kernel.precision, "kept", min(room, len(rows))), 0)
+
+
+def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
+    """Whether a solve on so many rows would keep most of the columns that it is likely to use."""
+    needed = KEPT_SHARE * rows**2 * kernel.precision.itemsize
+    return kernel.cost >= COSTLY and needed <= min(memory, MOST_BYTES)
+
+
+class CachedKernel(Wrapper):
+    """Line slots[p] of the matrix is the column of rows[p]. The first `used` lines are filled."""
+
+    def __init__(self, inner: KernelOperator, rows: np.ndarray, matrix: np.ndarray, used: int) -> None:
+        super().__init__(inner)
+        self.rows, self.matrix, self.used, self.precision = rows, matrix, used, matrix.dtype
+        self.keeps = True
+        self.is_whole = used == len(rows)
+        self.order = np.argsort(rows)
+        self.slots = np.full(len(rows), -1)
+        self.slots[:used] = np.arange(used)
+
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
+        if dtype != self.precision or not self.used:
+            return self.inner.block(rows, dtype, space, likely)
+        if self.is_whole and np.array_equal(rows, self.rows):
+            return filled_block(self.matrix)
+        places = self._places(rows)
+        slots, matrix = self.slots[places], space.matrix(len(rows), dtype)
+        known, new = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
+
+        def fill(span: slice) -> None:
+            _gather(self.matrix, slots[known[span]], places, matrix, known[span])
+            _gather_turned(self.matrix, slots[known[span]], places[new], matrix, new, known[span])
+
+        threads.parallel_map(fill, spans(len(known), COPY_COST * len(rows), len(rows)))
+        among = rows[new]
+        _scatter(self.inner.tile(among, among, dtype), matrix, new, new)
+        return filled_block(matrix)
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray | sparse.csr_array,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> Product:
+        if dtype != self.precision and len(columns) > BAND and np.isin(columns, rows).mean() > 0.5:
+            return self._mirrored_product(rows, columns, coefficients, dtype)
+        if dtype != self.precision or not len(rows):
+            return self.inner.product(rows, columns, coefficients, dtype, allowance)
+        places = self._places(columns)
+        self._keep(places[self.slots[places] < 0][: len(self.matrix) - self.used])
+        kept = self.slots[places] >= 0
+        slots, weights, totals = self.slots[places[kept]], coefficients[kept], np.zeros((2, len(self.rows)))
+
+        def add(span: slice) -> None:
+            _add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
+
+        threads.parallel_map(add, spans(len(self.rows), COPY_COST * (len(slots) + 1), 1 << 12))
+        found = self.inner.settled(rows, columns[kept], weights, totals.take(self._places(rows), axis=1), dtype)
+        if kept.all():
+            return found
+        rest = self.inner.product(rows, columns[~kept], coefficients[~kept], dtype, allowance)
+        return Product(found.values + rest.values, found.errors + rest.errors)
+
+    def _mirrored_product(self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype) -> Product:
+        """A product whose columns are mostly among its rows, with each such pair computed once."""
+        signed = signed_parts(coefficients)
+        bands = [slice(top, top + BAND) for top in range(0, len(columns), BAND)]
+
+        def multiply(first: int) -> np.ndarray:
+            totals, down = np.zeros((2, len(columns))), columns[bands[first]]
+            totals[:, bands[first]] = signed[:, bands[first]] @ self.inner.tile(down, down, dtype)
+            for band in bands[first + 1 :]:
+                tile = self.inner.tile(down, columns[band], dtype)
+                totals[:, band] += signed[:, bands[first]] @ tile
+                totals[:, bands[first]] += signed[:, band] @ tile.T
+            return totals
+
+        totals = sum(threads.parallel_map(multiply, range(len(bands))))
+        others, found = rows[~np.isin(rows, columns)], np.empty((2, len(self.rows)))
+        found[:, self._places(columns)] = self.inner.settled(columns, columns, coefficients, totals, dtype)
+        found[:, self._places(others)] = self.inner.product(others, columns, coefficients, dtype)
+        return Product(*found[:, self._places(rows)])
+
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        return self.order[np.searchsorted(self.rows, rows, sorter=self.order)]
+
+    def _keep(self, places: np.ndarray) -> None:
+        """Compute these columns, except where they cross the kept ones, which are their mirror."""
+        for start in range(0, len(places), 1024):
+            fresh = places[start : start + 1024]
+            known, unknown = (self.slots >= 0).nonzero()[0], (self.slots < 0).nonzero()[0]
+            lines = np.arange(self.used, self.used + len(fresh))
+
+            def fill(span: slice, fresh: np.ndarray = fresh, known: np.ndarray = known, unknown: np.ndarray = unknown, lines: np.ndarray = lines) -> None:
+                tile = self.inner.tile(self.rows[fresh], self.rows[unknown[span]], self.precision)
+                _scatter(tile, self.matrix, lines, unknown[span])
+                share = known[len(known) * span.start // len(unknown) : len(known) * span.stop // len(unknown)]
+                _gather_turned(self.matrix, self.slots[share], fresh, self.matrix, lines, share)
+
+            threads.parallel_map(fill, spans(len(unknown), self.cost * len(fresh), 3072, 1))
+            self.slots[fresh], self.used = lines, self.used + len(fresh)
+
+
+@jit
+def _gather(source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray) -> None:
+    """out[down[i], j] = source[lines[i], places[j]]"""
+    for i, line in enumerate(lines):
+        origin, target = source[line], out[down[i]]
+        for j in range(len(places)):
+            target[j] = origin[np.uint64(places[j])]
+
+
+@jit
+def _gather_turned(source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
+    """out[down[j], across[i]] = source[lines[i], places[j]]"""
+    for first in range(0, len(lines), 32):
+        for j, place in enumerate(places):
+            to, at = np.uint64(down[j]), np.uint64(place)
+            for i in range(np.uint64(first), np.uint64(min(first + 32, len(lines)))):
+                out[to, np.uint64(across[i])] = source[np.uint64(lines[i]), at]
+
+
+@jit
+def _scatter(tile: np.ndarray, out: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
+    """out[down[i], across[j]] = tile[i, j]"""
+    for i, line in enumerate(down):
+        origin, target = tile[i], out[line]
+        for j in range(len(across)):
+            target[np.uint64(across[j])] = origin[j]
+
+
+@jit
+def _add_lines(matrix: np.ndarray, lines: np.ndarray, weights: np.ndarray, start: int, stop: int, totals: np.ndarray) -> None:
+    """Add lines of the matrix to totals[0] where their weight is positive, else to totals[1]."""
+    for i, line in enumerate(lines):
+        origin, total = matrix[line, start:stop], totals[int(weights[i] < 0), start:stop]
+        weight = abs(weights[i])
+        for j in range(len(total)):
+            total[j] += weight * origin[j]
