@@ -16,7 +16,9 @@ from benchmarks.workloads import Workload
 
 def gamma_of(workload: Workload) -> float:
     gamma = workload.settings.get("gamma", "scale")
-    return 1 / (workload.X.shape[1] * workload.X.var(dtype=np.float64)) if gamma == "scale" else gamma
+    return (
+        1 / (workload.X.shape[1] * workload.X.var(dtype=np.float64)) if gamma == "scale" else gamma
+    )
 
 
 def kernel_matrix(settings: dict[str, Any], gamma: float, X: Any, Y: Any) -> np.ndarray:
@@ -62,12 +64,16 @@ def audit(workload: Workload, support: np.ndarray, dual_coef: np.ndarray) -> tup
     return objective, gap
 
 
-def _product(settings: dict[str, Any], gamma: float, X: Any, Y: Any, beta: np.ndarray) -> np.ndarray:
+def _product(
+    settings: dict[str, Any], gamma: float, X: Any, Y: Any, beta: np.ndarray
+) -> np.ndarray:
     step = 20_000 if sparse.issparse(Y) else 1024
     parts = [(Y[at : at + step], beta[at : at + step]) for at in range(0, len(beta), step)]
 
     def band(top: int) -> np.ndarray:
-        return sum(kernel_matrix(settings, gamma, X[top : top + 512], Y) @ part for Y, part in parts)
+        return sum(
+            kernel_matrix(settings, gamma, X[top : top + 512], Y) @ part for Y, part in parts
+        )
 
     with threadpool_limits(1), ThreadPoolExecutor(4) as pool:
         return np.vstack(list(pool.map(band, range(0, X.shape[0], 512))))

@@ -36,8 +36,12 @@ def counts(rows: int, seed: int, columns: int, mean: float) -> Data:
     topics, length = rng.integers(8, size=rows), int(mean)
     words = np.empty((rows, length), int)
     for topic, rate in enumerate(rates):
-        words[topics == topic] = rng.choice(columns, ((topics == topic).sum(), length), p=rate / rate.sum())
-    X = sparse.csr_matrix((np.ones(words.size), (np.repeat(np.arange(rows), length), words.ravel())), (rows, columns))
+        words[topics == topic] = rng.choice(
+            columns, ((topics == topic).sum(), length), p=rate / rate.sum()
+        )
+    X = sparse.csr_matrix(
+        (np.ones(words.size), (np.repeat(np.arange(rows), length), words.ravel())), (rows, columns)
+    )
     return X, topics % 2
 
 
@@ -90,7 +94,9 @@ def varied(names: list[str], seed: int) -> Iterator[Workload]:
         yield generate(name, generator, rows, settings, seed)
 
 
-def generate(name: str, generator: Callable[[int, int], Data], rows: int, settings: dict[str, Any], seed: int) -> Workload:
+def generate(
+    name: str, generator: Callable[[int, int], Data], rows: int, settings: dict[str, Any], seed: int
+) -> Workload:
     X, y = generator(rows + TEST_ROWS, seed)
     X = X.astype(np.float64 if name == "float64" else np.float32)
     weights = np.random.default_rng(seed).lognormal(0, 0.7, rows) if "weighted" in name else None

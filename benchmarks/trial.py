@@ -64,7 +64,9 @@ def run_trial(contender: str, workload: Workload, limit: float | None = None) ->
         process.join()
 
 
-def best_time(work: Callable[[], Any], after_first: Callable[[], None] = lambda: None) -> tuple[float, Any]:
+def best_time(
+    work: Callable[[], Any], after_first: Callable[[], None] = lambda: None
+) -> tuple[float, Any]:
     times: list[float] = []
     while len(times) < 5 and sum(times) < REPEAT_SECONDS:
         start = time.perf_counter()
@@ -89,13 +91,17 @@ def _trial(contender: str, parent: Connection) -> None:
     warm = slice(3000 if contender == OURS else 300)
     model.fit(rows(X[warm], X[warm]), y[warm]).predict(rows(X[warm], X[warm]))
     parent.send("starting")
-    fit, _ = best_time(lambda: model.fit(rows(X), y, workload.weights), lambda: parent.send("fitted"))
+    fit, _ = best_time(
+        lambda: model.fit(rows(X), y, workload.weights), lambda: parent.send("fitted")
+    )
     predict, labels = best_time(lambda: model.predict(rows(workload.X_test)))
     peak, dual_coef = _peak_bytes(), model.dual_coef_
     dual_coef = dual_coef.toarray() if sparse.issparse(dual_coef) else dual_coef
     accuracy, entries = np.mean(labels == workload.y_test), getattr(model, "kernel_entries_", 0)
     support = np.asarray(model.support_).ravel()
-    parent.send(Trial(contender, fit, predict, peak, accuracy, support, np.asarray(dual_coef), entries))
+    parent.send(
+        Trial(contender, fit, predict, peak, accuracy, support, np.asarray(dual_coef), entries)
+    )
 
 
 def _estimator(contender: str, settings: dict[str, Any]) -> Any:

@@ -75,4 +75,6 @@ def _read(folder: Path, entry: dict[str, Any], part: str) -> tuple[Any, np.ndarr
 
 def narrow_indices(X: Any) -> sparse.csr_matrix:
     """The peers take 32-bit indices only."""
-    return sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
+    return sparse.csr_matrix(
+        (X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape
+    )

@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from reference import dense, kernel_matrix
 from scipy import sparse
 from sklearn.datasets import make_classification
 from sklearn.metrics.pairwise import rbf_kernel
@@ -18,6 +17,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from kernelpipe import InputError, KernelSVC, load_model
+from reference import dense, kernel_matrix
 
 
 def blobs(rows=300, classes=2):
@@ -47,7 +47,11 @@ def test_labels_layout_and_signs_are_svcs(names):
         assert np.array_equal(getattr(ours, name), getattr(theirs, name))
     assert ours.dual_coef_ == pytest.approx(theirs.dual_coef_, abs=1e-3)
     assert ours.intercept_ == pytest.approx(theirs.intercept_, abs=1e-5)
-    for settings in ({}, {"break_ties": True}, {"break_ties": False, "decision_function_shape": "ovo"}):
+    for settings in (
+        {},
+        {"break_ties": True},
+        {"break_ties": False, "decision_function_shape": "ovo"},
+    ):
         ours.set_params(**settings), theirs.set_params(**settings)
         assert ours.decision_function(X) == pytest.approx(theirs.decision_function(X), abs=1e-5)
         assert np.array_equal(ours.predict(X), theirs.predict(X))
@@ -60,7 +64,10 @@ def test_scores_are_the_float64_ones_in_any_batch_and_signs_are_never_guessed():
     model = KernelSVC(C=300, gamma=0.1).fit(X, y)
 
     def exact(rows):
-        return kernel_matrix("rbf", rows, model.support_vectors_, 0.1) @ model.dual_coef_[0] + model.intercept_
+        return (
+            kernel_matrix("rbf", rows, model.support_vectors_, 0.1) @ model.dual_coef_[0]
+            + model.intercept_
+        )
 
     # Halving the way between rows of opposite sign ends on the boundary.
     low, high = (X[sign * exact(X) > 0][:600].astype(float) for sign in (-1, 1))
@@ -79,14 +86,20 @@ def test_scores_are_the_float64_ones_in_any_batch_and_signs_are_never_guessed():
 def test_it_works_in_a_pipeline_a_search_and_a_pickle():
     X, y = blobs(classes=3)
     searches = [
-        GridSearchCV(make_pipeline(StandardScaler(), kind()), {f"{kind.__name__.lower()}__C": [0.01, 10]}).fit(X, y)
+        GridSearchCV(
+            make_pipeline(StandardScaler(), kind()), {f"{kind.__name__.lower()}__C": [0.01, 10]}
+        ).fit(X, y)
         for kind in (KernelSVC, SVC)
     ]
     assert searches[0].best_score_ == pytest.approx(searches[1].best_score_, abs=0.005)
-    assert np.array_equal(pickle.loads(pickle.dumps(searches[0])).predict(X), searches[0].predict(X))
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(searches[0])).predict(X), searches[0].predict(X)
+    )
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, lambda X: pd.DataFrame(X, columns=list("abcdef"))])
+@pytest.mark.parametrize(
+    "form", [np.asarray, sparse.csr_matrix, lambda X: pd.DataFrame(X, columns=list("abcdef"))]
+)
 @pytest.mark.parametrize("settings", [{"class_weight": {1: 2.0}}, {"refine": False}])
 def test_a_saved_model_comes_back_whole(tmp_path, form, settings):
     X, y = blobs(classes=3)
@@ -117,7 +130,9 @@ def test_a_custom_kernel_must_be_passed_in_again(tmp_path):
     model.save(tmp_path / "model")
     with pytest.raises(InputError, match="kernel=function"):
         load_model(tmp_path / "model")
-    assert np.array_equal(load_model(tmp_path / "model", kernel=rbf_kernel).predict(X), model.predict(X))
+    assert np.array_equal(
+        load_model(tmp_path / "model", kernel=rbf_kernel).predict(X), model.predict(X)
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import numba
 import numpy as np
 import pytest
-from reference import kernel_matrix
 from scipy import sparse
 
 from kernelpipe import threads
@@ -11,6 +10,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels import vector
 from kernelpipe.kernels.formulas import KERNELS, Kernel, as_matrix, resolve_kernel
 from kernelpipe.kernels.gram import gram_tile, operator_for
+from reference import kernel_matrix
 
 FLOATS = [np.dtype(np.float32), np.dtype(np.float64)]
 

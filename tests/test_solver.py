@@ -6,7 +6,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from reference import audit, kernel_matrix
 from scipy import sparse
 from sklearn.datasets import make_circles, make_classification
 from sklearn.exceptions import ConvergenceWarning
@@ -15,6 +14,7 @@ from sklearn.svm import SVC
 
 from kernelpipe import KernelSVC
 from kernelpipe.kernels.formulas import KERNELS
+from reference import audit, kernel_matrix
 
 
 def blobs(rows, features=6, classes=2, seed=0, noise=0.05):
@@ -43,7 +43,11 @@ def test_random_problems_reach_libsvms_optimum(seed):
     X = (abs(X) if name in ("chi2", "tanimoto") else X).astype(rng.choice(["f4", "f8"]))
     weights = rng.uniform(0.2, 3, rows) if rng.random() < 0.5 else np.ones(rows)
     C, gamma = 10 ** rng.uniform(-1.5, 1.5), 10 ** rng.uniform(-1, 0.3) / X.shape[1]
-    shared = {"C": C, "class_weight": [None, "balanced", {0: 3.0}][seed % 3], "decision_function_shape": "ovo"}
+    shared = {
+        "C": C,
+        "class_weight": [None, "balanced", {0: 3.0}][seed % 3],
+        "decision_function_shape": "ovo",
+    }
     landmarks = ["auto", 0, 30][rng.integers(3)]
     ours = KernelSVC(kernel=name, gamma=gamma, coef0=0.5, n_landmarks=landmarks, **shared)
     ours.fit(sparse.csr_array(X) if rng.random() < 0.5 else X, y, weights)
@@ -75,7 +79,9 @@ def test_problems_beyond_one_block_reach_libsvms_optimum(features, settings):
     K = rbf_kernel(X.astype(float), gamma=settings["gamma"])
     theirs = SVC(kernel="precomputed", C=settings["C"]).fit(K, y)
     objective = proved(KernelSVC(**settings).fit(X, y), K, y, settings["C"])
-    assert objective == pytest.approx(audit(theirs, K, y, np.full(len(y), settings["C"]))[0], rel=1e-4)
+    assert objective == pytest.approx(
+        audit(theirs, K, y, np.full(len(y), settings["C"]))[0], rel=1e-4
+    )
 
 
 def test_a_huge_c_on_overlapping_classes_is_no_worse_than_libsvm():
@@ -139,7 +145,10 @@ def test_a_function_and_a_matrix_give_the_built_in_kernels_model():
     for kernel, rows in ((function, X), ("precomputed", K)):
         model = KernelSVC(kernel=kernel).fit(rows, y)
         assert proved(model, K, y, 1) == pytest.approx(built_in.objective_, rel=1e-4)
-        assert abs(model.decision_function(rows[:50]) - built_in.decision_function(X[:50])).max() < 0.01
+        assert (
+            abs(model.decision_function(rows[:50]) - built_in.decision_function(X[:50])).max()
+            < 0.01
+        )
 
 
 def test_rows_of_no_weight_are_left_out():
@@ -180,8 +189,15 @@ def test_a_fit_stays_within_its_memory_limit():
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_without_refinement_the_model_is_nystroms(classes):
-    X, y = make_circles(4000, noise=0.1, factor=0.5, random_state=0) if classes == 2 else blobs(4000, classes=4)
+    X, y = (
+        make_circles(4000, noise=0.1, factor=0.5, random_state=0)
+        if classes == 2
+        else blobs(4000, classes=4)
+    )
     model = KernelSVC(refine=False).fit(X[:3000], y[:3000])
     assert model.kkt_gap_ is None and not model.converged_
     assert len(model.support_) <= model.n_landmarks_ < 500
-    assert model.score(X[3000:], y[3000:]) > SVC().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) - 0.02
+    assert (
+        model.score(X[3000:], y[3000:])
+        > SVC().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) - 0.02
+    )

@@ -199,7 +199,11 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         """Store the model as arrays and JSON. Another model there is replaced only on request."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        saving.save(path, saving.Saved(self.model_, self.get_params(), names, self.preprocessing_), overwrite)
+        saving.save(
+            path,
+            saving.Saved(self.model_, self.get_params(), names, self.preprocessing_),
+            overwrite,
+        )
 
     def _adopt(self, model: Classifier, names: Any, preprocessing: Preprocessing | None) -> None:
         self.model_, self.preprocessing_ = model, preprocessing

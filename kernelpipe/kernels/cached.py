@@ -9,7 +9,16 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.compiled import jit
-from kernelpipe.kernels.operator import Block, KernelOperator, Product, Space, Wrapper, filled_block, signed_parts, spans
+from kernelpipe.kernels.operator import (
+    Block,
+    KernelOperator,
+    Product,
+    Space,
+    Wrapper,
+    filled_block,
+    signed_parts,
+    spans,
+)
 from kernelpipe.kernels.overlaps import padded
 from kernelpipe.kernels.rounding import FLOAT64
 
@@ -26,16 +35,23 @@ BAND = 768
 COPY_COST = 0.5
 
 
-def for_one_solve(kernel: KernelOperator, rows: np.ndarray, memory: int, space: Space) -> KernelOperator:
-    """The operator to use on these distinct rows, given so many bytes to keep entries in."""
-    if kernel.wide_is_free and len(rows) <= WHOLE_ROWS and 8 * len(rows) * (len(rows) + 32) <= memory:
+def for_one_solve(kernel: KernelOperator, rows: np.ndarray, space: Space) -> KernelOperator:
+    """The operator to use on these distinct rows."""
+    memory = space.memory
+    if (
+        kernel.wide_is_free
+        and len(rows) <= WHOLE_ROWS
+        and 8 * len(rows) * (len(rows) + 32) <= memory
+    ):
         matrix = space.matrix(len(rows), FLOAT64, "kept")
         return CachedKernel(kernel, rows, kernel.tile(rows, rows, FLOAT64, matrix), len(rows))
     if not keeps_enough(kernel, len(rows), memory):
         return kernel
     width = padded(len(rows), kernel.precision)
     room = min(memory, MOST_BYTES) // (width * kernel.precision.itemsize)
-    return CachedKernel(kernel, rows, space.matrix(len(rows), kernel.precision, "kept", min(room, len(rows))), 0)
+    return CachedKernel(
+        kernel, rows, space.matrix(len(rows), kernel.precision, "kept", min(room, len(rows))), 0
+    )
 
 
 def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
@@ -47,11 +63,12 @@ def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
 class CachedKernel(Wrapper):
     """Line slots[p] of the matrix is the column of rows[p]. The first `used` lines are filled."""
 
-    def __init__(self, inner: KernelOperator, rows: np.ndarray, matrix: np.ndarray, used: int) -> None:
+    def __init__(
+        self, inner: KernelOperator, rows: np.ndarray, matrix: np.ndarray, used: int
+    ) -> None:
         super().__init__(inner)
         self.rows, self.matrix, self.used, self.precision = rows, matrix, used, matrix.dtype
-        self.keeps = True
-        self.is_whole = used == len(rows)
+        self.keeps_columns = used < len(rows)
         self.order = np.argsort(rows)
         self.slots = np.full(len(rows), -1)
         self.slots[:used] = np.arange(used)
@@ -59,7 +76,7 @@ class CachedKernel(Wrapper):
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         if dtype != self.precision or not self.used:
             return self.inner.block(rows, dtype, space, likely)
-        if self.is_whole and np.array_equal(rows, self.rows):
+        if not self.keeps_columns and np.array_equal(rows, self.rows):
             return filled_block(self.matrix)
         places = self._places(rows)
         slots, matrix = self.slots[places], space.matrix(len(rows), dtype)
@@ -89,19 +106,27 @@ class CachedKernel(Wrapper):
         places = self._places(columns)
         self._keep(places[self.slots[places] < 0][: len(self.matrix) - self.used])
         kept = self.slots[places] >= 0
-        slots, weights, totals = self.slots[places[kept]], coefficients[kept], np.zeros((2, len(self.rows)))
+        slots, weights, totals = (
+            self.slots[places[kept]],
+            coefficients[kept],
+            np.zeros((2, len(self.rows))),
+        )
 
         def add(span: slice) -> None:
             _add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
 
         threads.parallel_map(add, spans(len(self.rows), COPY_COST * (len(slots) + 1), 1 << 12))
-        found = self.inner.settled(rows, columns[kept], weights, totals.take(self._places(rows), axis=1), dtype)
+        found = self.inner.settled(
+            rows, columns[kept], weights, totals.take(self._places(rows), axis=1), dtype
+        )
         if kept.all():
             return found
         rest = self.inner.product(rows, columns[~kept], coefficients[~kept], dtype, allowance)
         return Product(found.values + rest.values, found.errors + rest.errors)
 
-    def _mirrored_product(self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype) -> Product:
+    def _mirrored_product(
+        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype
+    ) -> Product:
         """A product whose columns are mostly among its rows, with each such pair computed once."""
         signed = signed_parts(coefficients)
         bands = [slice(top, top + BAND) for top in range(0, len(columns), BAND)]
@@ -117,7 +142,9 @@ class CachedKernel(Wrapper):
 
         totals = sum(threads.parallel_map(multiply, range(len(bands))))
         others, found = rows[~np.isin(rows, columns)], np.empty((2, len(self.rows)))
-        found[:, self._places(columns)] = self.inner.settled(columns, columns, coefficients, totals, dtype)
+        found[:, self._places(columns)] = self.inner.settled(
+            columns, columns, coefficients, totals, dtype
+        )
         found[:, self._places(others)] = self.inner.product(others, columns, coefficients, dtype)
         return Product(*found[:, self._places(rows)])
 
@@ -131,10 +158,18 @@ class CachedKernel(Wrapper):
             known, unknown = (self.slots >= 0).nonzero()[0], (self.slots < 0).nonzero()[0]
             lines = np.arange(self.used, self.used + len(fresh))
 
-            def fill(span: slice, fresh: np.ndarray = fresh, known: np.ndarray = known, unknown: np.ndarray = unknown, lines: np.ndarray = lines) -> None:
+            def fill(
+                span: slice,
+                fresh: np.ndarray = fresh,
+                known: np.ndarray = known,
+                unknown: np.ndarray = unknown,
+                lines: np.ndarray = lines,
+            ) -> None:
                 tile = self.inner.tile(self.rows[fresh], self.rows[unknown[span]], self.precision)
                 _scatter(tile, self.matrix, lines, unknown[span])
-                share = known[len(known) * span.start // len(unknown) : len(known) * span.stop // len(unknown)]
+                share = known[
+                    len(known) * span.start // len(unknown) : len(known) * span.stop // len(unknown)
+                ]
                 _gather_turned(self.matrix, self.slots[share], fresh, self.matrix, lines, share)
 
             threads.parallel_map(fill, spans(len(unknown), self.cost * len(fresh), 3072, 1))
@@ -142,7 +177,9 @@ class CachedKernel(Wrapper):
 
 
 @jit
-def _gather(source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray) -> None:
+def _gather(
+    source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray
+) -> None:
     """out[down[i], j] = source[lines[i], places[j]]"""
     for i, line in enumerate(lines):
         origin, target = source[line], out[down[i]]
@@ -151,7 +188,14 @@ def _gather(source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.n
 
 
 @jit
-def _gather_turned(source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
+def _gather_turned(
+    source: np.ndarray,
+    lines: np.ndarray,
+    places: np.ndarray,
+    out: np.ndarray,
+    down: np.ndarray,
+    across: np.ndarray,
+) -> None:
     """out[down[j], across[i]] = source[lines[i], places[j]]"""
     for first in range(0, len(lines), 32):
         for j, place in enumerate(places):
@@ -170,7 +214,14 @@ def _scatter(tile: np.ndarray, out: np.ndarray, down: np.ndarray, across: np.nda
 
 
 @jit
-def _add_lines(matrix: np.ndarray, lines: np.ndarray, weights: np.ndarray, start: int, stop: int, totals: np.ndarray) -> None:
+def _add_lines(
+    matrix: np.ndarray,
+    lines: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+    totals: np.ndarray,
+) -> None:
     """Add lines of the matrix to totals[0] where their weight is positive, else to totals[1]."""
     for i, line in enumerate(lines):
         origin, total = matrix[line, start:stop], totals[int(weights[i] < 0), start:stop]

@@ -109,12 +109,22 @@ class ComputedKernel(KernelOperator):
                 last, skip = min(height, first + down), max(0, first - span.start) * mirrored
                 pair = lined(self.layout, taken), first, last, lined(self.layout, panelled)
                 extra = overlaps(taken, first, last, skip)
-                fused.fill_tile(self.formula, self.layout.lines, *pair, extra, tile, span.start, skip)
+                fused.fill_tile(
+                    self.formula, self.layout.lines, *pair, extra, tile, span.start, skip
+                )
                 self.tally.add((last - first) * (span.stop - span.start - skip))
             if mirrored:
                 fused.mirror(tile, span.start, span.stop)
 
-        threads.parallel_map(fill, spans(len(columns), self.cost * len(rows), across if self._has_overlaps else 512, 1 + mirrored)[::-1])
+        threads.parallel_map(
+            fill,
+            spans(
+                len(columns),
+                self.cost * len(rows),
+                across if self._has_overlaps else 512,
+                1 + mirrored,
+            )[::-1],
+        )
         return tile
 
     def product(
@@ -147,19 +157,39 @@ class ComputedKernel(KernelOperator):
                 threads.check_cancelled()
                 last = min(count, first + step)
                 extra = overlaps(taken, first, last, 0)
-                computed = threads.aside(fused.add_product, formula, layout.lines, *pair, first, last, terms, extra, boxes, reach, totals)
+                computed = threads.aside(
+                    fused.add_product,
+                    formula,
+                    layout.lines,
+                    *pair,
+                    first,
+                    last,
+                    terms,
+                    extra,
+                    boxes,
+                    reach,
+                    totals,
+                )
                 self.tally.add(computed)
             about = formula, self._roundings[dtype], self.rows, self.radii, rows[span]
             skipped = allowance if boxes.size else 0.0
             settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
 
         most = min(across, (1 << 18) // width)
-        threads.parallel_map(multiply, spans(len(rows), self.cost * (count + 50), most, 1 if self._has_overlaps else 4))
+        threads.parallel_map(
+            multiply,
+            spans(len(rows), self.cost * (count + 50), most, 1 if self._has_overlaps else 4),
+        )
         shape = len(rows), *coefficients.shape[1:]
         return Product(values.reshape(shape), errors.reshape(shape))
 
     def settled(
-        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        totals: np.ndarray,
+        dtype: np.dtype,
     ) -> Product:
         values, errors = np.empty((len(rows), 1)), np.empty((len(rows), 1))
         masses = np.array([np.abs(coefficients) @ self.column_radii[columns]])

@@ -127,7 +127,14 @@ def fill_tile(
         height = min(GROUP, last - top)
         for at in range(skip - skip % width, len(columns.norms), width):
             extra_at = (top - first) * extra.shape[1] + at
-            fill(formula, Walk(height, at * lines, 0, top, 1, extra_at, 0), panels, rows, extra, found)
+            fill(
+                formula,
+                Walk(height, at * lines, 0, top, 1, extra_at, 0),
+                panels,
+                rows,
+                extra,
+                found,
+            )
             _copy(found, height, min(width, len(columns.norms) - at), out, top, left + at)
 
 
@@ -253,7 +260,9 @@ def diagonal_of(formula: Formula, norms: np.ndarray) -> np.ndarray:
 
 
 @jit
-def start_block(formula: Formula, lines: int, rows: Rows, filled: np.ndarray) -> tuple[np.ndarray, ...]:
+def start_block(
+    formula: Formula, lines: int, rows: Rows, filled: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """A Block's slots, diagonal and panels, given the rows that come first in its matrix."""
     slots = np.full(len(rows.norms) + 1, -1)
     slots[-1] = len(filled)

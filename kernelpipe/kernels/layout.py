@@ -137,7 +137,9 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
     """X by the layout. Features of sparse rows beyond the layout's width count as rare."""
     size, places, shifts = X.shape[0], layout.places, layout.shifts
     is_dense = (places > 0) & (places <= layout.dense)
-    if X.dtype == np.float32 and not np.array_equal(shifts[~is_dense], shifts[~is_dense].astype(X.dtype)):
+    if X.dtype == np.float32 and not np.array_equal(
+        shifts[~is_dense], shifts[~is_dense].astype(X.dtype)
+    ):
         X = X.astype(np.float64)  # The layout came from wider rows than these.
     if isinstance(X, np.ndarray) and is_dense.all():
         dense, starts = X, np.zeros(2 * size + 1, np.int64)
@@ -147,13 +149,23 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
         if isinstance(X, np.ndarray):
             # NaN differs from nothing here, which keeps the dense features and the padding out.
             typical = np.append(np.where(is_dense, np.nan, shifts), [np.nan] * 64)
-            features, values = _split_dense(frozen(X), places, typical.astype(X.dtype), np.flatnonzero(is_dense), layout.rare, dense, starts)
+            features, values = _split_dense(
+                frozen(X),
+                places,
+                typical.astype(X.dtype),
+                np.flatnonzero(is_dense),
+                layout.rare,
+                dense,
+                starts,
+            )
         else:
             parts = frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.int64)
             shifted = np.flatnonzero((shifts != 0) & ~is_dense)
             features, values = _split_sparse(*parts, places, shifts, shifted, dense, starts)
     norms, extents = np.empty(size), np.empty(size)
-    source = Source(frozen(dense), shifts[is_dense], starts, features, values, norms, extents, layout.direct)
+    source = Source(
+        frozen(dense), shifts[is_dense], starts, features, values, norms, extents, layout.direct
+    )
     _measure(formula.kind, source)
     return source
 
@@ -196,7 +208,14 @@ def _grown(array: np.ndarray, size: int) -> np.ndarray:
 
 @inline
 def _append(
-    row: np.ndarray, width: int, typical: np.ndarray, places: np.ndarray, rare: bool, features: np.ndarray, values: np.ndarray, k: int
+    row: np.ndarray,
+    width: int,
+    typical: np.ndarray,
+    places: np.ndarray,
+    rare: bool,
+    features: np.ndarray,
+    values: np.ndarray,
+    k: int,
 ) -> int:
     """Add a row's common features, or its rare ones, at k. Returns where they end."""
     for first in range(0, width, lanes(load(row, 0))):
@@ -204,7 +223,10 @@ def _append(
         while left:
             f, at = np.uint64(first) + trailing_zeros(left), np.uint64(k)
             left &= left - np.uint64(1)
-            features[at], values[at] = np.uint32(f) if rare else places[f], np.float64(row[f]) - typical[f]
+            features[at], values[at] = (
+                np.uint32(f) if rare else places[f],
+                np.float64(row[f]) - typical[f],
+            )
             k += (places[f] == 0) == rare
     return k
 

@@ -61,21 +61,24 @@ class Space(threading.local):
     """Memory that each thread uses for one block after another, since fresh pages are slow."""
 
     def __init__(self, memory: int) -> None:
-        self.room = memory // 2
+        # Bytes for a block, and as many again for kept columns.
+        self.memory = memory
         self.held: dict[str, np.ndarray] = {}
 
     def __reduce__(self) -> tuple:
-        return Space, (2 * self.room,)
+        return Space, (self.memory,)
 
     def flat(self, purpose: str, count: int, dtype: np.dtype) -> np.ndarray:
         size = count * dtype.itemsize
         if purpose not in self.held or len(self.held[purpose]) < size:
             self.held.pop(purpose, None)
             # Pages that are never touched cost nothing, so it is made with room to grow.
-            self.held[purpose] = aligned(1, max(size, min(4 * size, self.room)), np.uint8)[0]
+            self.held[purpose] = aligned(1, max(size, min(4 * size, self.memory // 2)), np.uint8)[0]
         return self.held[purpose][:size].view(dtype)
 
-    def matrix(self, size: int, dtype: np.dtype, purpose: str = "block", lines: int | None = None) -> np.ndarray:
+    def matrix(
+        self, size: int, dtype: np.dtype, purpose: str = "block", lines: int | None = None
+    ) -> np.ndarray:
         """A square matrix, or its first lines, with each padded for the vector code."""
         width = padded(size, dtype)
         return self.flat(purpose, (lines or size) * width, dtype).reshape(-1, width)
@@ -91,14 +94,16 @@ class KernelOperator(ABC):
     cost: float
     # Whether an entry costs much the same in float64.
     wide_is_free: bool
-    # Whether a column costs little once it has been used.
-    keeps = False
+    # Whether a column is costly at first, and cheap once it has been used.
+    keeps_columns = False
     tally: Tally
     # Builds this operator anew, in another process.
     recipe: Callable[[], "KernelOperator"]
 
     @abstractmethod
-    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
+    def tile(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+    ) -> np.ndarray:
         """K(X[rows], Y[columns]), in a new array or in the top left of `out`."""
 
     @abstractmethod
@@ -133,7 +138,12 @@ class KernelOperator(ABC):
 
     @abstractmethod
     def settled(
-        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        totals: np.ndarray,
+        dtype: np.dtype,
     ) -> Product:
         """A product summed elsewhere, in float64, from this operator's tiles.
 
@@ -155,10 +165,21 @@ class Wrapper(KernelOperator):
     """An operator that leaves to another whatever it does not do itself."""
 
     def __init__(self, inner: KernelOperator) -> None:
-        self.inner, self.size, self.tally, self.recipe = inner, inner.size, inner.tally, inner.recipe
-        self.precision, self.cost, self.wide_is_free = inner.precision, inner.cost, inner.wide_is_free
+        self.inner, self.size, self.tally, self.recipe = (
+            inner,
+            inner.size,
+            inner.tally,
+            inner.recipe,
+        )
+        self.precision, self.cost, self.wide_is_free = (
+            inner.precision,
+            inner.cost,
+            inner.wide_is_free,
+        )
 
-    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
+    def tile(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+    ) -> np.ndarray:
         return self.inner.tile(rows, columns, dtype, out)
 
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
@@ -201,7 +222,9 @@ def spans(size: int, nanoseconds_each: float, most: int, pieces_each: int = 4) -
     count = threads.idle() + 1
     # Several per thread even out the load; but none so short that handing it over costs more,
     # nor so long that Ctrl-C has to wait.
-    length = max(size / (pieces_each * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each)
+    length = max(
+        size / (pieces_each * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each
+    )
     length = min(length, LONGEST_SPAN / nanoseconds_each, most)
     pieces = max(1, math.ceil(size / max(length, 64)))
     pieces += -pieces % count if pieces > 1 else 0

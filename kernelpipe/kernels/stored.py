@@ -23,7 +23,13 @@ class StoredKernel(Wrapper):
     what is stored. With `always`, as in the Nyström stage, every tile that is held is read.
     """
 
-    def __init__(self, inner: KernelOperator, store: Any, columns: np.ndarray | None = None, always: bool = False) -> None:
+    def __init__(
+        self,
+        inner: KernelOperator,
+        store: Any,
+        columns: np.ndarray | None = None,
+        always: bool = False,
+    ) -> None:
         assert isinstance(inner, ComputedKernel)
         super().__init__(inner)
         self.store, self.radii, self.always = store, inner.radii, always
@@ -31,8 +37,12 @@ class StoredKernel(Wrapper):
         if columns is not None:
             self.places[columns] = np.arange(len(columns))
 
-    def tile(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None) -> np.ndarray:
-        if not (self._holds(columns, dtype) if self.always else self._is_quicker(rows, columns, dtype)):
+    def tile(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        if not (
+            self._holds(columns, dtype) if self.always else self._is_quicker(rows, columns, dtype)
+        ):
             return self.inner.tile(rows, columns, dtype, out)
         tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
 
@@ -44,11 +54,18 @@ class StoredKernel(Wrapper):
         return tile
 
     def settled(
-        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        totals: np.ndarray,
+        dtype: np.dtype,
     ) -> Product:
         values, errors = self.inner.settled(rows, columns, coefficients, totals, dtype)
         if self.tally.read and dtype == FLOAT32:
-            errors += FLOAT32_BOUND * (np.abs(coefficients) @ self.radii[columns]) * self.radii[rows]
+            errors += (
+                FLOAT32_BOUND * (np.abs(coefficients) @ self.radii[columns]) * self.radii[rows]
+            )
         return Product(values, errors)
 
     def product(
@@ -71,7 +88,9 @@ class StoredKernel(Wrapper):
         return self.settled(rows, columns, coefficients, totals, dtype)
 
     def _holds(self, columns: np.ndarray, dtype: np.dtype) -> bool:
-        return dtype.itemsize <= self.store.dtype.itemsize and bool((self.places[columns] >= 0).all())
+        return dtype.itemsize <= self.store.dtype.itemsize and bool(
+            (self.places[columns] >= 0).all()
+        )
 
     def _is_quicker(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> bool:
         if dtype != FLOAT32 or self.cost < PICK_COST or not self._holds(columns, dtype):

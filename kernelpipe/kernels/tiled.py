@@ -74,7 +74,12 @@ class TiledKernel(KernelOperator):
         return np.concatenate([self._fetch(part, part).diagonal() for part in parts])
 
     def settled(
-        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, totals: np.ndarray, dtype: np.dtype
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        totals: np.ndarray,
+        dtype: np.dtype,
     ) -> Product:
         error = UNIT[FLOAT64] * (len(columns) + 2) * self.largest * np.abs(coefficients).sum()
         return Product(totals[0] - totals[1], np.full(len(rows), error))
@@ -83,7 +88,9 @@ class TiledKernel(KernelOperator):
         tile = self._entries(rows, columns)
         largest = max(tile.max(), -tile.min())
         if not largest < 1e280:
-            raise InputError("The kernel gave NaN, infinity or a value near it. Scale the columns, or the kernel.")
+            raise InputError(
+                "The kernel gave NaN, infinity or a value near it. Scale the columns, or the kernel."
+            )
         self.largest = max(self.largest, largest)
         return tile
 
@@ -93,7 +100,11 @@ class FunctionKernel(TiledKernel):
 
     def __init__(self, function: KernelFunction, Y: Matrix) -> None:
         self.function, self.X, self.Y, self.symmetric = function, Y, Y, True
-        self.size, self.tally, self.recipe = Y.shape[0], Tally(), partial(FunctionKernel, function, Y)
+        self.size, self.tally, self.recipe = (
+            Y.shape[0],
+            Tally(),
+            partial(FunctionKernel, function, Y),
+        )
         # From the rows' width, not from a clock: the same fit must take the same path twice.
         self.cost = 5 + 0.04 * (Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size)
 

@@ -29,7 +29,10 @@ def _hash(source: Source, group: int, i: int) -> np.uint64:
 def _same(source: Source, i: int, j: int) -> bool:
     starts = source.starts
     offset, same = starts[2 * j] - starts[2 * i], True
-    if starts[2 * j + 1] - starts[2 * i + 1] != offset or starts[2 * j + 2] - starts[2 * i + 2] != offset:
+    if (
+        starts[2 * j + 1] - starts[2 * i + 1] != offset
+        or starts[2 * j + 2] - starts[2 * i + 2] != offset
+    ):
         return False
     for k in range(starts[2 * i], starts[2 * i + 2]):
         same &= source.features[k] == source.features[k + offset]

@@ -55,7 +55,9 @@ class Classifier:
         """The class that the float64 scores vote for."""
 
         def vote(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
-            best, doubtful = winners(*self._score(operator, rows, operator.precision), len(self.classes))
+            best, doubtful = winners(
+                *self._score(operator, rows, operator.precision), len(self.classes)
+            )
             if operator.precision != FLOAT64 and doubtful.any():
                 again = self._score(operator, rows[doubtful], FLOAT64)
                 best[doubtful] = winners(*again, len(self.classes))[0]
@@ -72,7 +74,11 @@ class Classifier:
                 return values, ~(errors < np.minimum(np.abs(values), self.tol)).all(axis=1)
 
             # Where a few rows show that float32 will mostly not do, it is not tried on the rest.
-            if operator.precision == FLOAT64 or len(rows) < 512 or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5:
+            if (
+                operator.precision == FLOAT64
+                or len(rows) < 512
+                or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5
+            ):
                 return self._score(operator, rows, FLOAT64).values
             values, doubtful = attempt(rows)
             values[doubtful] = self._score(operator, rows[doubtful], FLOAT64).values
@@ -87,7 +93,9 @@ class Classifier:
         values += self.intercepts
         return Product(values, errors)
 
-    def _in_batches(self, X: Matrix, work: Callable[[KernelOperator, np.ndarray], np.ndarray]) -> np.ndarray:
+    def _in_batches(
+        self, X: Matrix, work: Callable[[KernelOperator, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         X, size = self._conformed(X), X.shape[0]
         base = self._prepared[0]
         held = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // size
@@ -98,7 +106,9 @@ class Classifier:
 
         def batch(number: int) -> np.ndarray:
             threads.check_cancelled()
-            operator = base.against(X[number * size // count : (number + 1) * size // count] if count > 1 else X)
+            operator = base.against(
+                X[number * size // count : (number + 1) * size // count] if count > 1 else X
+            )
             rows = np.arange(operator.size)
             order = operator.near_order(rows) if len(rows) >= 256 else None
             if order is None:
@@ -130,7 +140,11 @@ class Classifier:
             return ArrayKernel(np.empty((0, 0)), self.support), columns, coefficients
         operator = operator_for(self.kernel, self.vectors)
         order = operator.near_order(columns)
-        return (operator, columns, coefficients) if order is None else (operator, order, coefficients[order])
+        return (
+            (operator, columns, coefficients)
+            if order is None
+            else (operator, order, coefficients[order])
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -148,7 +162,10 @@ class Classifier:
 
     @classmethod
     def from_parts(
-        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], function: KernelFunction | None = None
+        cls,
+        meta: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        function: KernelFunction | None = None,
     ) -> "Classifier":
         def matrix(name: str, width: int) -> Any:
             if name in arrays:

@@ -20,9 +20,8 @@ from kernelpipe.model.pairs import PairFit, Pairs, Stop, pairs_of, refine_pair
 from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver import nystrom
 from kernelpipe.solver.guess import RoughModel
-from kernelpipe.solver.landmarks import random_landmarks, starting_count, useful_count
+from kernelpipe.solver.landmarks import random_landmarks, starting_size, useful_count
 from kernelpipe.solver.refine import Budget, State
-
 
 # Nanoseconds of kernel entries under which a class pair is mostly Python.
 BRIEF_PAIR = 4e5
@@ -46,7 +45,7 @@ class Spread(Protocol):
 class Fit(NamedTuple):
     model: Classifier
     # A start for another fit: a line (pair, training row, value) for each coefficient. A Nyström
-    # model has two more for each pair, whose rows are −1 and −2: its intercept and bounded share.
+    # model has two more for each pair, whose rows are −1 and −2: its intercept, and is_guide.
     duals: np.ndarray
     kernel_entries: int
     entries_read: int
@@ -80,14 +79,20 @@ def fit_classifier(
 
     starts: Sequence[Start | None] = [None] * len(names)
     if start is not None:
-        starts = [twins.merge(each) if isinstance(each, Coefficients) else each for each in _unstack(start, len(names))]
-    elif len(landmarks := _choose_landmarks(operator, pairs, options, seed, landmarks)):
-        fits, starts = _approximate(operator, pairs, names, landmarks, options, seed, stop)
+        starts = [
+            twins.merge(each) if isinstance(each, Coefficients) else each
+            for each in _unstack(start, len(names))
+        ]
+    else:
+        landmarks, share = _choose_landmarks(operator, pairs, options, seed, landmarks)
+        if len(landmarks):
+            fits, starts = _approximate(
+                operator, pairs, names, landmarks, share, options, seed, stop
+            )
     seconds = {"nystrom": history.seconds}
     if options.refine:
-        memory = options.memory // threads.count()
-        budget = Budget(options.tol, memory, stop, Space(memory // 2), options.n_landmarks != 0)
-        fits = _refine(operator, pairs, names, starts, budget, seed, history, spread)
+        budget = Budget(options.tol, Space(_block_memory(options)), stop, seed)
+        fits = _refine(operator, pairs, names, starts, budget, history, spread)
         fits = [fit._replace(coefficients=twins.share_out(fit.coefficients)) for fit in fits]
         starts = [fit.coefficients for fit in fits]
     seconds["refine"] = history.seconds - seconds["nystrom"]
@@ -103,22 +108,37 @@ def fit_classifier(
     )
     model = _assemble(X, kernel, classes, codes, fits, options.tol, outcome)
     duals = np.column_stack(_stack([_flattened(each) for each in starts if each is not None]))
-    return Fit(model, duals, operator.tally.computed - computed, operator.tally.read - read, seconds)
+    return Fit(
+        model, duals, operator.tally.computed - computed, operator.tally.read - read, seconds
+    )
+
+
+def _block_memory(options: FitOptions) -> int:
+    """Each thread may hold a block, and as much again in kept columns."""
+    return options.memory // threads.count() // 2
 
 
 def _choose_landmarks(
     operator: KernelOperator, pairs: Pairs, options: FitOptions, seed: int, given: np.ndarray | None
-) -> np.ndarray:
-    most = options.most_landmarks
+) -> tuple[np.ndarray, float]:
+    """The landmarks, and the share of the rows that their model is fitted on."""
     if given is not None:
-        return given
+        return given, 1.0
+    size, share = len(pairs.rows), 1.0
     if options.n_landmarks != "auto":
-        count = options.checked_landmarks(len(pairs.codes))
+        count = options.checked_landmarks(operator.size)
     elif options.refine:
-        count = min(most, starting_count(operator, 2 * len(pairs.rows) // len(pairs.members), options.memory // threads.count() // 2))
+        count, share = starting_size(
+            operator, 2 * size // len(pairs.members), _block_memory(options)
+        )
     else:
-        count = useful_count(len(pairs.rows), most)
-    return np.sort(pairs.rows[random_landmarks(len(pairs.rows), count, seed)]) if count else np.empty(0, int)
+        count = useful_count(size, options.most_landmarks)
+    if not count:
+        return np.empty(0, int), share
+    among = pairs.rows if count <= size else np.arange(operator.size)
+    return np.sort(
+        among[random_landmarks(len(among), min(count, options.most_landmarks), seed)]
+    ), share
 
 
 def _approximate(
@@ -126,17 +146,29 @@ def _approximate(
     pairs: Pairs,
     names: list[tuple[int, int]],
     landmarks: np.ndarray,
+    share: float,
     options: FitOptions,
     seed: int,
     stop: Stop,
 ) -> tuple[list[PairFit], list[RoughModel]]:
     """Each pair's Nyström model, as a result and as a start. A factor too large for the memory gets a sample."""
-    room = options.memory // 2 // (4 * (len(landmarks) + 64))
-    rows = np.sort(pairs.rows[random_landmarks(len(pairs.rows), room, seed)] if room < len(pairs.rows) else pairs.rows)
+    room = min(
+        options.memory // 2 // (4 * (len(landmarks) + 64)), math.ceil(share * len(pairs.rows))
+    )
+    rows = np.sort(
+        pairs.rows[random_landmarks(len(pairs.rows), room, seed)]
+        if room < len(pairs.rows)
+        else pairs.rows
+    )
     factor = nystrom.factorise(operator, landmarks, rows)
 
-    found = threads.parallel_map(lambda name: nystrom.approximate(pairs.problem(*name), factor, seed, stop), names)
-    fits = [PairFit(Coefficients(*model[:2]), model.intercept, objective) for model, objective in found]
+    found = threads.parallel_map(
+        lambda name: nystrom.approximate(pairs.problem(*name), factor, seed, stop), names
+    )
+    fits = [
+        PairFit(Coefficients(model.rows, model.weights), model.intercept, objective)
+        for model, objective in found
+    ]
     return fits, [model for model, _ in found]
 
 
@@ -146,12 +178,11 @@ def _refine(
     names: list[tuple[int, int]],
     starts: Sequence[Start | None],
     budget: Budget,
-    seed: int,
     history: History,
     spread: Spread | None,
 ) -> list[PairFit]:
     def job(pair: int) -> tuple:
-        return pairs.problem(*names[pair]), starts[pair], budget, pairs.near, seed
+        return pairs.problem(*names[pair]), starts[pair], budget, pairs.near
 
     def fit(pair: int) -> PairFit:
         def on_round(state: State) -> None:
@@ -162,7 +193,12 @@ def _refine(
     # A pair takes about a tenth of its Gram matrix.
     nanoseconds = operator.cost * (2 * len(pairs.rows) / len(pairs.members)) ** 2 / 10
     if len(names) == 1 or not spread or not spread.repays(nanoseconds):
-        is_brief = len(names) > 1 and nanoseconds < BRIEF_PAIR and not operator.wide_is_free and operator.cost < 2
+        is_brief = (
+            len(names) > 1
+            and nanoseconds < BRIEF_PAIR
+            and not operator.wide_is_free
+            and operator.cost < 2
+        )
         return threads.parallel_map(threads.in_turns(fit) if is_brief else fit, range(len(names)))
     fits = {}
     for pair, fits[pair] in spread.map(refine_pair, [job(pair) for pair in range(len(names))]):
@@ -187,7 +223,11 @@ def _unstack(duals: np.ndarray, pairs: int) -> Iterator[Start]:
     for part in np.split(duals, np.searchsorted(duals[:, 0], np.arange(1, pairs))):
         rows, values = part[:, 1].astype(np.int64), part[:, 2].copy()
         is_rough = len(rows) and rows[-1] < 0
-        yield RoughModel(rows[:-2], values[:-2], *values[-2:]) if is_rough else Coefficients(rows, values)
+        yield (
+            RoughModel(rows[:-2], values[:-2], values[-2], bool(values[-1]))
+            if is_rough
+            else Coefficients(rows, values)
+        )
 
 
 def _assemble(

@@ -37,7 +37,9 @@ class FitOptions:
         if count != "auto" and (not isinstance(count, Integral) or count < 0):
             raise InputError(f'n_landmarks is {count!r}. It must be "auto", or a count from 0 up.')
         if not isinstance(self.random_state, Integral) or not 0 <= self.random_state < 2**32:
-            raise InputError(f"random_state is {self.random_state!r}. Give a whole number from 0 up.")
+            raise InputError(
+                f"random_state is {self.random_state!r}. Give a whole number from 0 up."
+            )
         if count == 0 and not self.refine:
             raise InputError("With no landmarks and no refinement there is no model. Allow one.")
         if not (self.class_weight in (None, "balanced") or isinstance(self.class_weight, Mapping)):
@@ -50,7 +52,11 @@ class FitOptions:
     @property
     def memory(self) -> int:
         """Bytes for blocks and the Nyström factor, beyond the rows and a few numbers for each."""
-        return available_memory() // 4 if self.memory_limit == "auto" else parse_bytes(self.memory_limit)
+        return (
+            available_memory() // 4
+            if self.memory_limit == "auto"
+            else parse_bytes(self.memory_limit)
+        )
 
     @property
     def most_landmarks(self) -> int:
@@ -72,7 +78,9 @@ def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's place among them."""
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         row = np.flatnonzero(~np.isfinite(labels))[0]
-        raise InputError(f"Row {row} (counting from 0) has the label {labels[row]}. Give it a class.")
+        raise InputError(
+            f"Row {row} (counting from 0) has the label {labels[row]}. Give it a class."
+        )
     classes = np.unique(labels)
     if len(classes) < 2:
         raise InputError(
@@ -102,7 +110,9 @@ def class_weights(options: FitOptions, classes: np.ndarray, codes: np.ndarray) -
     return np.array(weights, float)
 
 
-def row_bounds(options: FitOptions, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def row_bounds(
+    options: FitOptions, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
     """C times each row's own weight and its class's."""
     bounds = (options.C * class_weights(options, classes, codes))[codes]
     if weights is not None:

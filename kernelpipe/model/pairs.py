@@ -71,7 +71,6 @@ def refine_pair(
     start: Coefficients | RoughModel | None,
     budget: Budget,
     near: bool,
-    seed: int,
     on_round: Callable[[State], None] | None = None,
 ) -> PairFit:
     if not len(problem.rows):
@@ -82,7 +81,7 @@ def refine_pair(
         beta[start.rows] = start.values
         beta = np.clip(beta[problem.rows], problem.lower, problem.upper)
         first = balanced(beta, np.abs(beta))
-    for state in refine(problem, operator, first, budget, near, seed):
+    for state in refine(problem, operator, first, budget, near):
         if on_round:
             on_round(state)
     support = state.beta.nonzero()[0]

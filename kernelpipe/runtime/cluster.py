@@ -85,7 +85,9 @@ def address_of(scheduler: Any) -> str | None:
     """The address of what `connect` takes as a scheduler."""
     if scheduler is None or isinstance(scheduler, str):
         return scheduler
-    return getattr(scheduler, "scheduler_address", None) or getattr(scheduler.scheduler, "address", None)
+    return getattr(scheduler, "scheduler_address", None) or getattr(
+        scheduler.scheduler, "address", None
+    )
 
 
 def inside_task() -> bool:

@@ -72,7 +72,10 @@ class ShardedKernel(Wrapper):
         if not self.repays(self.cost * dtype.itemsize / 4 * len(rows) * len(columns)):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         count = SHARDS_PER_THREAD * max(1, sum(self.client.nthreads().values()))
-        jobs = [(shard, columns, coefficients, dtype, allowance) for shard in np.array_split(rows, count)]
+        jobs = [
+            (shard, columns, coefficients, dtype, allowance)
+            for shard in np.array_split(rows, count)
+        ]
         found = dict(self.map(product, jobs))
         return Product(*map(np.concatenate, zip(*(found[n] for n in range(count)), strict=True)))
 
@@ -116,7 +119,9 @@ class _Job(tuple):
 
 
 @contextmanager
-def spread_over(client: "Client | None", operator: KernelOperator) -> Iterator[ShardedKernel | None]:
+def spread_over(
+    client: "Client | None", operator: KernelOperator
+) -> Iterator[ShardedKernel | None]:
     """The operator on the client's workers, for as long as the block lasts. None without one."""
     sharded = client and ShardedKernel(operator, client)
     try:

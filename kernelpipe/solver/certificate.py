@@ -36,14 +36,19 @@ class Ledger:
             return 0.0
         moved, change = index[moved], change[moved]
         before, columns = point.residual[moved], point.rows[moved]
-        if len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT and not point.beta.any():
+        if (
+            len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT
+            and not point.beta.any()
+        ):
             self.sharp[:] = True
         if self.sharp.all():
             dtype = FLOAT64
         pull = self.kernel.product(point.rows, columns, change, dtype, self.allowance)
         if dtype != FLOAT64 and self.sharp.any():
             sharp = self.sharp.nonzero()[0]
-            pull.values[sharp], pull.errors[sharp] = self.kernel.product(point.rows[sharp], columns, change, FLOAT64, self.allowance)
+            pull.values[sharp], pull.errors[sharp] = self.kernel.product(
+                point.rows[sharp], columns, change, FLOAT64, self.allowance
+            )
         point.residual[:] -= pull.values
         self.errors += pull.errors
         point.beta[index] = beta
@@ -53,14 +58,17 @@ class Ledger:
         """Recompute these residuals from scratch, in float64."""
         point = self.point
         support = point.beta.nonzero()[0]
-        pull = self.kernel.product(point.rows[index], point.rows[support], point.beta[support], FLOAT64, self.allowance)
+        pull = self.kernel.product(
+            point.rows[index], point.rows[support], point.beta[support], FLOAT64, self.allowance
+        )
         point.residual[index] = self.problem.linear[index] - pull.values
         self.errors[index], self.sharp[index] = pull.errors, True
 
-    def certify(self, tol: float) -> tuple[Survey, float]:
+    def certify(self, now: Survey, tol: float) -> tuple[Survey, float]:
         """Sharpen each residual that might set the gap. Returns the gap's upper bound too."""
-        now = survey(self.point)
-        while not self.sharp.all() and len(doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)):
+        while not self.sharp.all() and len(
+            doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)
+        ):
             self.sharpen(doubtful)
             now = survey(self.point)
         return now, self.gap_bound()
@@ -73,7 +81,9 @@ class Ledger:
 
 
 @jit_brief
-def _doubtful(point: Point, now: Survey, errors: np.ndarray, sharp: np.ndarray, tol: float) -> np.ndarray:
+def _doubtful(
+    point: Point, now: Survey, errors: np.ndarray, sharp: np.ndarray, tol: float
+) -> np.ndarray:
     support = 0
     for beta in point.beta:
         support += beta != 0
@@ -82,7 +92,10 @@ def _doubtful(point: Point, now: Survey, errors: np.ndarray, sharp: np.ndarray, 
     for i, residual in enumerate(point.residual):
         rises, falls = point.beta[i] < point.upper[i], point.beta[i] > point.lower[i]
         # How far it is, at worst, from setting the top or the bottom.
-        clear = min(now.top - residual if rises else np.inf, residual - now.bottom if falls else np.inf) - errors[i]
+        clear = (
+            min(now.top - residual if rises else np.inf, residual - now.bottom if falls else np.inf)
+            - errors[i]
+        )
         counted = (rises & falls) | (everyone & (point.beta[i] != 0))
         needed |= (not sharp[i]) & (counted | (not clear > 0))
         # Those nearly in doubt come along, or the next small move would cost another pass.

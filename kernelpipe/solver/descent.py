@@ -1,12 +1,11 @@
 """Descent by nested active sets.
 
-A set too large for one block picks its free variables and its worst violators, solves those
-roughly by the same method, and updates its residuals from the net change. So most steps are tried
-out on few rows, and only their outcome is multiplied through the many.
+A set too large for one block picks its free variables and its worst violators, solves those by the
+same method, and updates its residuals from the net change. So most steps are tried out on few
+rows, and only their outcome is multiplied through the many.
 """
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,26 +17,22 @@ from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.solver import selection, smo
 from kernelpipe.solver.problem import Point, Survey, survey
 
-T = lambda k, d: float(os.environ.get(k, d))
-# A part is solved to this share of its parent's gap. Closer is wasted, as the rest then moves.
-PART_GAP = T("PART_GAP", 0.05)
-# The first part's size, and how many violators a later one takes for each support vector so far.
-FIRST_PART, GROWTH = int(T("FIRST", 512)), T("GROWTH", 1.5)
-# A part takes this many variables for each violator: those just short of violating are next.
-BYSTANDERS = T("BYST", 2.0)
-# A set this small is one block. With many free variables, a set up to LARGEST_BLOCK is.
-SMALL_BLOCK, LARGEST_BLOCK = int(T("SMALL", 2048)), int(T("LARGE", 6144))
-# Rows in a block of neighbours.
-NEAR_BLOCK = int(T("NEAR", 1536))
-# A part this large a share of its set saves too little to be a set of its own.
-NESTING_SHARE = T("NEST", 0.5)
+# A part is solved to this share of its set's gap. Closer is wasted while the rest has yet to move.
+PART_GAP = 0.05
+# A set this small is one block. With many free variables, one up to LARGEST_BLOCK is.
+SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
+# Rows in a block of neighbours. Larger ones need fewer sweeps, and leave the cache.
+NEAR_BLOCK = 2560
+# A part that is a larger share of its set saves too little to be a set of its own.
+NESTING_SHARE = 0.5
 # Rounds after which a set reports back, whatever its gap.
 MOST_ROUNDS = 30
-TRACE = T("TRACE", 0)
+# Variables times steps between looks at the clock: about a tenth of a second.
+BURST = 200_000_000
 
 
 class Step(NamedTuple):
-    """A part of a set, and where it has moved to."""
+    """Some of a set's variables, and where they have moved to."""
 
     index: np.ndarray
     part: Point
@@ -47,113 +42,71 @@ class Step(NamedTuple):
 class Descent:
     kernel: KernelOperator
     dtype: np.dtype
-    # Bytes that one block may take.
-    memory: int
+    space: Space
     # Whether neighbouring variables are neighbouring rows.
     near: bool
     allowance: float
     stop: Callable[[], bool]
-    space: Space
     seed: int
     steps: int = 0
-    depth: int = 0
 
     def propose(self, point: Point, now: Survey, target: float) -> Step:
-        """Optimise the most promising part of the point, leaving the point as it is."""
-        size = len(point.beta)
-        index, goal = (np.arange(size), target) if size <= self._block_size(now) else self._choose(point, now, target)
-        return self.solved_part(point, index, goal)
+        """Optimise the most promising part of a whole problem, leaving the point as it is."""
+        # Where columns are kept, rounds are cheap, and what counts is to touch few columns.
+        is_frugal = self.kernel.keeps_columns
+        if len(point.beta) <= (2 * selection.FIRST_PART if is_frugal else self._block_size(now)):
+            return self.solved_part(point, np.arange(len(point.beta)), target)
+        return self.solved_part(point, *self._choose(point, now, target, is_frugal))
 
     def solved_part(self, point: Point, index: np.ndarray, target: float) -> Step:
         part = point.part(index)
-        self.solve(part, target)
+        self._solve(part, target)
         return Step(index, part)
 
-    def move(self, point: Point, index: np.ndarray, beta: np.ndarray) -> None:
-        change = beta - point.beta[index]
-        point.residual[:] -= self.pull(point.rows, point.rows[index[change != 0]], change[change != 0])
-        point.beta[index] = beta
-
-    def pull(self, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self.kernel.product(rows, columns, weights, self.dtype, self.allowance).values
-
-    @property
-    def _largest_block(self) -> int:
-        # The matrix, and two thirds as much again for its packed rows.
-        return min(LARGEST_BLOCK, math.isqrt(int(self.memory / 1.7 / self.dtype.itemsize)))
-
-    def _block_size(self, now: Survey) -> int:
-        if self.kernel.keeps and self.depth == 0 and not self.kernel.is_whole:
-            return 2 * FIRST_PART
-        return min(self._largest_block, SMALL_BLOCK if self.near else max(SMALL_BLOCK, 3 * now.free))
-
-    def _choose(self, point: Point, now: Survey, target: float) -> tuple[np.ndarray, float]:
-        bins, counts, violators, support = selection.rank(point, now, True)
-        wanted = min(BYSTANDERS * violators + T("FB", 2.5) * now.free + FIRST_PART / 2, max(FIRST_PART, GROWTH * support))
-        wanted = min(wanted, max(FIRST_PART, violators, T("SHARE", 0.4) * len(bins) - now.free))
-        if self.kernel.keeps:
-            # Rounds are cheap, so it pays to take few violators at a time, and to take them well.
-            wanted = min(wanted, max(FIRST_PART, T("KG", 0.3) * support))
-        self.seed += 1
-        index = selection.keenest(point, now, bins, counts, int(wanted), self.seed)
-        settled = violators < T("SETTLED", 0.3) * wanted
-        return index, max(target, (T("DEEP", 0.0) if settled else PART_GAP) * now.gap)
-
-    def _worst(self, point: Point, now: Survey, size: int) -> np.ndarray:
-        bins, counts, _, _ = selection.rank(point, now, False)
-        self.seed += 1
-        return selection.keenest(point, now, bins, counts, size, self.seed)
-
-    def solve(self, point: Point, target: float) -> None:
-        self.depth += 1
+    def _solve(self, point: Point, target: float) -> None:
+        size = len(point.beta)
         for _ in range(MOST_ROUNDS):
             now = survey(point)
-            if TRACE > self.depth: print("  " * self.depth, len(point.beta), "gap %.4f" % now.gap, "target %.4f" % target, "free", now.free, "sv", np.count_nonzero(point.beta), "M", self.kernel.tally.computed // 10**6, "steps", self.steps)
             if now.gap <= target or self.stop():
-                break
-            size = len(point.beta)
+                return
             if size <= self._block_size(now):
-                self._solve_block(point, target)
-                break
+                return self._solve_block(point, target)
             index, goal = self._choose(point, now, target)
             if len(index) <= NESTING_SHARE * size:
-                self.apply(point, [self.solved_part(point, index, goal)])
-                continue
-            goal = max(target, PART_GAP * now.gap)
-            if self.near:
-                self._sweep(point, index, goal)
-                now = survey(point)
-                if now.gap <= target:
-                    break
-            elif size <= self._largest_block:
-                self._solve_block(point, target)
-                break
-            index = self._worst(point, now, min(self._largest_block, NEAR_BLOCK if self.near else max(SMALL_BLOCK, size // 3)))
-            self.apply(point, [self._block_step(point, index, goal)])
-        self.depth -= 1
+                self._apply(point, [self.solved_part(point, index, goal)])
+            elif size <= self._largest_block and not self.near:
+                return self._solve_block(point, target)
+            else:
+                self._sweep(point, index, max(target, PART_GAP * now.gap))
 
     def _sweep(self, point: Point, index: np.ndarray, target: float) -> None:
-        """Solve blocks of neighbours: those far apart side by side, as they hardly interact."""
-        length = min(NEAR_BLOCK, self._largest_block)
-        self.seed += 1
-        blocks = np.array_split(np.roll(index, int(self.seed * 0.618034 % 1 * length)), -(-len(index) // length))
-        turns = min(int(T("TURNS", 4)), -(-len(blocks) // 2))
-        for turn in range(turns):
-            steps = threads.parallel_map(lambda block: self._block_step(point, block, target), blocks[turn::turns])
-            self.apply(point, steps)
+        """For more free variables than a block holds: blocks of neighbours, then of the worst."""
+        length = min(self._largest_block, NEAR_BLOCK if self.near else len(point.beta) // 3)
 
-    def _block_step(self, point: Point, index: np.ndarray, target: float) -> Step:
-        part = point.part(index)
-        self._solve_block(part, target)
-        return Step(index, part)
+        def step(block: np.ndarray) -> Step:
+            part = point.part(block)
+            self._solve_block(part, target)
+            return Step(block, part)
+
+        if self.near:
+            # The cuts move from sweep to sweep, so that no neighbours stay apart.
+            turned = np.roll(index, int(self._next_seed() * selection.GOLDEN % 1 * length))
+            blocks = np.array_split(turned, -(-len(index) // length))
+            for alternate in filter(None, (blocks[0::2], blocks[1::2])):
+                self._apply(point, threads.parallel_map(step, alternate))
+        now = survey(point)
+        if now.gap > target:
+            self._apply(point, [step(selection.worst(point, now, length, self._next_seed()))])
 
     def _solve_block(self, point: Point, target: float) -> None:
         size = len(point.beta)
-        likely = smo.likely_rows(point, target)
-        block = self.kernel.block(point.rows, self.dtype, self.space, likely)
-        spare = self.space.flat("packed", int(0.66 * size * (size + 16)), self.dtype)
-        # Each call takes a tenth of a second or so, and then looks for a reason to stop.
-        budget, known = 200_000_000 // (size + 100), block.slots[-1]
+        if self.stop():
+            return
+        block = self.kernel.block(
+            point.rows, self.dtype, self.space, smo.likely_rows(point, target)
+        )
+        spare = self.space.flat("packed", smo.spare_size(size), self.dtype)
+        budget, known = BURST // (size + 100), block.slots[-1]
         for _ in range(10 + size // 100):
             steps = threads.aside(smo.optimise, block, point, target, budget, spare)
             self.steps += steps
@@ -161,26 +114,41 @@ class Descent:
                 break
         self.kernel.tally.add(computed=(block.slots[-1] - known) * size)
 
-    def apply(self, point: Point, steps: list[Step]) -> None:
+    def _apply(self, point: Point, steps: list[Step]) -> None:
         """Move the point by steps that were each made as if the others were not."""
         index = np.concatenate([step.index for step in steps])
         beta = np.concatenate([step.part.beta for step in steps])
-        change = beta - point.beta[index]
-        moved = np.flatnonzero(change)
-        if not len(moved):
-            return
-        stale = np.ones(len(point.beta), bool)
+        moved = np.flatnonzero(beta != point.beta[index])
+        columns, stale = index[moved], np.ones(len(point.beta), bool)
+        change = beta[moved] - point.beta[columns]
         if len(steps) == 1:
-            stale[index] = False
-            point.residual[index] = steps[0].part.residual
-        columns, change = index[moved], change[moved]
-        pull = self.kernel.product(point.rows[stale], point.rows[columns], change, self.dtype, self.allowance).values
+            stale[index], point.residual[index] = False, steps[0].part.residual
+        rows = point.rows[stale], point.rows[columns]
+        pull = self.kernel.product(*rows, change, self.dtype, self.allowance).values
         if len(steps) > 1:
-            # Together they may overshoot. Then only the best share of them is taken.
+            # Together they may overshoot, to almost no gain. Then only the best share is taken.
             slope, curvature = change @ point.residual[columns], change @ pull[columns]
             if curvature > 1.7 * slope > 0:
-                if TRACE: print("overshoot", curvature / slope)
                 beta[moved] = point.beta[columns] + slope / curvature * change
                 pull *= slope / curvature
         point.beta[index] = beta
         point.residual[stale] -= pull
+
+    def _choose(
+        self, point: Point, now: Survey, target: float, is_frugal: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """A part, and the gap to solve it to: the target itself if it is unlikely to be upset."""
+        index, is_settled = selection.active_part(point, now, is_frugal, self._next_seed())
+        return index, target if is_settled else max(target, PART_GAP * now.gap)
+
+    def _next_seed(self) -> int:
+        self.seed += 1
+        return self.seed
+
+    @property
+    def _largest_block(self) -> int:
+        # The matrix, and as much again for its packed rows and padding.
+        return min(LARGEST_BLOCK, math.isqrt(self.space.memory // (2 * self.dtype.itemsize)))
+
+    def _block_size(self, now: Survey) -> int:
+        return min(self._largest_block, max(SMALL_BLOCK, 0 if self.near else 3 * now.free))

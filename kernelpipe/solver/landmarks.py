@@ -2,14 +2,15 @@
 
 import math
 
-import os
 import numpy as np
 
-from kernelpipe.kernels.cached import keeps_enough
+from kernelpipe.kernels.cached import COSTLY, keeps_enough
 from kernelpipe.kernels.operator import KernelOperator
 
-# Below this many nanoseconds an entry, or this many rows, a Nyström start costs more than it saves.
-COSTLY_ENTRY, FEWEST_ROWS = 4.0, 4000
+# A class pair with fewer rows is solved before a Nyström start could repay itself.
+FEWEST_ROWS = 8000
+# With cheap entries, the start gets so many landmarks, and so many of each pair's rows.
+CHEAP_LANDMARKS, CHEAP_ROWS = 128, 3000
 
 
 def random_landmarks(n_rows: int, count: int, seed: int | None) -> np.ndarray:
@@ -21,8 +22,10 @@ def useful_count(rows: int, most: int) -> int:
     return min(rows, most, 2048, max(128, 3 * math.isqrt(rows)))
 
 
-def starting_count(operator: KernelOperator, pair_rows: int, memory: int) -> int:
-    """Landmarks for a model that only starts refinement, given the rows in a class pair."""
-    if operator.cost < COSTLY_ENTRY or pair_rows < FEWEST_ROWS or keeps_enough(operator, pair_rows, memory):
-        return 0
-    return int(min(512, 2 * math.isqrt(pair_rows)) * float(os.environ.get("NY", 1)))
+def starting_size(operator: KernelOperator, pair_rows: int, memory: int) -> tuple[int, float]:
+    """For a model that only starts refinement: its landmarks, and the share of rows it is fitted on."""
+    if pair_rows < FEWEST_ROWS or keeps_enough(operator, pair_rows, memory):
+        return 0, 0.0
+    if operator.cost < COSTLY:
+        return CHEAP_LANDMARKS, CHEAP_ROWS / pair_rows
+    return min(1024, 4 * math.isqrt(pair_rows)), 1.0

@@ -14,13 +14,16 @@ from kernelpipe import threads
 from kernelpipe.compiled import aligned, inline, jit
 from kernelpipe.kernels.operator import KernelOperator, spans
 from kernelpipe.kernels.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
-from kernelpipe.solver.guess import RoughModel, bounded_share
+from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
 
 # A landmark that adds less than this share of the largest diagonal entry adds only rounding.
 PIVOT_TOLERANCE = 1e-5
 # Descent ends at this gap, or after this much work, in passes over the rows.
 GAP, PASSES = 0.1, 30
+# The share of support vectors at their bound that makes a model a guide: less for a higher rank,
+# and least where the factor is the kernel itself.
+GUIDE_SHARE, SURE_RANK, SURE_GUIDE_SHARE, EXACT_GUIDE_SHARE = 0.85, 768, 0.68, 0.1
 
 
 class Factor(NamedTuple):
@@ -68,29 +71,55 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
     return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
 
 
-def approximate(problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]) -> tuple[RoughModel, float]:
+def approximate(
+    problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]
+) -> tuple[RoughModel, float]:
     """Solve the problem on those of its rows that the factor has, with Σβ = 0. Also the objective."""
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
     # Z is scaled to entries near 1, so β is scaled the other way.
     stretch = factor.scale**2
-    scaled = DualProblem(places[held], problem.linear[held], *(stretch * bound[held] for bound in problem[2:]))
+    # On a sample, each row stands for several.
+    times = len(places) / max(1, len(held))
+    scaled = DualProblem(
+        places[held],
+        problem.linear[held],
+        *(stretch * times * bound[held] for bound in problem[2:]),
+    )
+    leftover = factor.leftover / times
     beta, w = np.zeros(len(held)), np.zeros(factor.Z.shape[1], np.float32)
     order, state = np.arange(len(held)), np.zeros(2)
     for epoch in range(PASSES):
-        if not len(held) or _descend(scaled, factor.Z, factor.leftover, beta, w, state, order, seed + epoch) or stop():
+        if (
+            not len(held)
+            or _descend(scaled, factor.Z, leftover, beta, w, state, order, seed + epoch)
+            or stop()
+        ):
             break
-    objective = (w @ w + beta**2 @ factor.leftover[scaled.rows]) / 2 - beta @ scaled.linear
+    objective = (w @ w + beta**2 @ leftover[scaled.rows]) / 2 - beta @ scaled.linear
     weights = factor.whitening @ w[: len(factor.landmarks)] / factor.scale
-    intercept, share = float(state[0] - factor.mean @ w), bounded_share(scaled, beta)
-    return RoughModel(factor.landmarks, weights, intercept, share), float(objective / stretch)
+    is_guide = _is_guide(scaled, beta, factor)
+    model = RoughModel(factor.landmarks, weights, float(state[0] - factor.mean @ w), is_guide)
+    return model, float(objective / stretch)
+
+
+def _is_guide(problem: DualProblem, beta: np.ndarray, factor: Factor) -> bool:
+    """Whether most of the support vectors are at their bound, which is when a guess pays."""
+    bounded = np.count_nonzero((beta != 0) & ((beta == problem.lower) | (beta == problem.upper)))
+    needed = GUIDE_SHARE if len(factor.landmarks) < SURE_RANK else SURE_GUIDE_SHARE
+    if factor.leftover.mean() < PIVOT_TOLERANCE:
+        needed = EXACT_GUIDE_SHARE
+    return bool(bounded > needed * np.count_nonzero(beta))
 
 
 @inline
 def _dot_and_norm(Z: np.ndarray, row: int, w: np.ndarray) -> tuple[float, float]:
     a = b = c = d = splat(0.0, load_short(w, 0))
     for at in range(0, len(w), 2 * lanes(a)):
-        first, second = load_short(Z, row * len(w) + at), load_short(Z, row * len(w) + at + lanes(a))
+        first, second = (
+            load_short(Z, row * len(w) + at),
+            load_short(Z, row * len(w) + at + lanes(a)),
+        )
         a, b = a + first * load_short(w, at), b + second * load_short(w, at + lanes(a))
         c, d = c + first * first, d + second * second
     return total_of(a + b), total_of(c + d)
@@ -124,7 +153,9 @@ def _descend(
             i = order[at]
             row = problem.rows[i]
             score, norm = _dot_and_norm(Z, row, w)
-            residual = problem.linear[i] - score - leftover[row] * beta[i] - state[0] - penalty * state[1]
+            residual = (
+                problem.linear[i] - score - leftover[row] * beta[i] - state[0] - penalty * state[1]
+            )
             best = beta[i] + residual / (norm + leftover[row] + penalty)
             step = min(max(best, problem.lower[i]), problem.upper[i]) - beta[i]
             if step != 0:

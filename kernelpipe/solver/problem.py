@@ -23,7 +23,9 @@ class DualProblem(NamedTuple):
     upper: np.ndarray
 
     def origin(self) -> "Point":
-        return Point(self.rows, self.lower, self.upper, np.zeros(len(self.rows)), self.linear.copy())
+        return Point(
+            self.rows, self.lower, self.upper, np.zeros(len(self.rows)), self.linear.copy()
+        )
 
 
 class Point(NamedTuple):

@@ -11,6 +11,35 @@ from kernelpipe.solver.problem import Point, Survey
 
 # Wishes are ranked by a histogram with this many bins for each direction.
 BINS = 512
+GOLDEN = 0.6180339887
+# The first part's size, and how many more variables a later one takes for each support vector.
+FIRST_PART, GROWTH, FRUGAL_GROWTH = 512, 2.5, 0.3
+# Variables taken for each violator and each free one, since those nearly violating are next.
+BYSTANDERS = 2.3
+# A set this large gives at least this share to its part, so that few rounds touch all its rows.
+LARGE_SET, LEAST_SHARE = 12_000, 0.2
+# A part is settled when violators are under this share of what it takes.
+SETTLED = 0.3
+
+
+def active_part(point: Point, now: Survey, is_frugal: bool, seed: int) -> tuple[np.ndarray, bool]:
+    """The free variables and the keenest others, and whether that part is settled."""
+    size = len(point.beta)
+    bins, counts, violators, support = _rank(point, now, True)
+    wanted = min(
+        BYSTANDERS * (violators + now.free) + FIRST_PART / 2,
+        max(FIRST_PART, (FRUGAL_GROWTH if is_frugal else GROWTH) * support),
+        max(FIRST_PART, violators, 2 * LEAST_SHARE * size - now.free),
+    )
+    if size > LARGE_SET and not is_frugal:
+        wanted = max(wanted, LEAST_SHARE * size - now.free)
+    return _keenest(point, now, bins, counts, int(wanted), seed), violators < SETTLED * wanted
+
+
+def worst(point: Point, now: Survey, count: int, seed: int) -> np.ndarray:
+    """About so many of the keenest variables, free or not."""
+    bins, counts, _, _ = _rank(point, now, False)
+    return _keenest(point, now, bins, counts, count, seed)
 
 
 @inline
@@ -28,7 +57,7 @@ def _bin(point: Point, now: Survey, i: int, keep_free: bool) -> int:
 
 
 @jit_brief
-def rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.ndarray, int, int]:
+def _rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.ndarray, int, int]:
     """Each variable's bin, the bins' counts, and how many variables violate, and are not 0."""
     bins, counts = np.empty(len(point.beta), np.uint16), np.zeros(2 * BINS, np.int64)
     support = 0
@@ -44,7 +73,9 @@ def rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.nda
 
 
 @jit_brief
-def keenest(point: Point, now: Survey, bins: np.ndarray, counts: np.ndarray, wanted: int, seed: int) -> np.ndarray:
+def _keenest(
+    point: Point, now: Survey, bins: np.ndarray, counts: np.ndarray, wanted: int, seed: int
+) -> np.ndarray:
     """About `wanted` variables beyond those in the first bins, in order. Ties fall at random."""
     share = np.zeros(2 * BINS)
     share[0] = share[1] = 1
@@ -55,7 +86,7 @@ def keenest(point: Point, now: Survey, bins: np.ndarray, counts: np.ndarray, wan
             left = max(0.0, left - counts[at])
     chosen, count = np.empty(len(bins) + 1, np.int64), 0
     # Each bin takes its members at even intervals, from a phase that changes with the seed.
-    due = np.full(2 * BINS, seed * 0.6180339887 % 1)
+    due = np.full(2 * BINS, seed * GOLDEN % 1)
     needs_top = needs_bottom = True
     for i, at in enumerate(bins):
         due[at] += share[at]

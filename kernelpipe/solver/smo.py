@@ -52,7 +52,15 @@ def _full_row(block: Block, i: int) -> int:
         block.slots[i] = block.slots[-1]
         block.slots[-1] += 1
         width, out = lanes(load(block.panels, 0)), block.matrix
-        walk = Walk(out.shape[1] // width, 0, block.lines * width, np.int64(i), 0, 0, block.slots[i] * out.shape[1])
+        walk = Walk(
+            out.shape[1] // width,
+            0,
+            block.lines * width,
+            np.int64(i),
+            0,
+            0,
+            block.slots[i] * out.shape[1],
+        )
         fill(block.formula, walk, block.panels, block.rows, out[:0], out)
     return block.slots[i] * block.matrix.shape[1]
 
@@ -117,7 +125,9 @@ def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
 
 
 @inner
-def _run_phase(block: Block, point: Point, phase: _Phase, i: int, target: float, budget: int) -> int:
+def _run_phase(
+    block: Block, point: Point, phase: _Phase, i: int, target: float, budget: int
+) -> int:
     matrix = phase.packed if len(phase.slots) else block.matrix
     for steps in range(budget):
         rising = _row(block, phase, i)
@@ -150,11 +160,18 @@ def _catch_up(block: Block, point: Point, phase: _Phase, change: np.ndarray) -> 
             if step != 0:
                 row = _full_row(block, i)
                 for k in range(0, len(change), lanes(load_short(change, 0))):
-                    store(change, k, load_short(change, k) + load_short(block.matrix, row + k) * step)
+                    store(
+                        change, k, load_short(change, k) + load_short(block.matrix, row + k) * step
+                    )
         for i in range(len(point.beta)):
             point.residual[i] -= change[i]
     for at, i in enumerate(phase.members):
         point.beta[i] = phase.beta[at]
+
+
+def spare_size(size: int) -> int:
+    """The work space that packed rows can need."""
+    return int((2 * PACKED_SHARE * size + 16) ** 2)
 
 
 @jit_brief
@@ -163,7 +180,9 @@ def likely_rows(point: Point, target: float) -> np.ndarray:
     intercept, likely, count = survey(point).intercept, np.empty(len(point.beta), np.int64), 0
     for i, beta in enumerate(point.beta):
         likely[count] = i
-        count += (point.lower[i] < beta < point.upper[i]) & (abs(point.residual[i] - intercept) > target / 2)
+        count += (point.lower[i] < beta < point.upper[i]) & (
+            abs(point.residual[i] - intercept) > target / 2
+        )
     return likely[: count if count >= 64 else 0]
 
 
@@ -188,7 +207,9 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
                 (point.beta[i] > point.lower[i]) & (point.residual[i] <= now.top)
             )
         length = count + -count % 16
-        packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(spare)
+        packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(
+            spare
+        )
         if not packs:
             count, length = size, min(width, size + -size % 16)
         phase = _Phase(

@@ -1,0 +1,91 @@
+"""Run kernelpipe beside its peers, and print Markdown tables. Use a quiet machine."""
+
+import argparse
+import platform
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module, metadata
+from itertools import chain
+from pathlib import Path
+
+from benchmarks import commands, fits, generated, landmarks, workloads
+from benchmarks.fits import Row
+from benchmarks.workloads import NINE, Workload
+from kernelpipe.limits import available_cores
+
+SUITES = ("public", "large", "varied", "small", "gram", "start", "nystrom", "commands")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, help="a folder with workloads.json and the public sets"
+    )
+    parser.add_argument("--suite", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument(
+        "--only", nargs="+", metavar="WORKLOAD", help="leave the other workloads out"
+    )
+    parser.add_argument("--seed", type=int, default=1, help="for generated data")
+    parser.add_argument("--plot", type=Path, help="where to draw the public workloads' fit times")
+    options = parser.parse_args()
+    if options.data and not (options.data / "workloads.json").is_file():
+        parser.error(f"{options.data} has no workloads.json. See docs/performance.md.")
+
+    def sets(public: Iterable[str], otherwise: Iterable[str] = ()) -> Iterator[Workload]:
+        """The public sets if there is a folder of them, else the generated ones."""
+        names = [n for n in (public if options.data else otherwise) if n in (options.only or [n])]
+        yield from (
+            workloads.public(options.data, names)
+            if options.data
+            else generated.varied(names, options.seed)
+        )
+
+    varied = [name for name in generated.VARIED if name in (options.only or [name])]
+    suites: dict[str, Callable[[], Iterable[Row]]] = {
+        "public": lambda: fits.beside_peers(sets(NINE)),
+        "large": lambda: fits.beside_peers(sets(["covtype-100k"])),
+        "varied": lambda: fits.beside_peers(generated.varied(varied, options.seed)),
+        "small": fits.small_fits,
+        "gram": lambda: import_module("benchmarks.stores").gram_stores(),
+        "start": lambda: chain(
+            landmarks.starts(sets(NINE, ["defaults", "C-100"])),
+            landmarks.starts(sets(["connect4"], ["noisy-weighted"]), as_function=True),
+        ),
+        "nystrom": lambda: landmarks.unrefined(
+            sets(["a9a", "ijcnn1", "connect4", "letter"], ["defaults"])
+        ),
+        "commands": commands.commands,
+    }
+    versions = (
+        f"{name} {metadata.version(name)}" for name in ("kernelpipe", "numba", "scikit-learn")
+    )
+    print(f"{available_cores()} cores, {platform.machine()}; {', '.join(versions)}")
+    print(workloads.SOURCES if options.data else "No --data folder, so all data is generated.")
+    failed = False
+    for suite in options.suite:
+        rows = _print_table(suite, suites[suite]())
+        failed |= any(row.get("by") == "kernelpipe" and row["gap"] > fits.TOL for row in rows)
+        if suite == "public" and rows and options.plot:
+            import_module("benchmarks.plot").plot_fits(rows, options.plot)
+    sys.exit("A fit of ours has a gap above tol." if failed else 0)
+
+
+def _print_table(title: str, rows: Iterable[Row]) -> list[Row]:
+    """Print each row as it is measured. The first names the columns."""
+    printed: list[Row] = []
+    for row in rows:
+        if not printed:
+            print(f"\n## {title}\n\n| {' | '.join(row)} |\n|{' --- |' * len(row)}")
+        printed.append(row)
+        print(f"| {' | '.join(_cell(row.get(column, '')) for column in printed[0])} |", flush=True)
+    return printed
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return "FAILED" if value != value else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+if __name__ == "__main__":
+    main()
