@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -48,10 +49,8 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
             function
         )
         if not options.get("no_cpython_wrapper"):
-            try:
+            with suppress(RuntimeError):  # Nowhere is writable, so each process compiles.
                 dispatcher._cache = _Cache(function)
-            except RuntimeError:  # Nowhere is writable, so each process compiles for itself.
-                pass
         return cast(Function, dispatcher)
 
     return compile_lazily
@@ -67,7 +66,7 @@ inline = _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Numba compiles apart for writable arrays, so users' rows all become this."""
+    """A read-only view. Numba compiles apart for writable arrays, so all rows become this."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from kernelpipe.interrupts import reported_to
 from kernelpipe.limits import available_cores
 
 Item = TypeVar("Item")
@@ -78,7 +80,7 @@ class _Pool:
                 self.changed.wait()
 
 
-_place: ContextVar[tuple[_Pool, _Map | None] | None] = ContextVar("place", default=None)
+_place: ContextVar[tuple[_Pool, _Map] | None] = ContextVar("place", default=None)
 
 
 @cache
@@ -122,14 +124,17 @@ _blas = _SingleThreadedBlas()
 def using(n_jobs: int | None) -> Iterator[None]:
     """Run the maps inside on n_jobs threads: -1 is every core, -2 all but one, None is one."""
     n_jobs = n_jobs or 1
-    token = _place.set(
-        (_pool(n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs)), None)
-    )
+    pool = _pool(n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs))
+    # The block itself is a map with one item running, so an interrupt cancels as an error does.
+    block = _Map(id, (), None, [], running=1)
+    token = _place.set((pool, block))
     try:
-        with _blas:
+        with _blas, reported_to(partial(setattr, block, "error")):
             yield
     finally:
         _place.reset(token)
+        if block.error:
+            raise block.error from None
 
 
 def count() -> int:
@@ -144,13 +149,13 @@ def idle() -> int:
     if place is None:
         return 0
     pool, job = place
-    return max(0, pool.size - job.running - (len(job.items) - job.taken)) if job else pool.size - 1
+    return max(0, pool.size - job.running - (len(job.items) - job.taken))
 
 
 def check_cancelled() -> None:
     """Long work calls this now and then, so that Ctrl-C on the main thread ends it too."""
     place = _place.get()
-    if place and place[1] and any(job.error for job in place[1].lineage()):
+    if place and any(job.error for job in place[1].lineage()):
         raise Cancelled
 
 
@@ -162,14 +167,17 @@ def in_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
 
     Threads that trade the interpreter lock at every NumPy call spend longer waking than working.
     """
-    lock = threading.Lock()
+    # A baton, not a lock: after Ctrl-C it is handed on whether or not it was held.
+    baton: SimpleQueue[None] = SimpleQueue()
+    baton.put(None)
 
     def in_turn(item: Item) -> Result:
-        token = _turn.set(lock)
+        token = _turn.set(baton)
         try:
-            with lock:
-                return function(item)
+            baton.get()
+            return function(item)
         finally:
+            baton.put(None)
             _turn.reset(token)
 
     return in_turn
@@ -177,14 +185,13 @@ def in_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
 
 def aside(compiled: Callable[..., Result], *arguments: Any) -> Result:
     """Call compiled code, and let another thread have its turn meanwhile."""
-    lock = _turn.get()
-    if lock is None:
+    baton = _turn.get()
+    if baton is None:
         return compiled(*arguments)
-    lock.release()
-    try:
-        return compiled(*arguments)
-    finally:
-        lock.acquire()
+    baton.put(None)
+    result = compiled(*arguments)
+    baton.get()
+    return result
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -148,6 +148,7 @@ def test_a_custom_kernel_must_be_passed_in_again(tmp_path):
         ({"memory_limit": "lots"}, "lots"),
         ({"random_state": -1}, "random_state"),
         ({"kernel": "precomputed"}, "square"),
+        ({"kernel": lambda A, B: A @ B.T + A[:, :1]}, "not symmetric"),
         ({"kernel": lambda A, B: A}, "shape"),
     ],
 )

@@ -1,6 +1,8 @@
 """Fits against LIBSVM, and against a float64 audit that shares no code with the solver."""
 
 import _thread
+import os
+import subprocess
 import threading
 import tracemalloc
 
@@ -69,6 +71,7 @@ def test_random_problems_reach_libsvms_optimum(seed):
         (8, {"C": 30, "gamma": 0.5}),  # Most of them free.
         (2, {"C": 10, "gamma": 300}),  # Most entries negligible.
         (8, {"C": 10, "gamma": 0.3, "memory_limit": "2MB"}),  # Many more free than a block holds.
+        (40, {"C": 1, "gamma": 2}),  # Nearly diagonal.
         (200, {"C": 3, "gamma": 0.004}),
         (8, {"C": 3, "gamma": 0.1, "n_landmarks": 100}),
     ],
@@ -82,6 +85,48 @@ def test_problems_beyond_one_block_reach_libsvms_optimum(features, settings):
     assert objective == pytest.approx(
         audit(theirs, K, y, np.full(len(y), settings["C"]))[0], rel=1e-4
     )
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_one_hot_rows_with_many_repeats_reach_libsvms_optimum_from_a_nystrom_guess(form):
+    rng = np.random.default_rng(0)
+    codes = (rng.random((12_000, 14)) < 0.4) * rng.integers(1, 3, (12_000, 14))
+    X = np.eye(3, dtype=np.float32)[codes].reshape(len(codes), -1)
+    y = (X @ rng.normal(size=42) + rng.normal(size=len(X)) > 0).astype(int)
+    X[::5], weights = X[1::5], rng.uniform(0.5, 2, len(y))
+    K = rbf_kernel(X.astype(float), gamma=0.01)
+    ours = KernelSVC(gamma=0.01).fit(form(X), y, weights)
+    theirs = SVC(kernel="precomputed").fit(K, y, weights)
+    assert proved(ours, K, y, weights) == pytest.approx(audit(theirs, K, y, weights)[0], rel=1e-4)
+    assert ours.n_landmarks_ > 0
+    assert abs(ours.decision_function(X) - theirs.decision_function(K)).max() < 0.01
+
+
+def test_many_classes_of_wide_sparse_rows_reach_libsvms_optimum():
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=1200)
+    rates = rng.lognormal(size=(4, 3000)) / np.arange(2, 3002)
+    X = sparse.csr_array(rng.poisson(rates[y]) * 0.3)
+    K, bounds = kernel_matrix("rbf", X, X, 0.5), np.full(len(y), 4.0)
+    theirs = audit(SVC(kernel="precomputed", C=4).fit(K, y), K, y, bounds)[0]
+    assert proved(KernelSVC(C=4, gamma=0.5).fit(X, y), K, y, bounds) == pytest.approx(theirs, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "cell"),
+    [("chi2", 1, 1e-50), ("tanimoto", 1e-20, 0), ("rbf", 1, 3.4e38), ("laplacian", 1, 1e20)],
+)
+def test_values_beyond_float32s_reach_give_the_right_model(name, scale, cell):
+    X, y = blobs(600)
+    X = scale * X.clip(0)
+    X[5, 3] = cell
+    proved(KernelSVC(kernel=name, gamma=1).fit(X, y), kernel_matrix(name, X, X), y, 1)
+
+
+def test_a_slightly_asymmetric_matrix_is_certified_as_it_is_given():
+    X, y = blobs(800)
+    K = kernel_matrix("rbf", X, X, 0.3) + np.random.default_rng(0).uniform(0, 3e-5, (800, 800))
+    proved(KernelSVC(kernel="precomputed", C=10).fit(K, y), K, y, 10)
 
 
 def test_a_huge_c_on_overlapping_classes_is_no_worse_than_libsvm():
@@ -174,6 +219,17 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_threads_free():
     with pytest.raises(KeyboardInterrupt):
         KernelSVC(C=1e7, gamma=0.05).fit(X, y)
     assert KernelSVC().fit(X[:300], y[:300]).converged_
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_is_safe_at_any_moment_among_many_short_compiled_calls(n_jobs):
+    X, y = np.random.default_rng(0).random((6000, 10)), np.arange(6000) % 300
+    KernelSVC().fit(X[:900], y[:900] % 30)
+    for delay in np.linspace(0.1, 0.2, 25):
+        sender = subprocess.Popen(["sh", "-c", f"sleep {delay:.4f}; kill -INT {os.getpid()}"])
+        with pytest.raises(KeyboardInterrupt):
+            KernelSVC(n_jobs=n_jobs).fit(X, y)
+        sender.wait()
 
 
 def test_a_fit_stays_within_its_memory_limit():

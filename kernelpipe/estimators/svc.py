@@ -208,7 +208,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Classifier, names: Any, preprocessing: Preprocessing | None) -> None:
         self.model_, self.preprocessing_ = model, preprocessing
         self.n_features_in_ = model.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = np.asarray(names, dtype=object)
 

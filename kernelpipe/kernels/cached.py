@@ -140,7 +140,7 @@ class CachedKernel(Wrapper):
                 totals[:, bands[first]] += signed[:, band] @ tile.T
             return totals
 
-        totals = sum(threads.parallel_map(multiply, range(len(bands))))
+        totals = np.sum(threads.parallel_map(multiply, range(len(bands))), axis=0)
         others, found = rows[~np.isin(rows, columns)], np.empty((2, len(self.rows)))
         found[:, self._places(columns)] = self.inner.settled(
             columns, columns, coefficients, totals, dtype

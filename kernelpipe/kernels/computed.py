@@ -11,6 +11,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import fused
 from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
+from kernelpipe.kernels.flags import are_flags
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
 from kernelpipe.kernels.layout import Source, arrange, split, take
 from kernelpipe.kernels.neighbours import tree_order
@@ -80,6 +81,7 @@ class ComputedKernel(KernelOperator):
         self._roundings: dict[np.dtype, Rounding] = {
             dtype: rounding_of(self.formula, self.layout, dtype, *sources) for dtype in _LIKE
         }
+        self._flags = are_flags(self.formula, self.layout, *sources)
         scales = [self.kernel.gamma, radius.max() ** 2, self.column_radii.max() ** 2]
         if not self.kernel.decays:
             scales += [each.extents.max() for each in sources]
@@ -116,14 +118,10 @@ class ComputedKernel(KernelOperator):
             if mirrored:
                 fused.mirror(tile, span.start, span.stop)
 
+        most = across if self._has_overlaps else 512
+        # The longest first, where a triangle makes them unequal.
         threads.parallel_map(
-            fill,
-            spans(
-                len(columns),
-                self.cost * len(rows),
-                across if self._has_overlaps else 512,
-                1 + mirrored,
-            )[::-1],
+            fill, spans(len(columns), self.cost * len(rows), most, 1 + mirrored)[::-1]
         )
         return tile
 
@@ -148,6 +146,10 @@ class ComputedKernel(KernelOperator):
         values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
         lanes, (across, step) = LINE_BYTES // dtype.itemsize, reach_of(layout)
 
+        flags, rounding = self._flags, self._roundings[dtype]
+        if flags:
+            rounding = rounding._replace(factors=float(taken.norms.max(initial=0)))
+
         def multiply(span: slice) -> None:
             panelled = take(self.rows, rows[span], like)
             overlaps = overlaps_with(formula.kind, layout, panelled)
@@ -157,21 +159,11 @@ class ComputedKernel(KernelOperator):
                 threads.check_cancelled()
                 last = min(count, first + step)
                 extra = overlaps(taken, first, last, 0)
-                computed = threads.aside(
-                    fused.add_product,
-                    formula,
-                    layout.lines,
-                    *pair,
-                    first,
-                    last,
-                    terms,
-                    extra,
-                    boxes,
-                    reach,
-                    totals,
+                work = *pair, first, last, terms, extra, boxes, reach, totals
+                self.tally.add(
+                    threads.aside(fused.add_product, formula, flags, layout.lines, *work)
                 )
-                self.tally.add(computed)
-            about = formula, self._roundings[dtype], self.rows, self.radii, rows[span]
+            about = formula, rounding, self.rows, self.radii, rows[span]
             skipped = allowance if boxes.size else 0.0
             settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
 
@@ -200,7 +192,7 @@ class ComputedKernel(KernelOperator):
     def _boxes(
         self, columns: Rows, masses: np.ndarray, allowance: float
     ) -> tuple[np.ndarray, float]:
-        """The columns' bounding boxes, and the distance beyond which all together are negligible."""
+        """The columns' boxes, and the distance beyond which all together are negligible."""
         if allowance and len(columns.norms) >= BOXED_COLUMNS and self._is_local:
             # Boxes hold rounded values, which is why the reach is stretched a little.
             exponent = 1.02 * math.log(max(masses.max() / allowance, 3)) + 0.2

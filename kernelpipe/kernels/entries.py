@@ -6,7 +6,7 @@ Features enter a distance through the norm form,
     distance(x, y) = norm(x) + norm(y) − 2 Σ overlap(xₖ, yₖ),
 
 in which only the features that both rows have count. For a dot product, the overlap is xₖ yₖ.
-Where that would cancel too many digits, or save nothing, dense features enter as direct differences.
+Where that would cancel too many digits, or save nothing, dense features enter directly instead.
 """
 
 import math
@@ -16,13 +16,20 @@ import numpy as np
 
 from kernelpipe.compiled import inline, inner
 from kernelpipe.kernels.formulas import KERNELS, Kernel
-from kernelpipe.kernels.vector import exp2, lanes, load, load_half, splat, store, where_greater
+from kernelpipe.kernels.vector import (
+    LINE_BYTES,
+    exp2,
+    lanes,
+    load,
+    load_half,
+    splat,
+    store,
+    where_greater,
+)
 
 # The first three decay with a distance. The others are functions of a dot product.
 RBF, LAPLACIAN, CHI2, LINEAR, POLY, SIGMOID, TANIMOTO = range(len(KERNELS))
 LOG2_E = math.log2(math.e)
-# Keeps 0 / 0 at 0.
-TINY = 1e-37
 
 
 class Formula(NamedTuple):
@@ -35,7 +42,9 @@ class Formula(NamedTuple):
 
 
 def formula_of(kernel: Kernel) -> Formula:
-    return Formula(KERNELS.index(kernel.name), kernel.gamma, kernel.coef0, kernel.degree)
+    return Formula(
+        KERNELS.index(kernel.name), float(kernel.gamma), float(kernel.coef0), kernel.degree
+    )
 
 
 class Rows(NamedTuple):
@@ -55,24 +64,29 @@ class Rows(NamedTuple):
 
 
 @inline
+def _tiny(like: np.ndarray) -> float:
+    return 1e-37 if lanes(load(like, 0)) == LINE_BYTES // 4 else 1e-300
+
+
+@inline
 def norm_of(kind: int, x: float) -> float:
     return abs(x) if kind in (LAPLACIAN, CHI2) else x * x
 
 
 @inline
-def overlap(kind: int, x: Any, y: Any) -> Any:
-    """x is a number or a vector, and y a number that is not 0."""
+def overlap(kind: int, x: Any, y: Any, tiny: float) -> Any:
+    """x is a number or a vector, and y a number. `tiny` keeps 0 / 0 at 0."""
     if kind == LAPLACIAN:
         return max(min(x, y), y - y) if y > 0 else max(min(y - y - x, -y), y - y)
     if kind == CHI2:
-        return x * (y + y) / (x + y)
+        return x / max(x + y, tiny) * (y + y)
     return x * y
 
 
 class Walk(NamedTuple):
     """A run of (panel, row) pairs: where each starts, and how far it moves from one to the next."""
 
-    count: int
+    length: int
     panel: int
     panel_step: int
     row: int
@@ -83,11 +97,11 @@ class Walk(NamedTuple):
 
 
 @inline
-def _direct_term(kind: int, x: Any, y: Any) -> Any:
+def _direct_term(kind: int, x: Any, y: Any, tiny: float) -> Any:
     if kind == LAPLACIAN:
         return abs(y - x)
     if kind == CHI2:
-        return (y - x) / max(x + y, TINY) * (y - x)
+        return (y - x) / max(x + y, tiny) * (y - x)
     return (y - x) * (y - x)
 
 
@@ -97,7 +111,7 @@ def _measure(
 ) -> None:
     """The distance or the dot product, for each pair of the walk."""
     has_overlaps = extra.size > 0 or len(rows.values) > 0 or not rows.direct
-    for j in range(walk.count):
+    for j in range(walk.length):
         at, row = walk.panel + j * walk.panel_step, np.uint64(walk.row + j * walk.row_step)
         total = splat(0.0, load(panels, 0))
         if extra.size:
@@ -105,7 +119,7 @@ def _measure(
         start, stop = rows.starts[row + row], rows.starts[row + row + np.uint64(1)]
         for k in range(np.uint64(start), np.uint64(stop)):
             line = load(panels, at + rows.features[k] * lanes(total))
-            total = total + overlap(kind, line, rows.values[k])
+            total = total + overlap(kind, line, rows.values[k], _tiny(out))
         if kind in (RBF, LINEAR) and not rows.direct:
             for f in range(rows.dense.shape[1]):
                 total = total + load(panels, at + (f + 1) * lanes(total)) * rows.dense[row, f]
@@ -116,7 +130,7 @@ def _measure(
         if kind != LINEAR and rows.direct:
             for f in range(rows.dense.shape[1]):
                 line = load(panels, at + (f + 1) * lanes(total))
-                total = total + _direct_term(kind, line, rows.dense[row, f])
+                total = total + _direct_term(kind, line, rows.dense[row, f], _tiny(out))
         store(out, walk.out + j * lanes(total), total)
 
 
@@ -157,8 +171,8 @@ def fill(
         _measure(LINEAR, walk, panels, rows, extra, out)
     width = lanes(load(out, 0))
     if formula.kind == TANIMOTO:
-        for j in range(walk.count):
+        for j in range(walk.length):
             dot, own = load(out, walk.out + j * width), rows.norms[walk.row + j * walk.row_step]
             union = load(panels, walk.panel + j * walk.panel_step) + own - dot
-            store(out, walk.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, TINY))
-    finish(formula, out, walk.out, walk.out + walk.count * width)
+            store(out, walk.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, _tiny(out)))
+    finish(formula, out, walk.out, walk.out + walk.length * width)

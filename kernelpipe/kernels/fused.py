@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelpipe.compiled import inner, jit, jit_brief
 from kernelpipe.kernels.entries import CHI2, RBF, TANIMOTO, Formula, Rows, Walk, fill, finish
+from kernelpipe.kernels.flags import fill_from_factors, to_factors
 from kernelpipe.kernels.vector import (
     LINE_BYTES,
     add_to_float64,
@@ -204,6 +205,7 @@ def _apply(terms: Terms, group: int, found: np.ndarray, totals: np.ndarray) -> N
 @jit
 def add_product(
     formula: Formula,
+    flags: bool,
     lines: int,
     rows: Rows,
     columns: Rows,
@@ -227,12 +229,19 @@ def add_product(
         _pack(rows, p * width, panel)
         if boxes.size:
             _box_distances(formula.kind, panel, boxes, distances)
+        if flags:
+            to_factors(formula.gamma, panel)
         for start in range(first, last, GROUP):
             if boxes.size and distances[start // GROUP] > reach:
                 continue
             count = min(GROUP, last - start)
             extra_at = (start - first) * extra.shape[1] + p * width
-            fill(formula, Walk(count, 0, 0, start, 1, extra_at, 0), panel, columns, extra, found)
+            if flags:
+                fill_from_factors(panel, columns, start, count, found)
+            else:
+                fill(
+                    formula, Walk(count, 0, 0, start, 1, extra_at, 0), panel, columns, extra, found
+                )
             _apply(terms, start // GROUP, found, totals[p])
             computed += count * min(width, len(rows.norms) - p * width)
     return computed

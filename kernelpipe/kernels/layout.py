@@ -303,10 +303,12 @@ def take(source: Source, index: np.ndarray, like: np.ndarray) -> Rows:
     dense = np.empty((len(index), source.dense.shape[1]), like.dtype)
     features, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], like.dtype)
     norms = np.empty(len(index), like.dtype)
+    # In float64, differences are exact as they are, and a shift could only round them.
+    shifts = np.zeros(len(source.shifts)) if source.direct and like.itemsize == 8 else source.shifts
     for at, i in enumerate(index):
         norms[at] = source.norms[i]
         for f in range(dense.shape[1]):
-            dense[at, f] = source.dense[i, f] - source.shifts[f]
+            dense[at, f] = source.dense[i, f] - shifts[f]
         to = np.uint64(starts[2 * at])
         for k in range(np.uint64(starts[2 * at + 2]) - to):
             held = np.uint64(source.starts[2 * i]) + k

@@ -61,7 +61,7 @@ def tree_order(source: Source, lines: int, order: np.ndarray) -> np.ndarray:
             count += not low
         for at in range(count):
             order[middle + at] = above[at]
-        if middle == start or middle == stop:
+        if not start < middle < stop:
             middle = (start + stop) // 2
         nodes.append((start, middle))
         nodes.append((middle, stop))

@@ -185,6 +185,9 @@ class Wrapper(KernelOperator):
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         return self.inner.block(rows, dtype, space, likely)
 
+    def product(self, *arguments: Any, **named: Any) -> Product:
+        return self.inner.product(*arguments, **named)
+
     def settled(self, *arguments: Any, **named: Any) -> Product:
         return self.inner.settled(*arguments, **named)
 

@@ -56,7 +56,7 @@ def overlaps_with(kind: int, layout: Layout, panelled: Rows) -> Overlaps:
 
     def by_index(rows: Rows, first: int, last: int, skip: int) -> np.ndarray:
         out = np.empty((last - first, padded(size, dtype)), dtype)
-        _join(kind, rows, first, skip, *index, out)
+        _join(kind, rows, first, skip, index, out)
         return out
 
     if layout.blas:
@@ -106,12 +106,10 @@ def _join(
     rows: Rows,
     first: int,
     skip: int,
-    starts: np.ndarray,
-    features: np.ndarray,
-    owners: np.ndarray,
-    values: np.ndarray,
+    index: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> None:
+    starts, features, owners, values = index
     mask = np.uint32(len(starts) - 3)
     for i in range(len(out)):
         for j in range(out.shape[1]):
@@ -123,4 +121,4 @@ def _join(
                 if owners[at] < skip:
                     break
                 if features[at] == feature:
-                    out[i, owners[at]] += overlap(kind, values[at], value)
+                    out[i, owners[at]] += overlap(kind, values[at], value, 1e-300)

@@ -23,7 +23,8 @@ from kernelpipe.kernels.layout import Layout, Source
 from kernelpipe.kernels.overlaps import blas_runs
 from kernelpipe.kernels.vector import EXP2_ERROR
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
 UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 # Covers the terms of second order, as long as the first-order error is under a tenth.
 MARGIN = 1.12
@@ -37,6 +38,8 @@ class Rounding(NamedTuple):
     # Small whole numbers make the norm form exact.
     whole: bool
     narrowed: bool
+    # Where entries are products of factors, the most that any column has. Else −1.
+    factors: float = -1.0
 
 
 def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Source) -> Rounding:
@@ -49,7 +52,7 @@ def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Sou
         0 if direct else terms,
         terms if direct else 0,
         (direct or not layout.dense) and formula.kind != CHI2 and all(map(_whole, sources)),
-        any(s.dense.itemsize > dtype.itemsize or s.shifts.any() for s in sources),
+        dtype == FLOAT32 and any(s.dense.dtype == FLOAT64 or s.shifts.any() for s in sources),
     )
 
 
@@ -82,6 +85,15 @@ def _sensitivity(
     if formula.kind > CHI2:
         factor = 1 if formula.kind == LINEAR else formula.degree if formula.kind == POLY else 6
         return factor * (terms + 8.0) + EXP2_ERROR, 0.0
+    if rounding.factors >= 0:
+        # A column has at most `distance` more factors than the row. Each rounds, and its product.
+        each, first = (
+            2 if rounding.unit > 1e-10 else 3,
+            EXP2_ERROR + 4 * formula.gamma * source.norms[i],
+        )
+        if formula.gamma * (rounding.factors - terms) < 1:
+            return first + each * rounding.factors, 0.0
+        return first + each * terms, each / formula.gamma
     flat, steep = EXP2_ERROR, rounding.direct_terms + (8.0 if rounding.direct_terms else 3.0)
     if not rounding.whole:
         flat += 3 * (terms + 8) * formula.gamma * source.norms[i]

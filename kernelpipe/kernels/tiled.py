@@ -88,9 +88,7 @@ class TiledKernel(KernelOperator):
         tile = self._entries(rows, columns)
         largest = max(tile.max(), -tile.min())
         if not largest < 1e280:
-            raise InputError(
-                "The kernel gave NaN, infinity or a value near it. Scale the columns, or the kernel."
-            )
+            raise InputError("The kernel gave NaN, infinity or a value near it. Scale the columns.")
         self.largest = max(self.largest, largest)
         return tile
 
@@ -132,7 +130,7 @@ class FunctionKernel(TiledKernel):
 class ArrayKernel(TiledKernel):
     """Kernel values that the user computed. Column j of the operator is the array's columns[j]."""
 
-    cost = 2.0
+    cost, wide_is_free = 2.0, False
 
     def __init__(self, values: np.ndarray, columns: np.ndarray) -> None:
         self.values, self.columns = values, columns

@@ -55,7 +55,7 @@ def first_twins(source: Source, groups: np.ndarray) -> np.ndarray:
     for i, group in enumerate(groups):
         at = np.int64(hashes[i] >> np.uint64(1)) & (size - 1)
         while table[at] >= 0:
-            j = np.int64(table[at])
+            j = int(table[at])
             if hashes[j] == hashes[i] and groups[j] == group and _same(source, i, j):
                 break
             at = (at + 1) & (size - 1)

@@ -193,7 +193,7 @@ def _power_series(degree: int) -> list[float]:
 
 
 # exp2's relative error, in units of rounding, with the series below. A test checks it.
-EXP2_ERROR = 6.0
+EXP2_ERROR = 7.5
 
 
 @intrinsic

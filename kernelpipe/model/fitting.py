@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.formulas import KERNELS, Kernel, Matrix
+from kernelpipe.kernels.gram import check_symmetric, operator_for
 from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.model.classifier import Classifier, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions, find_classes, row_bounds
 from kernelpipe.model.pairs import PairFit, Pairs, Stop, pairs_of, refine_pair
+from kernelpipe.model.shared import sharing_classes
 from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver import nystrom
 from kernelpipe.solver.guess import RoughModel
@@ -73,6 +74,8 @@ def fit_classifier(
     history = History(len(names), progress)
     operator = spread.operator if spread else operator or operator_for(kernel, X)
     computed, read = operator.tally.computed, operator.tally.read
+    if kernel.name not in KERNELS:
+        check_symmetric(operator)
     twins = Twins(operator.first_twins(codes), bounds)
     pairs = pairs_of(operator, codes, twins, len(classes))
     seed = int(options.random_state)
@@ -151,7 +154,7 @@ def _approximate(
     seed: int,
     stop: Stop,
 ) -> tuple[list[PairFit], list[RoughModel]]:
-    """Each pair's Nyström model, as a result and as a start. A factor too large for the memory gets a sample."""
+    """Each pair's Nyström model, as a result and as a start, on as many rows as fit the memory."""
     room = min(
         options.memory // 2 // (4 * (len(landmarks) + 64)), math.ceil(share * len(pairs.rows))
     )
@@ -181,6 +184,9 @@ def _refine(
     history: History,
     spread: Spread | None,
 ) -> list[PairFit]:
+    members = [pairs.rows[places] for places in pairs.members]
+    operator = sharing_classes(operator, members, budget.space.memory)
+
     def job(pair: int) -> tuple:
         return pairs.problem(*names[pair]), starts[pair], budget, pairs.near
 
@@ -188,7 +194,7 @@ def _refine(
         def on_round(state: State) -> None:
             history.note(pair, state.gap, state.finished)
 
-        return refine_pair(operator, *job(pair), on_round)
+        return refine_pair(operator, *job(pair), on_round=on_round)
 
     # A pair takes about a tenth of its Gram matrix.
     nanoseconds = operator.cost * (2 * len(pairs.rows) / len(pairs.members)) ** 2 / 10

@@ -55,7 +55,8 @@ def pairs_of(operator: KernelOperator, codes: np.ndarray, twins: Twins, classes:
     return Pairs(rows, codes, twins.merged[rows], order is not None, members)
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True)
+class Stop:
     """Whether the clock has passed the deadline. It is the wall clock, which workers share."""
 
     deadline: float
@@ -71,6 +72,7 @@ def refine_pair(
     start: Coefficients | RoughModel | None,
     budget: Budget,
     near: bool,
+    *,
     on_round: Callable[[State], None] | None = None,
 ) -> PairFit:
     if not len(problem.rows):

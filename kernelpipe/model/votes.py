@@ -11,7 +11,7 @@ from kernelpipe.compiled import jit
 
 @jit
 def winners(scores: np.ndarray, errors: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The class with most votes, the first among equals; and whether the errors leave it in doubt."""
+    """The class with most votes, the first among equals; and whether errors leave it in doubt."""
     best, doubtful = np.empty(len(scores), np.int64), np.zeros(len(scores), np.bool_)
     tallies = np.empty((3, classes), np.int64)
     votes, fewest, most = tallies[0], tallies[1], tallies[2]

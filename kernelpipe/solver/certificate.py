@@ -1,5 +1,7 @@
 """The proof of optimality: residuals with error bounds, sharpened in float64 where they matter."""
 
+import math
+
 import numpy as np
 
 from kernelpipe.compiled import jit_brief
@@ -10,8 +12,8 @@ from kernelpipe.solver.problem import DualProblem, Point, Survey, survey
 # The share of tol that the entries left out of one product may add up to.
 ALLOWANCE = 1e-3
 # The objective needs every support vector's residual. All are sharpened where that costs under
-# this many entries; elsewhere, the rest lie beyond their own error bound from the margin.
-CHEAP_ENTRIES = 4_000_000
+# CHEAP_ENTRIES, or where a sample of them shows that it could be off by OBJECTIVE_ERROR, relative.
+CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 2e-6
 # A first product of fewer nanoseconds goes straight to float64, which saves a second pass.
 BRIEF_PRODUCT = 1e5
 
@@ -72,6 +74,20 @@ class Ledger:
             self.sharpen(doubtful)
             now = survey(self.point)
         return now, self.gap_bound()
+
+    def sharpen_objective(self) -> None:
+        """Sharpen the support vectors that the gap has no need of, if the objective has."""
+        rest = ((self.point.beta != 0) & ~self.sharp).nonzero()[0]
+        if len(rest) > OBJECTIVE_SAMPLE:
+            sample = rest[np.arange(OBJECTIVE_SAMPLE) * len(rest) // OBJECTIVE_SAMPLE]
+            before = self.point.residual[sample]
+            self.sharpen(sample)
+            errors = self.point.beta[sample] * (self.point.residual[sample] - before) / 2
+            each = abs(errors.mean()) + errors.std() / math.sqrt(len(sample))
+            if each * len(rest) < OBJECTIVE_ERROR * abs(self.objective()):
+                return
+        if len(rest):
+            self.sharpen(rest)
 
     def gap_bound(self) -> float:
         return _gap_bound(self.point, self.errors)

@@ -34,7 +34,7 @@ BURST = 200_000_000
 class Step(NamedTuple):
     """Some of a set's variables, and where they have moved to."""
 
-    index: np.ndarray
+    places: np.ndarray
     part: Point
 
 
@@ -116,7 +116,7 @@ class Descent:
 
     def _apply(self, point: Point, steps: list[Step]) -> None:
         """Move the point by steps that were each made as if the others were not."""
-        index = np.concatenate([step.index for step in steps])
+        index = np.concatenate([step.places for step in steps])
         beta = np.concatenate([step.part.beta for step in steps])
         moved = np.flatnonzero(beta != point.beta[index])
         columns, stale = index[moved], np.ones(len(point.beta), bool)

@@ -23,7 +23,7 @@ def useful_count(rows: int, most: int) -> int:
 
 
 def starting_size(operator: KernelOperator, pair_rows: int, memory: int) -> tuple[int, float]:
-    """For a model that only starts refinement: its landmarks, and the share of rows it is fitted on."""
+    """For a model that only starts refinement: its landmarks, and the share of rows it sees."""
     if pair_rows < FEWEST_ROWS or keeps_enough(operator, pair_rows, memory):
         return 0, 0.0
     if operator.cost < COSTLY:

@@ -74,7 +74,7 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
 def approximate(
     problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]
 ) -> tuple[RoughModel, float]:
-    """Solve the problem on those of its rows that the factor has, with Σβ = 0. Also the objective."""
+    """The model and objective of the problem on those rows that the factor has, for Σβ = 0."""
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
     # Z is scaled to entries near 1, so β is scaled the other way.

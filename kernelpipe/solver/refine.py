@@ -1,4 +1,4 @@
-"""Exact refinement: rounds of descent until the certificate holds, or nothing more can be gained."""
+"""Exact refinement: rounds of descent until the certificate holds, or nothing more is gained."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger
 from kernelpipe.solver.descent import Descent
+from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
 from kernelpipe.solver.guess import FIRST_GAP, RoughModel, guess_from
 from kernelpipe.solver.problem import DualProblem, Survey, survey
 
@@ -17,10 +18,12 @@ from kernelpipe.solver.problem import DualProblem, Survey, survey
 AIM = 0.75
 # float32 is given up once its residuals disagree by this share of the gap.
 NOISE = 0.3
+# Each of these costs a pass over the whole matrix.
+DIAGONAL_STEPS = 2
 # Steps for each variable, up to 200 of them, in which the gap must halve. And rounds likewise.
 PATIENCE_STEPS, PATIENCE_ROUNDS = 1_000_000, 200
 
-OUT_OF_TIME = "max_time was reached. Allow more time."
+OUT_OF_TIME = "max_time was reached. Allow more time, or scale the columns."
 ROUNDING = (
     "even float64 rounds by more than tol on kernel values this large. "
     "Scale the columns, lower C, or raise tol."
@@ -66,6 +69,7 @@ def refine(
         if now.gap <= tol or cause:
             now, bound = ledger.certify(now, tol)
             if bound <= tol or cause:
+                ledger.sharpen_objective()
                 break
             if now.gap <= target:
                 # Only rounding is in the way. Aim closer, as long as that can help.
@@ -106,6 +110,11 @@ def _begin(
         ledger.move(everyone, beta, descent.dtype)
         index, part = descent.solved_part(ledger.point, unsure, max(tol, FIRST_GAP))
         ledger.move(index, part.beta, descent.dtype)
+    elif not stop() and is_nearly_diagonal(kernel, problem.rows):
+        diagonal = kernel.diagonal(problem.rows)
+        for _ in range(DIAGONAL_STEPS):
+            if survey(ledger.point).gap > tol and not stop():
+                ledger.move(everyone, diagonal_step(ledger.point, diagonal), descent.dtype)
     return ledger, descent
 
 

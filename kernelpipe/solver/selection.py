@@ -50,7 +50,7 @@ def _bin(point: Point, now: Survey, i: int, keep_free: bool) -> int:
     up = rises & ((excess > 0) | (not falls))
     wish = excess if up else -excess
     # A float's leading bits are its logarithm: 8 bins an octave, from 2^-20 to 2^12 gaps.
-    size = (np.float32(abs(wish) / now.gap).view(np.int32) >> 20) - 8 * (127 - 20)
+    size = int(np.float32(abs(wish) / now.gap).view(np.int32) >> 20) - 8 * (127 - 20)
     size = min(max(size, 0), BINS // 2 - 2)
     rank = BINS // 2 - 1 - size if wish > 0 else BINS // 2 + size
     return 2 * (0 if rises & falls & keep_free else rank) + (not up)
@@ -67,8 +67,8 @@ def _rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.nd
     for at in bins:
         counts[at] += 1
     violators = 0
-    for at in range(2, BINS):
-        violators += counts[at]
+    for keen in range(2, BINS):
+        violators += counts[keen]
     return bins, counts, violators, support
 
 

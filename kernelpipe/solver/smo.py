@@ -47,7 +47,8 @@ class _Phase(NamedTuple):
 
 
 @inner
-def _full_row(block: Block, i: int) -> int:
+def _full_row(block: Block, member: int) -> int:
+    i: Any = np.int64(member)
     if block.slots[i] < 0:
         block.slots[i] = block.slots[-1]
         block.slots[-1] += 1
@@ -56,7 +57,7 @@ def _full_row(block: Block, i: int) -> int:
             out.shape[1] // width,
             0,
             block.lines * width,
-            np.int64(i),
+            i,
             0,
             0,
             block.slots[i] * out.shape[1],

@@ -1,0 +1,74 @@
+"""Fits on a real cluster of two worker processes."""
+
+import pickle
+
+import numpy as np
+import pytest
+from distributed import Client, get_task_stream
+from sklearn.base import clone
+from sklearn.datasets import make_classification
+
+from kernelpipe import KernelSVC
+from kernelpipe.runtime import sharded
+from kernelpipe.runtime.cluster import local_cluster
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2, 1) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def small_work_is_sent_too(monkeypatch):
+    monkeypatch.setattr(sharded, "WORTH_SENDING", 1e5)
+
+
+def blobs(classes):
+    return make_classification(5000, 8, n_informative=5, n_classes=classes, random_state=0)
+
+
+@pytest.mark.parametrize(("classes", "task"), [(2, "product"), (4, "refine-pair")])
+def test_workers_reach_the_optimum_that_threads_do(client, classes, task):
+    X, y = blobs(classes)
+    with get_task_stream(client) as stream:
+        model = KernelSVC(scheduler=client).fit(X, y)
+    assert any(record["key"][0].startswith(task) for record in stream.data)
+    assert model.converged_
+    assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)
+
+
+def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
+    X, y = blobs(2)
+    attempt, calls = sharded.ShardedKernel._attempt, []
+
+    def dying(self, *arguments):
+        calls.append(self.sent)
+        if len(calls) == 2:
+            client.restart_workers(list(client.nthreads()))
+        return attempt(self, *arguments)
+
+    monkeypatch.setattr(sharded.ShardedKernel, "_attempt", dying)
+    model = KernelSVC(scheduler=client).fit(X, y)
+    assert calls.count(None) == 2
+    assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)
+
+
+def test_a_model_with_a_client_is_cloned_and_pickled(client):
+    X, y = blobs(2)
+    model = clone(KernelSVC(scheduler=client)).fit(X[:300], y[:300])
+    restored = pickle.loads(pickle.dumps(model))
+    assert model.scheduler is client and restored.scheduler == client.scheduler.address
+    assert np.array_equal(restored.predict(X), model.predict(X))
+
+
+def test_a_fit_inside_a_task_stays_on_its_thread(client):
+    def fit(X, y):
+        import threading
+
+        from kernelpipe import KernelSVC
+
+        model = KernelSVC().fit(X, y)
+        return model.converged_, any(t.name == "kernelpipe" for t in threading.enumerate())
+
+    assert client.submit(fit, *blobs(3)).result(timeout=120) == (True, False)
