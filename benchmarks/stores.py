@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,8 @@ def _by_dask_ml(X: np.ndarray, side: int, path: Path) -> None:
     store = zarr.create_array(
         path, shape=(ROWS, ROWS), chunks=(side, side), dtype="f4", compressors=None
     )
-    with threadpool_limits(1):  # Dask's threads already fill the cores.
+    # Dask's threads already fill the cores.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         rbf_kernel(rows, rows, gamma=1 / X.shape[1]).astype("f4").store(store, lock=False)
 
 

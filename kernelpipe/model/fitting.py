@@ -166,7 +166,10 @@ def _approximate(
     factor = nystrom.factorise(operator, landmarks, rows)
 
     found = threads.parallel_map(
-        lambda name: nystrom.approximate(pairs.problem(*name), factor, seed, stop), names
+        lambda name: nystrom.approximate(
+            pairs.problem(*name), factor, not options.refine, seed, stop
+        ),
+        names,
     )
     fits = [
         PairFit(Coefficients(model.rows, model.weights), model.intercept, objective)

@@ -21,6 +21,9 @@ from kernelpipe.solver.problem import DualProblem
 PIVOT_TOLERANCE = 1e-5
 # Descent ends at this gap, or after this much work, in passes over the rows.
 GAP, PASSES = 0.1, 30
+# A model that stands alone, unless D averages under NEARLY_EXACT, has a loss that is squared up to
+# a slope of SMOOTH_REACH times the hinge's.
+NEARLY_EXACT, SMOOTH_REACH = 1e-3, 3.0
 # The share of support vectors at their bound that makes a model a guide: less for a higher rank,
 # and least where the factor is the kernel itself.
 GUIDE_SHARE, SURE_RANK, SURE_GUIDE_SHARE, EXACT_GUIDE_SHARE = 0.85, 768, 0.68, 0.1
@@ -72,44 +75,50 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
 
 
 def approximate(
-    problem: DualProblem, factor: Factor, seed: int, stop: Callable[[], bool]
+    problem: DualProblem, factor: Factor, stands_alone: bool, seed: int, stop: Callable[[], bool]
 ) -> tuple[RoughModel, float]:
     """The model and objective of the problem on those rows that the factor has, for Σβ = 0."""
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
-    # Z is scaled to entries near 1, so β is scaled the other way.
-    stretch = factor.scale**2
-    # On a sample, each row stands for several.
-    times = len(places) / max(1, len(held))
-    scaled = DualProblem(
-        places[held],
-        problem.linear[held],
-        *(stretch * times * bound[held] for bound in problem[2:]),
-    )
-    leftover = factor.leftover / times
+    # Z is scaled to entries near 1, so β is scaled the other way. A sampled row stands for several.
+    stretch, times = factor.scale**2, len(places) / max(1, len(held))
+    lower, upper = stretch * times * problem.lower[held], stretch * times * problem.upper[held]
+    rows, linear = places[held], problem.linear[held]
+    leftover = ridge = factor.leftover[rows] / times
+    scaled = DualProblem(rows, linear, lower, upper)
+    if stands_alone and factor.leftover.mean() > NEARLY_EXACT:
+        # New rows get nothing from D, and a loss that starts as a square predicts them better.
+        ridge = 0.5 / (upper - lower)
+        scaled = DualProblem(rows, linear, SMOOTH_REACH * lower, SMOOTH_REACH * upper)
     beta, w = np.zeros(len(held)), np.zeros(factor.Z.shape[1], np.float32)
     order, state = np.arange(len(held)), np.zeros(2)
-    for epoch in range(PASSES):
-        if (
-            not len(held)
-            or _descend(scaled, factor.Z, leftover, beta, w, state, order, seed + epoch)
-            or stop()
-        ):
+    for epoch in range(PASSES if len(held) else 0):
+        if _descend(scaled, factor.Z, ridge, beta, w, state, order, seed + epoch) or stop():
             break
-    objective = (w @ w + beta**2 @ leftover[scaled.rows]) / 2 - beta @ scaled.linear
+    objective = (w @ w + beta**2 @ ridge) / 2 - beta @ linear
     weights = factor.whitening @ w[: len(factor.landmarks)] / factor.scale
-    is_guide = _is_guide(scaled, beta, factor)
-    model = RoughModel(factor.landmarks, weights, float(state[0] - factor.mean @ w), is_guide)
+    # With D, a row is at its bound once it lies further inside the margin than D can make up.
+    depth = _depths(scaled, factor.Z, w, state[0])
+    bounded = np.count_nonzero(depth > (upper - lower) * leftover + GAP / 10)
+    is_guide = bounded > _guide_share(factor) * np.count_nonzero(depth > 0)
+    model = RoughModel(factor.landmarks, weights, float(state[0] - factor.mean @ w), bool(is_guide))
     return model, float(objective / stretch)
 
 
-def _is_guide(problem: DualProblem, beta: np.ndarray, factor: Factor) -> bool:
-    """Whether most of the support vectors are at their bound, which is when a guess pays."""
-    bounded = np.count_nonzero((beta != 0) & ((beta == problem.lower) | (beta == problem.upper)))
-    needed = GUIDE_SHARE if len(factor.landmarks) < SURE_RANK else SURE_GUIDE_SHARE
+def _guide_share(factor: Factor) -> float:
     if factor.leftover.mean() < PIVOT_TOLERANCE:
-        needed = EXACT_GUIDE_SHARE
-    return bool(bounded > needed * np.count_nonzero(beta))
+        return EXACT_GUIDE_SHARE
+    return GUIDE_SHARE if len(factor.landmarks) < SURE_RANK else SURE_GUIDE_SHARE
+
+
+@jit
+def _depths(problem: DualProblem, Z: np.ndarray, w: np.ndarray, intercept: float) -> np.ndarray:
+    """How far inside the margin each row lies."""
+    depths = np.empty(len(problem.rows))
+    for i, row in enumerate(problem.rows):
+        residual = problem.linear[i] - _dot_and_norm(Z, row, w)[0] - intercept
+        depths[i] = residual if problem.upper[i] > 0 else -residual
+    return depths
 
 
 @inline
@@ -129,7 +138,7 @@ def _dot_and_norm(Z: np.ndarray, row: int, w: np.ndarray) -> tuple[float, float]
 def _descend(
     problem: DualProblem,
     Z: np.ndarray,
-    leftover: np.ndarray,
+    ridge: np.ndarray,
     beta: np.ndarray,
     w: np.ndarray,
     state: np.ndarray,
@@ -154,9 +163,9 @@ def _descend(
             row = problem.rows[i]
             score, norm = _dot_and_norm(Z, row, w)
             residual = (
-                problem.linear[i] - score - leftover[row] * beta[i] - state[0] - penalty * state[1]
+                problem.linear[i] - score - ridge[i] * beta[i] - state[0] - penalty * state[1]
             )
-            best = beta[i] + residual / (norm + leftover[row] + penalty)
+            best = beta[i] + residual / (norm + ridge[i] + penalty)
             step = min(max(best, problem.lower[i]), problem.upper[i]) - beta[i]
             if step != 0:
                 beta[i] = min(max(best, problem.lower[i]), problem.upper[i])
