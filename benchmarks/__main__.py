@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import commands, fits, generated, landmarks, workloads
 from benchmarks.fits import Row
+from benchmarks.trial import PEERS
 from benchmarks.workloads import NINE, Workload
 from kernelpipe.limits import available_cores
 
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", metavar="WORKLOAD", help="leave the other workloads out"
     )
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="the ones to try")
     parser.add_argument("--seed", type=int, default=1, help="for generated data")
     parser.add_argument("--plot", type=Path, help="where to draw the public workloads' fit times")
     options = parser.parse_args()
@@ -42,9 +44,9 @@ def main() -> None:
 
     varied = [name for name in generated.VARIED if name in (options.only or [name])]
     suites: dict[str, Callable[[], Iterable[Row]]] = {
-        "public": lambda: fits.beside_peers(sets(NINE)),
-        "large": lambda: fits.beside_peers(sets(["covtype-100k"])),
-        "varied": lambda: fits.beside_peers(generated.varied(varied, options.seed)),
+        "public": lambda: fits.beside_peers(sets(NINE), options.peers),
+        "large": lambda: fits.beside_peers(sets(["covtype-100k"]), options.peers),
+        "varied": lambda: fits.beside_peers(generated.varied(varied, options.seed), options.peers),
         "small": fits.small_fits,
         "gram": lambda: import_module("benchmarks.stores").gram_stores(),
         "start": lambda: chain(

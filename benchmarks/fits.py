@@ -20,13 +20,13 @@ Row = dict[str, Any]
 TOL = 1e-3
 
 
-def beside_peers(workloads: Iterable[Workload]) -> Iterator[Row]:
+def beside_peers(workloads: Iterable[Workload], chosen: list[str]) -> Iterator[Row]:
     """Two rows for each workload, ours and the fastest peer's, and then the geometric means."""
     peak, ratios = peak_rate(), []
     for workload in workloads:
         ours = run_trial(OURS, workload)
         finished: list[Trial] = []
-        for peer in peers(workload):
+        for peer in peers(workload, chosen):
             limit = min((trial.fit for trial in finished), default=None)
             finished += filter(None, [run_trial(peer, workload, limit)])
         assert ours is not None

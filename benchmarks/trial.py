@@ -20,6 +20,8 @@ from benchmarks.audit import gamma_of, kernel_matrix
 from benchmarks.workloads import Workload
 
 OURS = "kernelpipe"
+# Each with its cache size in MB.
+PEERS = ("intelex-200", "intelex-8000", "SVC-8000")
 PEER_KERNELS = ("rbf", "linear", "poly", "sigmoid")
 # Work this quick is repeated, up to five times, and its best time is kept.
 REPEAT_SECONDS = 2.5
@@ -37,12 +39,11 @@ class Trial:
     entries: int
 
 
-def peers(workload: Workload) -> list[str]:
-    """Each peer with its cache size in MB, the likeliest winner first."""
+def peers(workload: Workload, chosen: list[str]) -> list[str]:
+    """The chosen peers, or SVC where the others cannot run the workload."""
     has_intelex = platform.machine() in ("x86_64", "AMD64") and find_spec("sklearnex")
-    if has_intelex and workload.settings.get("kernel", "rbf") in PEER_KERNELS:
-        return ["intelex 8000", "intelex 200", "SVC 8000"]
-    return ["SVC 8000"]
+    is_offered = workload.settings.get("kernel", "rbf") in PEER_KERNELS
+    return chosen if has_intelex and is_offered else [PEERS[-1]]
 
 
 def run_trial(contender: str, workload: Workload, limit: float | None = None) -> Trial | None:
@@ -110,7 +111,7 @@ def _estimator(contender: str, settings: dict[str, Any]) -> Any:
         from kernelpipe import KernelSVC
 
         return KernelSVC(**settings)
-    name, cache = contender.split()
+    name, cache = contender.split("-")
     if name == "intelex":
         from sklearnex.svm import SVC
     else:

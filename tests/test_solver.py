@@ -213,6 +213,13 @@ def test_max_time_returns_a_feasible_model_marked_unconverged():
     assert abs(model.dual_coef_.sum()) < 1e-3 and len(model.predict(X)) == 3000
 
 
+def test_a_fit_with_no_time_at_all_still_predicts():
+    X, y = blobs(300, classes=3)
+    with pytest.warns(ConvergenceWarning):
+        model = KernelSVC(max_time=1e-9).fit(sparse.csr_array(X), y)
+    assert len(model.support_) == 0 and len(set(model.predict(sparse.csr_array(X)))) == 1
+
+
 def test_ctrl_c_ends_a_fit_and_leaves_the_threads_free():
     X, y = blobs(30_000, classes=3, noise=0.5)
     threading.Timer(0.5, _thread.interrupt_main).start()

@@ -13,7 +13,6 @@ from kernelpipe.kernels import fused
 from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
 from kernelpipe.kernels.flags import are_flags
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
-from kernelpipe.kernels.layout import Source, arrange, split, take
 from kernelpipe.kernels.neighbours import tree_order
 from kernelpipe.kernels.operator import Block, KernelOperator, Product, Space, Tally, spans
 from kernelpipe.kernels.overlaps import lined, overlaps_with, reach_of
@@ -26,6 +25,7 @@ from kernelpipe.kernels.rounding import (
     rounding_of,
     settle,
 )
+from kernelpipe.kernels.source import Source, arrange, split, take
 from kernelpipe.kernels.twins import first_twins
 from kernelpipe.kernels.vector import LINE_BYTES
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from kernelpipe.compiled import inner, jit
 from kernelpipe.kernels.entries import LAPLACIAN, LOG2_E, Formula, Rows
-from kernelpipe.kernels.layout import Layout, Source
+from kernelpipe.kernels.layout import Layout
+from kernelpipe.kernels.source import Source
 from kernelpipe.kernels.vector import exp2, lanes, load, store, where_greater
 
 # Beyond this γ·features, the running product could leave float32's range.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelpipe.compiled import inline, jit
-from kernelpipe.kernels.layout import Source
+from kernelpipe.kernels.source import Source
 
 # Rows in a leaf, and rows sampled to choose how a node is cut.
 LEAF, SAMPLE = 48, 24

@@ -19,8 +19,9 @@ import numpy as np
 from kernelpipe.compiled import inline, jit
 from kernelpipe.kernels.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
 from kernelpipe.kernels.fused import GROUP, RUN
-from kernelpipe.kernels.layout import Layout, Source
+from kernelpipe.kernels.layout import Layout
 from kernelpipe.kernels.overlaps import blas_runs
+from kernelpipe.kernels.source import Source
 from kernelpipe.kernels.vector import EXP2_ERROR
 
 FLOAT32: np.dtype = np.dtype(np.float32)

@@ -132,15 +132,17 @@ class ArrayKernel(TiledKernel):
 
     cost, wide_is_free = 2.0, False
 
-    def __init__(self, values: np.ndarray, columns: np.ndarray) -> None:
+    def __init__(self, values: Matrix, columns: np.ndarray) -> None:
         self.values, self.columns = values, columns
-        self.size, self.tally = len(values), Tally()
+        self.size, self.tally = values.shape[0], Tally()
         self.recipe = partial(ArrayKernel, values, columns)
 
     def against(self, X: Matrix) -> "ArrayKernel":
-        return ArrayKernel(X if isinstance(X, np.ndarray) else X.toarray(), self.columns)
+        return ArrayKernel(X, self.columns)
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         self.tally.add(read=len(rows) * len(columns))
+        if not isinstance(self.values, np.ndarray):
+            return self.values[rows][:, self.columns[columns]].toarray().astype(FLOAT64)
         flat = np.add.outer(rows * self.values.shape[1], self.columns[columns])
         return self.values.take(flat).astype(FLOAT64, copy=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelpipe.compiled import inline, jit
-from kernelpipe.kernels.layout import Source
+from kernelpipe.kernels.source import Source
 
 # Dense features that enter a row's hash. Its extent stands for the rest.
 HASHED = 16

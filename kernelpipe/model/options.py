@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_memory, parse_bytes
 
@@ -57,6 +58,11 @@ class FitOptions:
             if self.memory_limit == "auto"
             else parse_bytes(self.memory_limit)
         )
+
+    @property
+    def block_memory(self) -> int:
+        """Each thread may hold a block, and as much again in kept columns."""
+        return self.memory // threads.count() // 2
 
     @property
     def most_landmarks(self) -> int:

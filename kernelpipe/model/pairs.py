@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver.guess import RoughModel, balanced
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
+
+Start = Coefficients | RoughModel
 
 
 class PairFit(NamedTuple):
@@ -35,7 +39,16 @@ class Pairs:
     # For each class, its places in those arrays.
     members: list[np.ndarray]
 
-    def problem(self, first: int, second: int) -> DualProblem:
+    @cached_property
+    def names(self) -> list[tuple[int, int]]:
+        return list(combinations(range(len(self.members)), 2))
+
+    @property
+    def typical_size(self) -> int:
+        return 2 * len(self.rows) // len(self.members)
+
+    def problem(self, pair: int) -> DualProblem:
+        first, second = self.names[pair]
         places: np.ndarray | slice = slice(None)
         if len(self.members) > 2:
             places = np.concatenate([self.members[first], self.members[second]])
@@ -69,7 +82,7 @@ class Stop:
 def refine_pair(
     operator: KernelOperator,
     problem: DualProblem,
-    start: Coefficients | RoughModel | None,
+    start: Start | None,
     budget: Budget,
     near: bool,
     *,

@@ -17,6 +17,13 @@ class Coefficients(NamedTuple):
     values: np.ndarray
 
 
+def stacked(each_pair: list[Coefficients]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pair, the row and the value of every coefficient."""
+    pair = np.repeat(np.arange(len(each_pair)), [len(each.rows) for each in each_pair])
+    rows, values = map(np.concatenate, zip(*each_pair, strict=True))
+    return pair, rows, values
+
+
 class Twins:
     def __init__(self, firsts: np.ndarray, bounds: np.ndarray) -> None:
         """firsts gives each row's first twin, which stands for them all."""

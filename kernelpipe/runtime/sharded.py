@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator, Product, Wrapper
 
 if TYPE_CHECKING:
@@ -99,7 +100,13 @@ class ShardedKernel(Wrapper):
         from distributed import as_completed
 
         if self.sent is None:
-            [self.sent] = self.client.scatter([_Rows(self.recipe)], hash=False)
+            try:
+                [self.sent] = self.client.scatter([_Rows(self.recipe)], hash=False)
+            except TypeError as error:
+                raise InputError(
+                    "The kernel function cannot be pickled, so workers cannot run it. "
+                    "Define it at the top of a module, or fit without a cluster."
+                ) from error
         name = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
         futures = [
             self.client.submit(_work, self.sent, function, _Job(job), key=(name, number))

@@ -1,0 +1,22 @@
+"""The benchmark's audit, by which every published gap is judged."""
+
+import numpy as np
+import pytest
+from reference import audit as reference_audit
+from reference import kernel_matrix
+from sklearn.svm import SVC
+
+from benchmarks.audit import audit
+from benchmarks.generated import clusters
+from benchmarks.workloads import Workload
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_it_finds_the_gap_of_a_model_that_stopped_early(classes):
+    X, y = clusters(700, 0, classes=classes)
+    model = SVC(C=3, gamma=0.1, tol=0.2).fit(X, y)
+    found = audit(
+        Workload("", X, y, X, y, {"C": 3, "gamma": 0.1}), model.support_, model.dual_coef_
+    )
+    expected = reference_audit(model, kernel_matrix("rbf", X, X, 0.1), y, np.full(700, 3.0))
+    assert found == pytest.approx(expected) and found[1] > 0.1
