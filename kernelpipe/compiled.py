@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -37,7 +38,12 @@ class _Cache(FunctionCache):
         self._cache_file._source_stamp = _source_stamp()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
+        try:
+            found = super().load_overload(signature, context)
+        except (AttributeError, ImportError, EOFError, pickle.UnpicklingError):
+            # Cut short, or left by a version whose types lived elsewhere.
+            self.flush()
+            found = None
         if found is None:
             _announce()
         return found
@@ -58,6 +64,8 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 # Long work, which lets other threads run meanwhile.
 jit = _compiler(nogil=True)
+# The same, for a loop over rows that allocates nothing, and so need not count references.
+jit_lean = _compiler(nogil=True, _nrt=False)
 # Work so short that handing over the interpreter lock would cost more than it frees.
 jit_brief = _compiler()
 # Called from compiled code only. It may not allocate, and so counts no references.

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from reference import audit as reference_audit
-from reference import kernel_matrix
 from sklearn.svm import SVC
 
 from benchmarks.audit import audit
 from benchmarks.generated import clusters
 from benchmarks.workloads import Workload
+from reference import audit as reference_audit
+from reference import kernel_matrix
 
 
 @pytest.mark.parametrize("classes", [2, 3])

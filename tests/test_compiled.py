@@ -40,4 +40,7 @@ def test_an_install_that_cannot_be_written_to_compiles_once_and_says_so(tmp_path
     with (package / "kernels" / "vector.py").open("a") as other_module:
         other_module.write("\n")
     assert compiles("home")
+    for index in (tmp_path / "home").rglob("*.nbi"):
+        index.write_bytes(index.read_bytes()[:-20])
+    assert [compiles("home"), compiles("home")] == [True, False]
     compiles("file")  # With nowhere at all to write, it still runs.

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.compiled import inline, jit
+from kernelpipe.compiled import inline, jit, jit_lean
 from kernelpipe.kernels.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
 from kernelpipe.kernels.fused import GROUP, RUN
 from kernelpipe.kernels.layout import Layout
@@ -117,7 +117,7 @@ def entry_errors(formula: Formula, rounding: Rounding, source: Source) -> np.nda
     return errors
 
 
-@jit
+@jit_lean
 def settle(
     formula: Formula,
     rounding: Rounding,
@@ -132,13 +132,15 @@ def settle(
     errors: np.ndarray,
 ) -> None:
     """Turn a product's totals into values and error bounds. masses is Σ|c|·r(y) for each output."""
-    width = totals.shape[2]
+    panel, lane = 0, -1
     summing = rounding.unit * (RUN + 2) + 2.0**-53 * (groups * GROUP / RUN + 2)
-    for at, i in enumerate(rows):
+    for at in range(len(rows)):
+        i = rows[at]
         flat, steep = _sensitivity(formula, rounding, source, i)
         flat, steep = MARGIN * (rounding.unit * flat + summing), MARGIN * rounding.unit * steep
-        panel, lane = at // width, at % width
-        for o, mass in enumerate(masses):
+        panel, lane = (panel + 1, 0) if lane + 1 == totals.shape[2] else (panel, lane + 1)
+        for o in range(len(masses)):
+            mass = masses[o]
             positive, negative = totals[panel, 2 * o, lane], totals[panel, 2 * o + 1, lane]
             values[at, o] = positive - negative
             if formula.kind > CHI2:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from kernelpipe.compiled import frozen, inline, jit
+from kernelpipe.compiled import frozen, inline, jit, jit_lean
 from kernelpipe.kernels.entries import CHI2, Formula, Rows, norm_of
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.layout import HEAVY, Layout, heavy_features, plan
@@ -186,7 +186,7 @@ def _dense_norm(kind: int, source: Source, i: int) -> float:
     return a + b + c + d
 
 
-@jit
+@jit_lean
 def _measure(kind: int, source: Source) -> None:
     for i in range(len(source.norms)):
         norm = 0.0
@@ -213,7 +213,7 @@ def take(source: Source, index: np.ndarray, like: np.ndarray) -> Rows:
     for at, i in enumerate(index):
         norms[at] = source.norms[i]
         for f in range(dense.shape[1]):
-            dense[at, f] = source.dense[i, f] - shifts[f]
+            dense[at, f] = source.dense[np.uint64(i), f] - shifts[f]
         to = np.uint64(starts[2 * at])
         for k in range(np.uint64(starts[2 * at + 2]) - to):
             held = np.uint64(source.starts[2 * i]) + k

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelpipe.compiled import inline, jit
+from kernelpipe.compiled import inline, inner, jit
 from kernelpipe.kernels.source import Source
 
 # Dense features that enter a row's hash. Its extent stands for the rest.
@@ -50,6 +50,15 @@ def first_twins(source: Source, groups: np.ndarray) -> np.ndarray:
         size *= 2
     table, hashes = np.full(size, -1, np.int32), np.empty(len(groups), np.uint64)
     firsts = np.empty(len(groups), np.int64)
+    _fill_twins(source, groups, table, hashes, firsts)
+    return firsts
+
+
+@inner
+def _fill_twins(
+    source: Source, groups: np.ndarray, table: np.ndarray, hashes: np.ndarray, firsts: np.ndarray
+) -> None:
+    size = len(table)
     for i, group in enumerate(groups):
         hashes[i] = _hash(source, group, i)
     for i, group in enumerate(groups):
@@ -62,4 +71,3 @@ def first_twins(source: Source, groups: np.ndarray) -> np.ndarray:
         if table[at] < 0:
             table[at] = i
         firsts[i] = table[at]
-    return firsts

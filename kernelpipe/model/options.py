@@ -87,7 +87,11 @@ def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(
             f"Row {row} (counting from 0) has the label {labels[row]}. Give it a class."
         )
-    classes = np.unique(labels)
+    # Small whole numbers are counted, which is many times quicker than sorting them.
+    is_small = labels.dtype.kind == "i" and 0 <= labels.min() <= labels.max() < MOST_CLASSES
+    classes = (
+        np.bincount(labels).nonzero()[0].astype(labels.dtype) if is_small else np.unique(labels)
+    )
     if len(classes) < 2:
         raise InputError(
             f"Every row has the label {classes.tolist()[0]!r}, so there is only one class. "
@@ -98,6 +102,8 @@ def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"The labels have {len(classes):,} distinct values, and the limit is {MOST_CLASSES:,} "
             "classes. Check that the target is the class column, not an identifier or an amount."
         )
+    if is_small:
+        return classes, np.searchsorted(classes, np.arange(classes[-1] + 1))[labels]
     return classes, np.searchsorted(classes, labels)
 
 

@@ -18,7 +18,9 @@ from kernelpipe.solver import selection, smo
 from kernelpipe.solver.problem import Point, Survey, survey
 
 # A part is solved to this share of its set's gap. Closer is wasted while the rest has yet to move.
-PART_GAP = 0.05
+PART_GAP = 0.12
+# Likewise for the blocks of a sweep, where a further round costs more.
+SWEEP_GAP = 0.05
 # A set this small is one block. With many free variables, one up to LARGEST_BLOCK is.
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
 # Rows in a block of neighbours. Larger ones need fewer sweeps, and leave the cache.
@@ -77,7 +79,7 @@ class Descent:
             elif size <= self._largest_block and not self.near:
                 return self._solve_block(point, target)
             else:
-                self._sweep(point, index, max(target, PART_GAP * now.gap))
+                self._sweep(point, index, max(target, SWEEP_GAP * now.gap))
 
     def _sweep(self, point: Point, index: np.ndarray, target: float) -> None:
         """For more free variables than a block holds: blocks of neighbours, then of the worst."""

@@ -17,7 +17,9 @@ FIRST_PART, GROWTH, FRUGAL_GROWTH = 512, 2.5, 0.3
 # Variables taken for each violator and each free one, since those nearly violating are next.
 BYSTANDERS = 2.3
 # A set this large gives at least this share to its part, so that few rounds touch all its rows.
-LARGE_SET, LEAST_SHARE = 12_000, 0.2
+LARGE_SET, LEAST_SHARE = 12_000, 0.16
+# Bystanders alone do not swell a part beyond this share.
+MOST_SHARE = 0.4
 # A part is settled when violators are under this share of what it takes.
 SETTLED = 0.3
 
@@ -29,7 +31,7 @@ def active_part(point: Point, now: Survey, is_frugal: bool, seed: int) -> tuple[
     wanted = min(
         BYSTANDERS * (violators + now.free) + FIRST_PART / 2,
         max(FIRST_PART, (FRUGAL_GROWTH if is_frugal else GROWTH) * support),
-        max(FIRST_PART, violators, 2 * LEAST_SHARE * size - now.free),
+        max(FIRST_PART, violators, MOST_SHARE * size - now.free),
     )
     if size > LARGE_SET and not is_frugal:
         wanted = max(wanted, LEAST_SHARE * size - now.free)
