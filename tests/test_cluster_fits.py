@@ -40,17 +40,17 @@ def test_workers_reach_the_optimum_that_threads_do(client, classes, task):
 
 def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
     X, y = blobs(2)
-    attempt, calls = sharded.ShardedKernel._attempt, []
+    spread, sent = sharded.ShardedKernel.map, []
 
     def dying(self, *arguments):
-        calls.append(self.sent)
-        if len(calls) == 2:
+        sent.append(self.sent)
+        if len(sent) == 2:
             client.restart_workers(list(client.nthreads()))
-        return attempt(self, *arguments)
+        return spread(self, *arguments)
 
-    monkeypatch.setattr(sharded.ShardedKernel, "_attempt", dying)
+    monkeypatch.setattr(sharded.ShardedKernel, "map", dying)
     model = KernelSVC(scheduler=client).fit(X, y)
-    assert calls.count(None) == 2
+    assert sent[1].key != sent[2].key
     assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)
 
 

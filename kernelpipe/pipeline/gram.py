@@ -15,7 +15,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, Matrix, as_matrix, resolve_kernel
 from kernelpipe.runtime.cluster import connect, inside_task
-from kernelpipe.runtime.tiles import State, TileJob, check_tile, map_tiles, write_tile
+from kernelpipe.runtime.tiles import TileJob, check_tile, map_tiles, write_tile
 from kernelpipe.storage.files import PathLike, check_writable
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.gram import GramStore, open_gram
@@ -108,16 +108,14 @@ def write_gram(
     }
     identity = fingerprint(details, grid.dtype.name, _code_of(kernel.function))
 
-    def missing_tiles(job: TileJob) -> list[Position] | None:
-        """What the store in the job's folder lacks, or None if it is not this job's."""
+    def missing_tiles(job: TileJob) -> dict[Position, int] | None:
+        """How many copies of each tile the job's folder lacks. None for another job's."""
         # Sampling cannot prove a function unchanged, so overwriting starts afresh with one.
         if not GRAM.holds(job.grid.path, identity) or (overwrite and kernel.function is not None):
             return None
-        states: dict[Position, State] = {}
-        map_tiles(check_tile, job, job.positions(), X, Y, client, states.__setitem__)
-        if "stale" in states.values():
-            return None
-        return [at for at in job.positions() if states[at] == "missing"]
+        missing: dict[Position, Any] = {}
+        map_tiles(check_tile, job, job.positions(), X, Y, client, missing.__setitem__)
+        return None if None in missing.values() else {at: n for at, n in missing.items() if n}
 
     job = TileJob(grid, kernel, symmetric)
     todo = missing_tiles(job)
@@ -132,40 +130,38 @@ def write_gram(
         job.grid.create(GRAM.record(identity, **details))
     elif todo:
         GRAM.mark(job.grid.path, complete=False)
+    wanted = {at: len(job.copies(at)) for at in job.positions()} if todo is None else todo
     try:
-        computed = _write_tiles(
-            job, job.positions() if todo is None else todo, X, Y, client, progress
-        )
+        _write_tiles(job, wanted, X, Y, client, progress)
     except InputError:
         # The kernel refuses these rows, so nothing begun here could ever be finished.
         if todo is None:
             job.grid.discard()
         raise
     commit(GRAM, job.grid.path, path, CHUNKS)
-    return GramRecord(grid.shape, grid.size, computed)
+    return GramRecord(grid.shape, grid.size, sum(wanted.values()))
 
 
 def _write_tiles(
     job: TileJob,
-    todo: list[Position],
+    wanted: dict[Position, int],
     X: Matrix,
     Y: Matrix,
     client: "Client | None",
     progress: Callable[[int, int], None] | None,
-) -> int:
+) -> None:
     job.grid.prepare()
     total, lock = job.grid.size, Lock()
-    done, computed = total - sum(len(job.copies(at)) for at in todo), 0
+    done = total - sum(wanted.values())
 
-    def finished(at: Position, written: int) -> None:
-        nonlocal done, computed
+    def finished(at: Position, _: None) -> None:
+        nonlocal done
         with lock:
-            done, computed = done + len(job.copies(at)), computed + written
+            done += wanted[at]
             if progress:
                 progress(done, total)
 
-    map_tiles(write_tile, job, todo, X, Y, client, finished)
-    return computed
+    map_tiles(write_tile, job, sorted(wanted), X, Y, client, finished)
 
 
 def _equally_wide(X: Matrix, Y: Matrix) -> tuple[Matrix, Matrix]:

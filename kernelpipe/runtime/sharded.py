@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator, Product, Wrapper
+from kernelpipe.runtime.retrying import results_of
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 WORTH_SENDING = 5e8
 # Shards for each of the workers' threads. More even out the load, and each carries the columns.
 SHARDS_PER_THREAD = 2
-# Times in a row that the rows are sent with no job gained, before giving up.
-ATTEMPTS = 3
 
 
 class _Rows:
@@ -81,44 +79,28 @@ class ShardedKernel(Wrapper):
         return Product(*map(np.concatenate, zip(*(found[n] for n in range(count)), strict=True)))
 
     def map(self, function: Callable[..., Any], jobs: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
-        left, failures = dict(enumerate(jobs)), 0
-        while left:
-            try:
-                with closing(self._attempt(function, dict(left))) as results:
-                    for number, (result, computed) in results:
-                        del left[number]
-                        failures = 0
-                        self.tally.add(computed)
-                        yield number, result
-            except CancelledError:
-                # Dead workers take the rows with them, and Dask cancels what needed them.
-                self.sent, failures = None, failures + 1
-                if failures == ATTEMPTS:
-                    raise
+        def submit(left: list[int], again: bool) -> list["Future"]:
+            if again or self.sent is None:
+                self.sent = self._send()
+            name = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
+            return [
+                self.client.submit(_work, self.sent, function, _Job(jobs[n]), key=(name, n))
+                for n in left
+            ]
 
-    def _attempt(self, function: Callable[..., Any], jobs: dict[int, tuple]) -> Any:
-        from distributed import as_completed
+        with closing(results_of(self.client, range(len(jobs)), submit)) as results:
+            for number, (result, computed) in results:
+                self.tally.add(computed)
+                yield number, result
 
-        if self.sent is None:
-            try:
-                [self.sent] = self.client.scatter([_Rows(self.recipe)], hash=False)
-            except TypeError as error:
-                raise InputError(
-                    "The kernel function cannot be pickled, so workers cannot run it. "
-                    "Define it at the top of a module, or fit without a cluster."
-                ) from error
-        name = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
-        futures = [
-            self.client.submit(_work, self.sent, function, _Job(job), key=(name, number))
-            for number, job in jobs.items()
-        ]
+    def _send(self) -> "Future":
         try:
-            for future, result in as_completed(futures, with_results=True, loop=self.client.loop):
-                if isinstance(result, CancelledError):
-                    raise result
-                yield future.key[1], result
-        finally:
-            self.client.cancel([future for future in futures if not future.done()])
+            return self.client.scatter([_Rows(self.recipe)], hash=False)[0]
+        except TypeError as error:
+            raise InputError(
+                "The kernel function cannot be pickled, so workers cannot run it. "
+                "Define it at the top of a module, or fit without a cluster."
+            ) from error
 
 
 class _Job(tuple):

@@ -1,11 +1,10 @@
 """Tile jobs: each task computes one tile and writes it, so only counts return to the driver."""
 
 import uuid
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,15 +12,14 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.gram import gram_tile
+from kernelpipe.runtime.retrying import results_of
 from kernelpipe.storage.tiles import DamagedTile, Position, TileGrid
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
-State: TypeAlias = Literal["whole", "missing", "stale"]
 Task: TypeAlias = Callable[["TileJob", Position, Matrix, Matrix], Any]
 
-_ATTEMPTS = 3  # times in a row that rows are sent with no tile gained, before giving up
 _STRIP = 64  # rows transposed at a time: few enough that they stay in cache
 
 
@@ -42,8 +40,8 @@ class TileJob:
         return [at, (j, i)] if self.symmetric and i != j and self.grid.layout == "full" else [at]
 
 
-def write_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> int:
-    """Compute a tile, and write each copy of it that is not there whole. Returns how many."""
+def write_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> None:
+    """Compute a tile, and write each copy of it that is not there whole."""
     if not job.grid.path.is_dir():
         raise InputError(f"A worker cannot see {job.grid.path}. Use a folder that all share.")
     is_diagonal = job.symmetric and at[0] == at[1]
@@ -51,21 +49,20 @@ def write_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> int
     wanted = [position for position in job.copies(at) if _stored(job, position) is None]
     for position in wanted:
         job.grid.write(position, values if position == at else _transposed(values))
-    return len(wanted)
 
 
-def check_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> State:
-    """The state of a tile and its mirror. Stale means that another kernel function made them."""
-    state: State = "whole"
+def check_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> int | None:
+    """How many of a tile and its mirror are missing. None if another kernel function made one."""
+    missing = 0
     for position in job.copies(at):
         values = _stored(job, position)
         if values is None:
-            state = "missing"
+            missing += 1
         elif job.kernel.function is not None:
             values = values if position == at else values.T
             if not _agrees(job, values, rows, columns, turn=sum(at)):
-                return "stale"
-    return state
+                return None
+    return missing
 
 
 def map_tiles(
@@ -85,47 +82,21 @@ def map_tiles(
 
         threads.parallel_map(run, positions)
         return
-    left, failures = dict.fromkeys(positions), 0
-    while left:
-        try:
-            with closing(_on_cluster(task, job, list(left), X, Y, client)) as results:
-                for at, result in results:
-                    del left[at]
-                    failures = 0
-                    finished(at, result)
-        except CancelledError:
-            # A dead worker takes its rows with it, and Dask cancels the tasks that needed them.
-            failures += 1
-            if failures == _ATTEMPTS:
-                raise
 
+    def submit(left: list[Position], _: bool) -> list["Future"]:
+        across = 0 if job.symmetric else 1
+        needed = sorted({(0, i) for i, _ in left} | {(across, j) for _, j in left})
+        parts = [(X, Y)[axis][job.grid.span(axis, index)] for axis, index in needed]
+        sent = dict(zip(needed, client.scatter(parts, hash=False), strict=True))
+        [sent_job] = client.scatter([job], hash=False)
+        name = f"gram-{task.__name__.removesuffix('_tile')}-{uuid.uuid4().hex}"
+        rows, columns = [sent[0, i] for i, _ in left], [sent[across, j] for _, j in left]
+        keys = [(name, *at) for at in left]
+        return client.map(task, [sent_job] * len(left), left, rows, columns, key=keys)
 
-def _on_cluster(
-    task: Task, job: TileJob, positions: list[Position], X: Matrix, Y: Matrix, client: "Client"
-) -> Generator[tuple[Position, Any], None, None]:
-    from distributed import as_completed
-
-    across = 0 if job.symmetric else 1
-    needed = sorted({(0, i) for i, _ in positions} | {(across, j) for _, j in positions})
-    parts = [(X, Y)[axis][job.grid.span(axis, index)] for axis, index in needed]
-    sent = dict(zip(needed, client.scatter(parts, hash=False), strict=True))
-    [sent_job] = client.scatter([job], hash=False)
-    name = f"gram-{task.__name__.removesuffix('_tile')}-{uuid.uuid4().hex}"
-    futures = client.map(
-        task,
-        [sent_job] * len(positions),
-        positions,
-        [sent[0, i] for i, _ in positions],
-        [sent[across, j] for _, j in positions],
-        key=[(name, *at) for at in positions],
-    )
-    try:
-        for future, result in as_completed(futures, with_results=True, loop=client.loop):
-            if isinstance(result, CancelledError):
-                raise result
-            yield future.key[1:], result
-    finally:
-        client.cancel([*futures, *sent.values(), sent_job])
+    with closing(results_of(client, positions, submit)) as results:
+        for at, result in results:
+            finished(at, result)
 
 
 def _stored(job: TileJob, at: Position) -> np.ndarray | None:
