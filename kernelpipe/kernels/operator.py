@@ -165,17 +165,9 @@ class Wrapper(KernelOperator):
     """An operator that leaves to another whatever it does not do itself."""
 
     def __init__(self, inner: KernelOperator) -> None:
-        self.inner, self.size, self.tally, self.recipe = (
-            inner,
-            inner.size,
-            inner.tally,
-            inner.recipe,
-        )
-        self.precision, self.cost, self.wide_is_free = (
-            inner.precision,
-            inner.cost,
-            inner.wide_is_free,
-        )
+        self.inner, self.recipe, self.tally = inner, inner.recipe, inner.tally
+        self.size, self.precision = inner.size, inner.precision
+        self.cost, self.wide_is_free = inner.cost, inner.wide_is_free
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None

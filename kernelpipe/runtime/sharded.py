@@ -112,9 +112,12 @@ def spread_over(
     client: "Client | None", operator: KernelOperator
 ) -> Iterator[ShardedKernel | None]:
     """The operator on the client's workers, for as long as the block lasts. None without one."""
-    sharded = client and ShardedKernel(operator, client)
+    if client is None:
+        yield None
+        return
+    sharded = ShardedKernel(operator, client)
     try:
-        yield sharded or None
+        yield sharded
     finally:
-        if sharded and sharded.sent:
+        if sharded.sent is not None:
             sharded.sent.release()
