@@ -100,6 +100,7 @@ class Settings:
     test: Path | None = _option(None, PATH, "Rows to score on, in place of a hold-out")
     against: Path | None = _option(None, PATH, "A second file, whose rows become the columns")
     model: Path | None = _option(None, PATH, "A model, or a run folder for its promoted model")
+    gram: Path | None = _option(None, PATH, "A Gram store of DATA, read in place of the kernel")
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
 

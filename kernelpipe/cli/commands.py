@@ -61,7 +61,7 @@ COMMANDS = (
         "train",
         "Train on every row of a file, without Prefect",
         ["data"],
-        {"output": ("out", "overwrite"), "data": DATA, "model": MODEL, "where": WHERE},
+        {"output": ("out", "overwrite"), "data": DATA, "model": (*MODEL, "gram"), "where": WHERE},
         _train,
     ),
     Command(

@@ -1,8 +1,4 @@
-"""The tiles of a Gram store, each one chunk of a Zarr array with one writer.
-
-A chunk is the tile's little-endian bytes and their CRC-32C. It goes between the array and the file
-directly: Zarr's own codecs would copy it twice, and would read a missing tile as the fill value.
-"""
+"""The tiles of a Gram store, each one chunk of a Zarr array with one writer."""
 
 import math
 import shutil
@@ -13,12 +9,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import google_crc32c
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelpipe.errors import InputError
-from kernelpipe.storage.files import SCRATCH, replacing
+from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
+from kernelpipe.storage.files import SCRATCH
 from kernelpipe.storage.manifest import Format
 
 GRAM = Format("kernelpipe.gram", "Gram store", version=1)
@@ -76,19 +72,7 @@ class TileGrid:
 
     def create(self, record: dict[str, Any]) -> None:
         """Begin the array, with no tiles."""
-        import zarr
-        from zarr.codecs import BytesCodec, Crc32cCodec
-
-        zarr.create_array(
-            self.path,
-            shape=self.shape,
-            chunks=self.chunk,
-            dtype=self.dtype,
-            fill_value=np.nan,
-            serializer=BytesCodec(endian="little"),
-            compressors=Crc32cCodec(),
-            attributes=record,
-        )
+        create_array(self.path, self.shape, self.chunk, self.dtype, record)
 
     def prepare(self) -> None:
         """Make the tiles' folders, and clear away the half-written files of a crash."""
@@ -112,25 +96,16 @@ class TileGrid:
                 (0, whole - part) for whole, part in zip(self.chunk, values.shape, strict=True)
             ]
             values = np.pad(values, padding, constant_values=np.nan)
-        raw = np.ascontiguousarray(values, self.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        # Not durable, for speed: the checksum finds what a power cut spoils.
-        with replacing(self._file(at), durable=False) as file:
-            file.write(raw.data)
-            file.write(_checksum(raw))
+        write_chunk(self._file(at), values.astype(self.dtype, copy=False))
 
     def read(self, at: Position) -> np.ndarray:
         i, j = at
         if self.layout == "upper" and i > j:
             return self.read((j, i)).T
         try:
-            raw = np.fromfile(self._file(at), np.uint8)
-        except FileNotFoundError:
-            raise self._damage(at, "is missing") from None
-        if len(raw) != self._file_bytes:
-            raise self._damage(at, "has the wrong size")
-        if _checksum(raw[:-4]) != raw[-4:].tobytes():
-            raise self._damage(at, "fails its checksum")
-        values = raw[:-4].view(self.dtype.newbyteorder("<")).reshape(self.chunk)
+            values = read_chunk(self._file(at), self.dtype, self.chunk)
+        except DamagedChunk as fault:
+            raise self._damage(at, str(fault)) from None
         return values[: self.shape[0] - i * self.tile, : self.shape[1] - j * self.tile]
 
     def _file(self, at: Position) -> Path:
@@ -161,7 +136,3 @@ def plan_grid(
     if not isinstance(tile, Integral) or tile < 1:
         raise InputError(f"tile is {tile!r}. It must be a whole number, 1 or more.")
     return TileGrid(path, shape, int(tile), np.dtype(dtype), layout)
-
-
-def _checksum(raw: np.ndarray) -> bytes:
-    return int(google_crc32c.value(raw)).to_bytes(4, "little")

@@ -1,0 +1,65 @@
+"""Chunks of Zarr arrays: little-endian bytes, then their CRC-32C.
+
+They go between the array and the file directly. Zarr's own codecs would copy each twice, and would
+read a missing one as the fill value.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from kernelpipe.storage.files import replacing
+
+
+class DamagedChunk(Exception):
+    """Its text says what is wrong with the chunk, such as "is missing"."""
+
+
+def create_array(
+    path: Path,
+    shape: tuple[int, ...],
+    chunk: tuple[int, ...],
+    dtype: np.dtype[Any],
+    attributes: dict[str, Any] | None = None,
+) -> None:
+    """Begin a Zarr array for such chunks."""
+    import zarr
+    from zarr.codecs import BytesCodec, Crc32cCodec
+
+    zarr.create_array(
+        str(path),
+        shape=shape,
+        chunks=chunk,
+        dtype=dtype,
+        fill_value=np.nan if dtype.kind == "f" else 0,
+        serializer=BytesCodec(endian="little"),
+        compressors=Crc32cCodec(),
+        attributes=attributes,
+    )
+
+
+def write_chunk(file: Path, values: np.ndarray) -> None:
+    raw = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    # Not durable, for speed: the checksum finds what a power cut spoils.
+    with replacing(file, durable=False) as opened:
+        opened.write(raw.data)
+        opened.write(_checksum(raw))
+
+
+def read_chunk(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        raw = np.fromfile(file, np.uint8)
+    except FileNotFoundError:
+        raise DamagedChunk("is missing") from None
+    if len(raw) != math.prod(shape) * dtype.itemsize + 4:
+        raise DamagedChunk("has the wrong size")
+    if _checksum(raw[:-4]) != raw[-4:].tobytes():
+        raise DamagedChunk("fails its checksum")
+    return raw[:-4].view(dtype.newbyteorder("<")).reshape(shape)
+
+
+def _checksum(raw: np.ndarray) -> bytes:
+    return int(google_crc32c.value(raw)).to_bytes(4, "little")
