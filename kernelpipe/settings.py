@@ -14,6 +14,7 @@ from typing import Any
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import parse_bytes
+from kernelpipe.paths import is_url, located
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _weights(value: Any) -> dict[str, float]:
 
 POSITIVE = _number("a number above 0", lambda n: n > 0)
 SWITCH = Kind("true or false", "", lambda v: _checked(v, isinstance(v, bool)))
-PATH = Kind("a path", "PATH", lambda v: Path(_checked(v, v != "")).expanduser())
+PATH = Kind("a path or a URL", "PATH", lambda v: located(_checked(v, v != "")).expanduser())
 COLUMNS = Kind("a list of columns", "COL", lambda v: [_text("").convert(c) for c in _listed(v)])
 _SIZE = Kind('a size, such as "2GB"', "SIZE", lambda v: str(_checked(v, parse_bytes(v) > 0)))
 _SHARE = _number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
@@ -96,11 +97,12 @@ def _option(default: Any, kind: Kind, description: str) -> Any:
 class Settings:
     """What to read, which model to fit, and where to run."""
 
-    data: Path | None = _option(None, PATH, "A Parquet, CSV or svmlight file, gzipped or not")
+    data: Path | None = _option(None, PATH, "A Parquet file or folder, CSV or svmlight; or a URL")
     test: Path | None = _option(None, PATH, "Rows to score on, in place of a hold-out")
     against: Path | None = _option(None, PATH, "A second file, whose rows become the columns")
     model: Path | None = _option(None, PATH, "A model, or a run folder for its promoted model")
     gram: Path | None = _option(None, PATH, "A Gram store of DATA, read in place of the kernel")
+    stored: Path | None = _option(None, PATH, "A Gram store, a model or a run folder")
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
 
@@ -157,7 +159,7 @@ class Settings:
         """A path that the job at hand cannot do without."""
         value: Path | None = getattr(self, name)
         if value is None:
-            argument = "--out PATH" if name == "out" else name.upper()
+            argument = {"out": "--out PATH", "stored": "PATH"}.get(name, name.upper())
             raise InputError(f'{argument} is missing. Give it, or set "{name}" in a --config file.')
         return value
 
@@ -173,9 +175,9 @@ def flag(name: str) -> str:
     return "-C" if name == "C" else "--" + name.replace("_", "-")
 
 
-def combine(config: Path | None, flags: Mapping[str, Any]) -> Settings:
+def combine(config: Path | str | None, flags: Mapping[str, Any]) -> Settings:
     """The settings of a job file, if there is one, with the flags laid over them."""
-    from_file = _read_config(config) if config else {}
+    from_file = _read_config(located(config)) if config else {}
     for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
         if one & flags.keys():
             from_file = {name: value for name, value in from_file.items() if name not in other}
@@ -186,7 +188,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+        cause = error.strerror or type(error).__name__
+        raise InputError(f"Cannot read {path}: {cause}. Check --config.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct the file.") from error
     values = {}
@@ -196,7 +199,9 @@ def _read_config(path: Path) -> dict[str, Any]:
             cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
             raise InputError(f'{path}: there is no setting "{name}". {cure}')
         value = _convert(name, given, f"{path}: {name}")
-        values[name] = path.parent / value if isinstance(value, Path) else value
+        if isinstance(value, Path) and not value.is_absolute():
+            value = path.parent / (value.as_posix() if is_url(path) else value)
+        values[name] = value
     return values
 
 
@@ -204,5 +209,8 @@ def _convert(name: str, value: Any, place: str) -> Any:
     kind: Kind = OPTIONS[name].metadata["kind"]
     try:
         return kind.convert(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError) as error:
+        if kind is PATH and isinstance(error, InputError):
+            # Without the value, which may hold a secret.
+            raise InputError(f"{place}: {error}") from None
         raise InputError(f"{place} is {value!r}. It must be {kind.expected}.") from None

@@ -1,10 +1,33 @@
-"""Fixtures for the command line, and the --no-skips option that CI uses."""
+"""Fixtures for the command line and S3, and the --no-skips option that CI uses."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+
+# Set before any worker starts, so that no S3 client ever looks beyond this machine.
+with socket.create_server(("127.0.0.1", 0)) as _probe:
+    S3_PORT = _probe.getsockname()[1]
+for _name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[_name]
+os.environ |= {
+    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{S3_PORT}",
+    "AWS_ACCESS_KEY_ID": "dummy-key-id",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "FSSPEC_S3_ENDPOINT_URL": f"http://127.0.0.1:{S3_PORT}",
+    "no_proxy": ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"])),
+}
 
 
 def pytest_addoption(parser):
@@ -38,6 +61,33 @@ def command(capsys, tmp_path, monkeypatch):
         return Finished(status, json.loads(out) if out else None, messages)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """Moto's S3 server on loopback. Every process that a test starts is pointed at it."""
+    line = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(S3_PORT)]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", S3_PORT)):
+                        break
+                time.sleep(0.05)
+            assert server.poll() is None, "The S3 server did not start."
+            yield
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """The URL of a new, empty bucket."""
+    import s3fs
+
+    name = f"test-{uuid.uuid4().hex}"
+    s3fs.S3FileSystem(use_listings_cache=False).mkdir(name)
+    return f"s3://{name}"
 
 
 @pytest.fixture

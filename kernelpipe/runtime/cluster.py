@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_cores, available_memory, parse_bytes
+from kernelpipe.runtime.retrying import explaining_failures
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
@@ -36,14 +37,17 @@ def connect(
         raise InputError("--workers and --threads size a local cluster. Omit them or --scheduler.")
     with ExitStack() as started:
         if inside_task():
-            yield None
+            client = None
         elif scheduler is not None:
-            yield _client_for(scheduler, started)
+            client = _client_for(scheduler, started)
         elif is_sized or start_local:
             cluster = started.enter_context(local_cluster(workers, threads, memory_limit))
-            yield _client_for(cluster, started)
+            client = _client_for(cluster, started)
         else:
-            yield _active_client()
+            client = _active_client()
+        if client is not None:
+            started.enter_context(explaining_failures(client))
+        yield client
 
 
 def local_cluster(
@@ -77,7 +81,8 @@ def local_cluster(
         scheduler_port=port or 0,
         dashboard_address=f"{LOOPBACK}:{dashboard_port or 0}",
         worker_dashboard_address=f"{LOOPBACK}:0",
-        silence_logs=logging.ERROR,
+        # A task's error reaches the driver, which reports it once.
+        silence_logs=logging.CRITICAL,
     )
 
 

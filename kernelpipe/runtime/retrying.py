@@ -1,47 +1,120 @@
-"""Tasks on rows that were sent to workers, which may die and take the rows with them."""
+"""A stream of tasks on a cluster whose workers come and go, and may take their rows with them."""
 
 import time
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Job = TypeVar("Job", bound=Hashable)
+Job = TypeVar("Job")
 
 # Tries in a row that gain no result before giving up, and the seconds between them, in which the
 # scheduler learns of a death.
 ATTEMPTS, PAUSE = 5, 0.3
+# Tasks in flight for each of the workers' threads. More hide the round trip, and hold more memory.
+WINDOW = 3
+# Seconds between looks at which workers there are.
+ROLL_CALL = 0.5
 
 
 def results_of(
     client: "Client", jobs: Iterable[Job], submit: Callable[[list[Job], bool], list["Future"]]
 ) -> Generator[tuple[Job, Any], None, None]:
-    """Each job with its result, as they finish.
+    """Each job with its result, as they finish. Jobs are drawn only as there is room for them.
 
-    submit(jobs, again) gives a future for each job. `again` says that rows it sent may be lost.
+    submit(jobs, again) gives a future for each job. `again` says that rows it sent may be lost, or
+    that a worker has joined without them.
     """
-    from distributed import as_completed
-
-    left, failures, again = dict.fromkeys(jobs), 0, False
-    while left:
-        futures: dict[Future, Job] = {}
+    fresh = iter(jobs)
+    waiting = deque(islice(fresh, 1))
+    flying: dict[int, tuple[Future, Job]] = {}
+    landed: SimpleQueue[Future] = SimpleQueue()
+    workers: dict[str, int] = {}
+    failures, again, looked = 0, False, -ROLL_CALL
+    with explaining_failures(client):
         try:
-            futures = dict(zip(submit(list(left), again), left, strict=True))
-            for future, result in as_completed(futures, with_results=True, loop=client.loop):
-                if isinstance(result, CancelledError):
-                    raise result
-                del left[futures[future]]
+            while waiting or flying:
+                future = None
+                try:
+                    if time.monotonic() > looked + ROLL_CALL:
+                        known, workers, looked = workers, client.nthreads(), time.monotonic()
+                        again |= bool(known and workers.keys() - known.keys())
+                    room = max(0, WINDOW * sum(workers.values()) - len(flying))
+                    # One more than fits, so that an empty queue means that there are no more.
+                    waiting.extend(islice(fresh, max(0, room + 1 - len(waiting))))
+                    if batch := list(islice(waiting, room)):
+                        for sent in submit(batch, again):
+                            flying[id(sent)] = sent, waiting.popleft()
+                            sent.add_done_callback(landed.put)
+                        again = False
+                    future = landed.get(timeout=ROLL_CALL)
+                    if id(future) not in flying:
+                        continue
+                    result = future.result()
+                    if isinstance(result, CancelledError):
+                        raise result
+                except Empty:
+                    _check_connected(client)
+                    continue
+                except (CancelledError, OSError) as error:
+                    # Dask cancels the tasks whose rows are lost, and sending to a dead worker
+                    # fails. Any other OSError is a task's own, such as a full disk.
+                    failures, again, looked = failures + 1, True, -ROLL_CALL
+                    if failures == ATTEMPTS or (future and future.status == "error"):
+                        raise
+                    _check_connected(client)
+                    waiting.extendleft(reversed(_recall(client, flying)))
+                    time.sleep(PAUSE)
+                    continue
                 failures = 0
-                yield futures[future], result
-        except (CancelledError, OSError) as error:
-            # Dask cancels the tasks whose rows are lost, and sending to a dead worker fails.
-            # Any other OSError is a task's own, such as a full disk.
-            failures, again = failures + 1, True
-            if failures == ATTEMPTS or (futures and isinstance(error, OSError)):
-                raise
+                yield flying.pop(id(future))[1], result
         finally:
-            if unfinished := [future for future in futures if not future.done()]:
-                client.cancel(unfinished)
-        time.sleep(PAUSE * bool(left))
+            _recall(client, flying)
+
+
+@contextmanager
+def explaining_failures(client: "Client") -> Iterator[None]:
+    """Turn what Dask raises when its cluster fails into errors that a user can act on."""
+    from distributed import KilledWorker
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ChildProcessError(
+            f"The task {error.task} was on {error.allowed_failures + 1} workers that died, most "
+            "likely for lack of memory. Give each worker more, or fewer threads, and run the same "
+            "job again: it resumes."
+        ) from None
+    except Exception as error:
+        _check_connected(client)
+        if isinstance(error, CancelledError):
+            raise ConnectionError(
+                "The cluster keeps cancelling this job's tasks, or losing its workers. "
+                "Look at their logs, and run the same job again: it resumes."
+            ) from error
+        raise
+
+
+def _check_connected(client: "Client") -> None:
+    if client.status != "running":
+        raise ConnectionError(
+            "The connection to the Dask scheduler is lost. "
+            "Start the cluster again, and run the same job again: it resumes."
+        ) from None
+
+
+def _recall(client: "Client", flying: dict[int, tuple["Future", Job]]) -> list[Job]:
+    """Cancel the tasks in flight, and give back their jobs."""
+    unfinished = [future for future, _ in flying.values() if not future.done()]
+    if unfinished and client.status == "running":
+        with suppress(OSError):
+            client.cancel(unfinished)
+    jobs = [job for _, job in flying.values()]
+    flying.clear()
+    return jobs

@@ -11,7 +11,8 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from kernelpipe.storage.files import replacing
+from kernelpipe.paths import filesystem, is_url
+from kernelpipe.storage.files import replacing, write_text_atomically
 
 
 class DamagedChunk(Exception):
@@ -29,8 +30,9 @@ def create_array(
     import zarr
     from zarr.codecs import BytesCodec, Crc32cCodec
 
+    made: dict[str, Any] = {}
     zarr.create_array(
-        str(path),
+        made,
         shape=shape,
         chunks=chunk,
         dtype=dtype,
@@ -39,10 +41,15 @@ def create_array(
         compressors=Crc32cCodec(),
         attributes=attributes,
     )
+    write_text_atomically(path / "zarr.json", made["zarr.json"].to_bytes().decode())
 
 
 def write_chunk(file: Path, values: np.ndarray) -> None:
     raw = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    if is_url(file):
+        store, name = filesystem(file)
+        store.pipe_file(name, b"".join([raw.data, _checksum(raw)]))
+        return
     # Not durable, for speed: the checksum finds what a power cut spoils.
     with replacing(file, durable=False) as opened:
         opened.write(raw.data)
@@ -51,7 +58,11 @@ def write_chunk(file: Path, values: np.ndarray) -> None:
 
 def read_chunk(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray:
     try:
-        raw = np.fromfile(file, np.uint8)
+        if is_url(file):
+            store, name = filesystem(file)
+            raw = np.frombuffer(bytearray(store.cat_file(name)), np.uint8)
+        else:
+            raw = np.fromfile(file, np.uint8)
     except FileNotFoundError:
         raise DamagedChunk("is missing") from None
     if len(raw) != math.prod(shape) * dtype.itemsize + 4:

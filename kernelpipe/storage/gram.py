@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelpipe.paths import located
 from kernelpipe.storage.files import PathLike
 from kernelpipe.storage.tiles import GRAM, TileGrid
 
@@ -81,7 +82,7 @@ class GramStore:
 
 def open_gram(path: PathLike) -> GramStore:
     """Open a complete Gram store for reading."""
-    path = Path(path).absolute()
+    path = located(path).absolute()
     record = GRAM.read(path)
     array = json.loads((path / GRAM.manifest).read_bytes())
     shape, dtype = tuple(array["shape"]), np.dtype(array["data_type"])

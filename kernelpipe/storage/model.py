@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.paths import located
 from kernelpipe.storage.arrays import plain_array
-from kernelpipe.storage.files import PathLike, check_writable, replacing
+from kernelpipe.storage.files import SCRATCH, PathLike, check_writable, replacing
+from kernelpipe.storage.locking import writing
 from kernelpipe.storage.manifest import Format
 
 MODEL = Format("kernelpipe.model", "model", version=1, manifest="model.json")
-_ARCHIVE = re.compile(r"arrays-[0-9a-f]{32}\.npz")
+# An earlier archive, or one that a crash left half written.
+_LEFTOVER = re.compile(rf"arrays-[0-9a-f]{{32}}\.npz|{re.escape(SCRATCH)}[0-9a-f]{{32}}")
 
 
 def holds_model(path: PathLike, identity: str, *, overwrite: bool = False) -> bool:
@@ -37,24 +40,25 @@ def save_model(
     overwrite: bool = False,
 ) -> None:
     """Save a model. An earlier one stays readable until model.json names the new archive."""
-    _may_save(path, identity, overwrite)
-    path, archive = Path(path), f"arrays-{uuid.uuid4().hex}.npz"
+    path, archive = located(path), f"arrays-{uuid.uuid4().hex}.npz"
     plain: dict[str, Any] = {name: plain_array(array) for name, array in arrays.items()}
     objects = [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]
     record = MODEL.record(identity, archive=archive, object_arrays=objects, meta=meta)
-    if MODEL.occupant(path) is None:
-        MODEL.write(path, record)
-    with replacing(path / archive) as file:
-        np.savez(file, **plain)
-    MODEL.write(path, {**record, "complete": True})
-    for entry in path.iterdir():
-        if _ARCHIVE.fullmatch(entry.name) and entry.name != archive:
-            entry.unlink()
+    with writing(path):
+        _may_save(path, identity, overwrite)
+        if MODEL.occupant(path) is None:
+            MODEL.write(path, record)
+        with replacing(path / archive) as file:
+            np.savez(file, **plain)
+        MODEL.write(path, {**record, "complete": True})
+        for entry in path.iterdir():
+            if _LEFTOVER.fullmatch(entry.name) and entry.name != archive:
+                entry.unlink(missing_ok=True)
 
 
 def read_model(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """What save_model was given. The archive's checksums are verified, and no code runs."""
-    path = Path(path)
+    path = located(path)
     record = MODEL.read(path)
     try:
         with (path / Path(record["archive"]).name).open("rb") as file:
@@ -71,9 +75,9 @@ def read_model(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def _may_save(path: PathLike, identity: str, overwrite: bool) -> bool:
     """Raise unless this work may be saved at path. Returns whether it has been before."""
     check_writable(path)
-    record = MODEL.occupant(Path(path))
+    record = MODEL.occupant(located(path))
     if record is None:
         return False
     if record["identity"] != identity and record["complete"] and not overwrite:
-        raise MODEL.taken(Path(path))
+        raise MODEL.taken(located(path))
     return bool(record["identity"] == identity)

@@ -1,9 +1,9 @@
 """Replacing a Zarr store in its own folder, which keeps whatever else a user has put there."""
 
-import shutil
 from pathlib import Path
 
-from kernelpipe.storage.files import SCRATCH
+from kernelpipe.paths import is_url
+from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.manifest import Format
 
 
@@ -24,5 +24,5 @@ def commit(kind: Format, folder: Path, path: Path, payload: str) -> None:
         (folder / kind.manifest).replace(path / kind.manifest)
         (folder / payload).rename(path / payload)
     kind.mark(path, complete=True)
-    for leftover in path.glob(SCRATCH + "next-*"):
-        shutil.rmtree(leftover)
+    for leftover in () if is_url(path) else path.glob(SCRATCH + "next-*"):
+        remove_tree(leftover)
