@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 from kernelpipe import KernelSVC
-from kernelpipe.runtime import sharded
+from kernelpipe.runtime import workers
 from kernelpipe.runtime.cluster import local_cluster
 
 
@@ -21,14 +21,14 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_work_is_sent_too(monkeypatch):
-    monkeypatch.setattr(sharded, "WORTH_SENDING", 1e5)
+    monkeypatch.setattr(workers, "WORTH_SENDING", 1e5)
 
 
 def blobs(classes):
     return make_classification(5000, 8, n_informative=5, n_classes=classes, random_state=0)
 
 
-@pytest.mark.parametrize(("classes", "task"), [(2, "product"), (4, "refine-pair")])
+@pytest.mark.parametrize(("classes", "task"), [(2, "refine-product"), (4, "refine-pair")])
 def test_workers_reach_the_optimum_that_threads_do(client, classes, task):
     X, y = blobs(classes)
     with get_task_stream(client) as stream:
@@ -40,7 +40,7 @@ def test_workers_reach_the_optimum_that_threads_do(client, classes, task):
 
 def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
     X, y = blobs(2)
-    spread, sent = sharded.ShardedKernel.map, []
+    spread, sent = workers.DaskWorkers.map, []
 
     def dying(self, *arguments):
         sent.append(self.sent)
@@ -48,7 +48,7 @@ def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
             client.restart_workers(list(client.nthreads()))
         return spread(self, *arguments)
 
-    monkeypatch.setattr(sharded.ShardedKernel, "map", dying)
+    monkeypatch.setattr(workers.DaskWorkers, "map", dying)
     model = KernelSVC(scheduler=client).fit(X, y)
     assert sent[1].key != sent[2].key
     assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)

@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse
 
 from kernelpipe.errors import InputError
-from kernelpipe.storage.dataset import Dataset, read_dataset, write_dataset
-from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.kernels.shards import ListedShards
+from kernelpipe.storage.dataset import read_dataset, write_dataset
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.model import holds_model, read_model, save_model
 
 LABELS = [np.array(pair) for pair in (["é", "b"], [True, False], [3, 7], [0.5, 2.0])]
@@ -88,25 +90,35 @@ def test_a_damaged_or_pickled_archive_is_refused(tmp_path):
 @pytest.mark.parametrize("labels", [*LABELS, None])
 def test_a_dataset_comes_back_as_written(tmp_path, labels):
     rows = np.array([[0.1, 0], [0, 0]], np.float32)
-    write_dataset(tmp_path, Dataset(rows, labels, {"scale": "none"}, "f"))
+    write_dataset(tmp_path, "f", rows, {"labels": labels}, {"scale": "none"})
     read = read_dataset(tmp_path)
-    np.testing.assert_array_equal(read.rows, rows, strict=True)
-    np.testing.assert_array_equal(read.labels, labels)
-    assert (read.preprocessing, read.fingerprint) == ({"scale": "none"}, "f")
+    np.testing.assert_array_equal(read.rows.whole(), rows, strict=True)
+    np.testing.assert_array_equal(zarr.open_group(tmp_path)["rows-0"][:], rows, strict=True)
+    np.testing.assert_array_equal(read.per_row.get("labels"), labels)
+    assert read.details == {"scale": "none"}
 
 
-def test_a_dataset_is_replaced_only_on_request_and_repaired_when_damaged(tmp_path):
-    write_dataset(tmp_path, Dataset(sparse.csr_array((2, 2)), None, None, "f"))
-    assert read_dataset(tmp_path).rows.nnz == 0
-    other = Dataset(sparse.csr_array(np.eye(3)), None, None, "f")
-    with pytest.raises(InputError, match="--overwrite"):
-        write_dataset(tmp_path, other)
-    write_dataset(tmp_path, other, overwrite=True)
-    (tmp_path / "arrays/values/c/0").unlink()
+def test_a_dataset_is_repaired_when_damaged(tmp_path):
+    assert write_dataset(tmp_path, "a", sparse.csr_array((2, 2))).rows.whole().nnz == 0
+    other = sparse.csr_array(np.eye(3))
+    write_dataset(tmp_path, "b", other)
+    (tmp_path / "values-0/c/0").unlink()
     with pytest.raises(InputError, match="missing"):
-        read_dataset(tmp_path)
-    write_dataset(tmp_path, other)
-    np.testing.assert_array_equal(read_dataset(tmp_path).rows.toarray(), np.eye(3))
+        read_dataset(tmp_path).rows.whole()
+    write_dataset(tmp_path, "b", other)
+    np.testing.assert_array_equal(read_dataset(tmp_path).rows.whole().toarray(), np.eye(3))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_shards_are_indexed_and_named_as_their_rows_are(tmp_path, form):
+    generator = np.random.default_rng(0)
+    X = (generator.normal(size=(90, 5)) + 3) * (generator.random((90, 5)) < 0.5)
+    listed = ListedShards([form(X[:7]), form(X[7:60]), form(X[60:])])
+    for shards in (listed, write_dataset(tmp_path, "f", listed).rows):
+        for rows in (generator.integers(90, size=200), slice(5, 70), X[:, 0] > 0, slice(0)):
+            np.testing.assert_array_equal(sparse.csr_array(shards[rows]).toarray(), X[rows])
+        assert shards.variance == pytest.approx(X.var(), rel=1e-13)
+        assert rows_fingerprint(shards) == rows_fingerprint(X) != rows_fingerprint(X[:, ::-1])
 
 
 def test_a_fingerprint_follows_content_and_not_memory_layout():

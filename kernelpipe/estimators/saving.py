@@ -14,7 +14,7 @@ from kernelpipe.storage.model import read_model, save_model
 from kernelpipe.tables.preprocessing import Preprocessing
 
 # These belong to a machine or a moment, and not to the model.
-_NOT_STORED = ("scheduler", "n_jobs", "memory_limit", "max_time", "verbose")
+_NOT_STORED = ("scheduler", "n_jobs", "memory_limit", "max_time", "verbose", "checkpoint")
 
 
 class Saved(NamedTuple):
@@ -26,11 +26,10 @@ class Saved(NamedTuple):
 
 def save(path: PathLike, saved: Saved, overwrite: bool) -> None:
     classifier, arrays = saved.model.to_parts()
-    parameters = {k: _plain(v) for k, v in saved.parameters.items() if k not in _NOT_STORED}
     meta = {
         "classifier": classifier,
         "preprocessing": saved.preprocessing and saved.preprocessing.to_json(),
-        "params": parameters,
+        "params": stored_parameters(saved.parameters),
         "feature_names": None if saved.feature_names is None else list(saved.feature_names),
     }
     timeless = meta | {"classifier": classifier | {"outcome": None}}
@@ -59,6 +58,11 @@ def columns_as_trained(X: Any, preprocessing: Preprocessing) -> Any:
     if missing:
         raise InputError(f"The model was trained with the columns {missing}. Add them.")
     return np.asarray(X[list(schema.features)])
+
+
+def stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Those that decide the model, as JSON."""
+    return {name: _plain(value) for name, value in parameters.items() if name not in _NOT_STORED}
 
 
 def _plain(value: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,25 +14,26 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.estimators import saving
+from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
 from kernelpipe.kernels.formulas import KernelFunction, Matrix, as_matrix, resolve_kernel
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.precomputed import Store
 from kernelpipe.model.classifier import Classifier
-from kernelpipe.model.fitting import fit_classifier
 from kernelpipe.model.history import Progress
 from kernelpipe.model.options import FitOptions
+from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import by_other_class, one_against_rest
+from kernelpipe.runtime.arrays import is_lazy, map_array
+from kernelpipe.runtime.batches import map_rows
 from kernelpipe.runtime.cluster import address_of, connect, inside_task
-from kernelpipe.runtime.sharded import spread_over
+from kernelpipe.runtime.fits import fit_anywhere
+from kernelpipe.runtime.workers import WORTH_SENDING
 from kernelpipe.storage.files import PathLike
 from kernelpipe.tables.preprocessing import Preprocessing
-
-_ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 def _from_model(read: Callable[[Classifier], Any]) -> Any:
@@ -77,6 +79,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         Threads. -1 is every core.
     scheduler : address, Client, cluster or None
         The Dask cluster to use. None is the active client if there is one, else threads.
+    checkpoint : path, URL or None
+        A folder for the fit's progress, from which the same fit resumes after a crash. Rows too
+        large for memory are kept there meanwhile, so workers on other machines must share it.
     random_state : int, RandomState or None
         Chooses the landmarks and breaks ties. The optimum does not depend on it.
 
@@ -87,6 +92,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     converged_ : whether that bound is within `tol`; if not, `cause_` says why
     n_landmarks_, gamma_ : the values that the fit used
     history_ : the gap over time
+    resumed_ : whether the fit went on from its checkpoint
     """
 
     def __init__(
@@ -108,6 +114,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         memory_limit: int | str = "auto",
         n_jobs: int | None = -1,
         scheduler: Any = None,
+        checkpoint: PathLike | None = None,
         random_state: Any = 0,
     ) -> None:
         self.C = C
@@ -126,6 +133,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         self.memory_limit = memory_limit
         self.n_jobs = n_jobs
         self.scheduler = scheduler
+        self.checkpoint = checkpoint
         self.random_state = random_state
 
     classes_ = _from_model(lambda model: model.classes)
@@ -142,33 +150,31 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     n_landmarks_ = _from_model(lambda model: model.outcome.landmarks)
     history_ = _from_model(lambda model: model.outcome.history)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows X, which are never scaled, and their labels y."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, gram: Any = None) -> Self:
+        """Train on the rows X, which are never scaled, and their labels y.
+
+        `gram` is a Gram store of X, made with this kernel, to read in place of computing it.
+        """
         options = self._options()
-        # A failed fit leaves an earlier model whole, its feature names included.
-        described = KernelSVC()
-        X, y = validate_data(described, X, y, ensure_all_finite=False, **_ROWS)
-        if y.dtype.kind not in "biu":
-            check_classification_targets(y)
-        X = as_matrix(X)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
-        kernel = resolve_kernel(self.kernel, self.gamma, self.degree, self.coef0, X)
-        with connect(self.scheduler) as client, self._threads():
-            operator = operator_for(kernel, X)
-            with spread_over(client, operator) as spread:
-                fit = fit_classifier(
-                    X,
-                    y,
-                    kernel,
-                    options,
-                    weights=sample_weight,
-                    operator=operator,
-                    progress=_print_progress if self.verbose else None,
-                    spread=spread,
-                )
-        self._adopt(fit.model, getattr(described, "feature_names_in_", None), None)
-        self.kernel_entries_ = fit.kernel_entries
+        given, gram = training_set(KernelSVC(kernel=self.kernel), X, y, sample_weight), opened(gram)
+        with (
+            connect(self.scheduler) as client,
+            self._threads(),
+            laid_out(given, self.get_params(), client) as (rows, checkpoint),
+        ):
+            kernel = resolve_kernel(self.kernel, self.gamma, self.degree, self.coef0, rows)
+            if gram is not None:
+                GramOrigin(gram.attrs["fingerprint"], kernel.to_json()).is_turned(gram)
+            fit = fit_anywhere(
+                *(rows, given.y, kernel, options, client),
+                gram=gram,
+                weights=given.weights,
+                progress=_print_progress if self.verbose else None,
+                shelf=checkpoint,
+            )
+        self._adopt(fit.model, given.names, None)
+        self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
+        self.resumed_ = fit.resumed
         if self.cause_:
             message = f"Stopped at a gap of {self.kkt_gap_:.3g}, above tol: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -181,14 +187,12 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
         if self.break_ties and len(self.classes_) > 2:
             return self.classes_[self.decision_function(X).argmax(axis=1)]
-        with self._threads():
-            return self.model_.predict(self._rows(X))
+        return self._each_row(self.model_.predict, X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores laid out as SVC's, each within `tol` of its float64 value."""
         check_is_fitted(self)
-        with self._threads():
-            scores = self.model_.scores(self._rows(X))
+        scores = self._each_row(self.model_.scores, X)
         if len(self.classes_) == 2:
             return -scores[:, 0]
         if self.decision_function_shape == "ovr":
@@ -222,10 +226,24 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             given["random_state"] = int(check_random_state(self.random_state).randint(1 << 30))
         return FitOptions(**given)
 
+    def _each_row(self, function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
+        """function(X), on the cluster where there is one and the work repays it."""
+        with self._threads():
+            if isinstance(X := opened(X), Store):
+                return function(X)
+            if is_lazy(X):
+                with connect(self.scheduler) as client:
+                    return map_array(partial(_scaled, function, self.preprocessing_), X, client)
+            rows = self._rows(X)
+            if rows.shape[0] * self.model_.cost < WORTH_SENDING:
+                return function(rows)
+            with connect(self.scheduler) as client:
+                return map_rows(function, rows, client, self.model_.cost)
+
     def _rows(self, X: Any) -> Matrix:
         if self.preprocessing_:
             X = saving.columns_as_trained(X, self.preprocessing_)
-        rows = as_matrix(validate_data(self, X, reset=False, **_ROWS))
+        rows = as_matrix(validate_data(self, X, reset=False, **ROWS))
         return self.preprocessing_.apply(rows) if self.preprocessing_ else rows
 
     def _threads(self) -> Any:
@@ -258,6 +276,12 @@ def load_model(path: PathLike, kernel: KernelFunction | None = None) -> KernelSV
     estimator = KernelSVC(**saved.parameters)
     estimator._adopt(saved.model, saved.feature_names, saved.preprocessing)
     return estimator
+
+
+def _scaled(
+    function: Callable[[Matrix], np.ndarray], preprocessing: Preprocessing | None, rows: Matrix
+) -> np.ndarray:
+    return function(preprocessing.apply(rows) if preprocessing else rows)
 
 
 def _print_progress(progress: Progress) -> None:

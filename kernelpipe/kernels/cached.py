@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.compiled import jit
+from kernelpipe.kernels.copies import add_lines, gather, gather_turned, scatter
 from kernelpipe.kernels.operator import (
     Block,
     KernelOperator,
+    LocalKernel,
     Product,
     Space,
     Wrapper,
@@ -35,7 +36,7 @@ BAND = 768
 COPY_COST = 0.5
 
 
-def for_one_solve(kernel: KernelOperator, rows: np.ndarray, space: Space) -> KernelOperator:
+def for_one_solve(kernel: LocalKernel, rows: np.ndarray, space: Space) -> LocalKernel:
     """The operator to use on these distinct rows."""
     memory = space.memory
     if (
@@ -63,9 +64,7 @@ def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
 class CachedKernel(Wrapper):
     """Line slots[p] of the matrix is the column of rows[p]. The first `used` lines are filled."""
 
-    def __init__(
-        self, inner: KernelOperator, rows: np.ndarray, matrix: np.ndarray, used: int
-    ) -> None:
+    def __init__(self, inner: LocalKernel, rows: np.ndarray, matrix: np.ndarray, used: int) -> None:
         super().__init__(inner)
         self.rows, self.matrix, self.used, self.precision = rows, matrix, used, matrix.dtype
         self.keeps_columns = used < len(rows)
@@ -83,12 +82,12 @@ class CachedKernel(Wrapper):
         known, new = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
 
         def fill(span: slice) -> None:
-            _gather(self.matrix, slots[known[span]], places, matrix, known[span])
-            _gather_turned(self.matrix, slots[known[span]], places[new], matrix, new, known[span])
+            gather(self.matrix, slots[known[span]], places, matrix, known[span])
+            gather_turned(self.matrix, slots[known[span]], places[new], matrix, new, known[span])
 
         threads.parallel_map(fill, spans(len(known), COPY_COST * len(rows), len(rows)))
         among = rows[new]
-        _scatter(self.inner.tile(among, among, dtype), matrix, new, new)
+        scatter(self.inner.tile(among, among, dtype), matrix, new, new)
         return filled_block(matrix)
 
     def product(
@@ -113,7 +112,7 @@ class CachedKernel(Wrapper):
         )
 
         def add(span: slice) -> None:
-            _add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
+            add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
 
         threads.parallel_map(add, spans(len(self.rows), COPY_COST * (len(slots) + 1), 1 << 12))
         found = self.inner.settled(
@@ -166,65 +165,11 @@ class CachedKernel(Wrapper):
                 lines: np.ndarray = lines,
             ) -> None:
                 tile = self.inner.tile(self.rows[fresh], self.rows[unknown[span]], self.precision)
-                _scatter(tile, self.matrix, lines, unknown[span])
+                scatter(tile, self.matrix, lines, unknown[span])
                 share = known[
                     len(known) * span.start // len(unknown) : len(known) * span.stop // len(unknown)
                 ]
-                _gather_turned(self.matrix, self.slots[share], fresh, self.matrix, lines, share)
+                gather_turned(self.matrix, self.slots[share], fresh, self.matrix, lines, share)
 
             threads.parallel_map(fill, spans(len(unknown), self.cost * len(fresh), 3072, 1))
             self.slots[fresh], self.used = lines, self.used + len(fresh)
-
-
-@jit
-def _gather(
-    source: np.ndarray, lines: np.ndarray, places: np.ndarray, out: np.ndarray, down: np.ndarray
-) -> None:
-    """out[down[i], j] = source[lines[i], places[j]]"""
-    for i, line in enumerate(lines):
-        origin, target = source[line], out[down[i]]
-        for j in range(len(places)):
-            target[j] = origin[np.uint64(places[j])]
-
-
-@jit
-def _gather_turned(
-    source: np.ndarray,
-    lines: np.ndarray,
-    places: np.ndarray,
-    out: np.ndarray,
-    down: np.ndarray,
-    across: np.ndarray,
-) -> None:
-    """out[down[j], across[i]] = source[lines[i], places[j]]"""
-    for first in range(0, len(lines), 32):
-        for j, place in enumerate(places):
-            to, at = np.uint64(down[j]), np.uint64(place)
-            for i in range(np.uint64(first), np.uint64(min(first + 32, len(lines)))):
-                out[to, np.uint64(across[i])] = source[np.uint64(lines[i]), at]
-
-
-@jit
-def _scatter(tile: np.ndarray, out: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
-    """out[down[i], across[j]] = tile[i, j]"""
-    for i, line in enumerate(down):
-        origin, target = tile[i], out[line]
-        for j in range(len(across)):
-            target[np.uint64(across[j])] = origin[j]
-
-
-@jit
-def _add_lines(
-    matrix: np.ndarray,
-    lines: np.ndarray,
-    weights: np.ndarray,
-    start: int,
-    stop: int,
-    totals: np.ndarray,
-) -> None:
-    """Add lines of the matrix to totals[0] where their weight is positive, else to totals[1]."""
-    for i, line in enumerate(lines):
-        origin, total = matrix[line, start:stop], totals[int(weights[i] < 0), start:stop]
-        weight = abs(weights[i])
-        for j in range(len(total)):
-            total[j] += weight * origin[j]

@@ -14,7 +14,7 @@ from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
 from kernelpipe.kernels.flags import are_flags
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
 from kernelpipe.kernels.neighbours import tree_order
-from kernelpipe.kernels.operator import Block, KernelOperator, Product, Space, Tally, spans
+from kernelpipe.kernels.operator import Block, LocalKernel, Product, Space, Tally, spans
 from kernelpipe.kernels.overlaps import lined, overlaps_with, reach_of
 from kernelpipe.kernels.rounding import (
     FLOAT32,
@@ -45,7 +45,9 @@ MIRRORED_ROWS = 192
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
-class ComputedKernel(KernelOperator):
+class ComputedKernel(LocalKernel):
+    is_fixed = True
+
     def __init__(self, kernel: Kernel, Y: Matrix) -> None:
         self.kernel, self.formula = kernel, formula_of(kernel)
         self.layout, self.columns = arrange(self.formula, Y)

@@ -1,10 +1,10 @@
 """What a kernel is, and the rows that it takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,10 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
 
 KERNELS = ("rbf", "laplacian", "chi2", "linear", "poly", "sigmoid", "tanimoto")
+FUNCTION_MISSING = (
+    "This model was trained with a kernel function, and code is never stored. "
+    "Pass the function in again: load_model(path, kernel=function)."
+)
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,13 @@ class Kernel:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], function: KernelFunction | None = None) -> "Kernel":
-        if stored["name"] == "custom" and function is None:
-            raise InputError(
-                "This model was trained with a kernel function, and code is never stored. "
-                "Pass the function in again: load_model(path, kernel=function)."
-            )
         if stored["name"] != "custom" and function is not None:
             raise InputError(f"This model's kernel is {stored['name']}. Pass no kernel function.")
         return cls(**stored, function=function)
 
 
 def resolve_kernel(
-    kernel: str | KernelFunction, gamma: float | str, degree: int, coef0: float, X: Matrix
+    kernel: str | KernelFunction, gamma: float | str, degree: int, coef0: float, X: Any
 ) -> Kernel:
     """Check a kernel's settings, and turn γ = "scale" or "auto" into a number from the rows X."""
     if not callable(kernel) and kernel not in (*KERNELS, "precomputed"):
@@ -71,7 +70,9 @@ def resolve_kernel(
     if gamma == "scale" and (callable(kernel) or kernel == "precomputed"):
         gamma = 1.0
     elif gamma == "scale":
-        variance = _variance(X)
+        variance = X.variance if hasattr(X, "variance") else moments_of(X).variance
+        if not math.isfinite(variance):
+            raise InputError("The rows' values are too large to square. Scale the columns.")
         gamma = 1 / (X.shape[1] * variance) if variance > 0 else 1.0
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
@@ -82,7 +83,7 @@ def resolve_kernel(
     return Kernel(kernel, float(gamma), int(degree), float(coef0))
 
 
-def as_matrix(X: Any) -> Matrix:
+def as_matrix(X: Any, first_row: int = 0) -> Matrix:
     """Rows as a C-ordered or CSR matrix of finite floats. float32 stays; the rest is float64."""
     if not sparse.issparse(X):
         X = np.asarray(X)
@@ -104,7 +105,7 @@ def as_matrix(X: Any) -> Matrix:
             X = np.ascontiguousarray(X, dtype=dtype)
         except (TypeError, ValueError) as error:
             raise InputError(f"The rows are not all numbers: {error}.") from error
-    _refuse_non_finite(X)
+    _refuse_non_finite(X, first_row)
     return X
 
 
@@ -113,7 +114,7 @@ def stored_values(X: Matrix) -> np.ndarray:
     return X.reshape(-1) if isinstance(X, np.ndarray) else X.data
 
 
-def _refuse_non_finite(X: Matrix) -> None:
+def _refuse_non_finite(X: Matrix, first_row: int) -> None:
     values = stored_values(X)
     with np.errstate(all="ignore"):
         if np.isfinite(np.einsum("i->", values)):
@@ -124,14 +125,34 @@ def _refuse_non_finite(X: Matrix) -> None:
         else:
             row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
         raise InputError(
-            f"Row {row}, column {column} (counting from 0) holds "
+            f"Row {first_row + row}, column {column} (counting from 0) holds "
             f"{'NaN' if np.isnan(values[at]) else 'infinity'}. Fill the cell in, or drop the row."
         )
 
 
-def _variance(X: Matrix, stretch: int = 1 << 15) -> float:
-    """The variance of all of X's cells in float64, a cache-sized stretch at a time."""
+class Moments(NamedTuple):
+    cells: int
+    mean: float
+    variance: float
+
+
+def pooled(parts: Sequence[Moments], cells: int) -> Moments:
+    """The moments of so many cells: those of the parts, and zeros for the rest."""
+    zeros = Moments(cells - sum(part.cells for part in parts), 0.0, 0.0)
+    counts, means, variances = np.array([*parts, zeros]).T
+    with np.errstate(all="ignore"):
+        mean = counts / cells @ means
+        return Moments(
+            cells, float(mean), float(counts / cells @ (variances + (means - mean) ** 2))
+        )
+
+
+@np.errstate(all="ignore")
+def moments_of(X: Matrix, stretch: int = 1 << 15) -> Moments:
+    """Of all of X's cells, in float64, a cache-sized stretch at a time."""
     values, cells = stored_values(X), X.shape[0] * X.shape[1]
+    if not cells:
+        return Moments(0, 0.0, 0.0)
     # Sums are taken about a typical value: about 0 they would cancel for data far from it.
     typical = values[:: 1 + len(values) // 1000]
     centre = float(typical.mean(dtype=np.float64)) * len(values) / cells if len(values) else 0.0
@@ -141,6 +162,5 @@ def _variance(X: Matrix, stretch: int = 1 << 15) -> float:
         part = np.subtract(values[start : start + stretch], centre, dtype=np.float64)
         total += np.einsum("i->", part)
         squares += np.einsum("i,i->", part, part)
-    if not np.isfinite(squares):
-        raise InputError("The rows' values are too large to square. Scale the columns.")
-    return float(squares / cells - (total / cells) ** 2)
+    shift = np.float64(total) / cells
+    return Moments(cells, float(centre + shift), float(squares / cells - shift**2))

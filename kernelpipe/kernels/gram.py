@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.computed import ComputedKernel
-from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, Matrix
 from kernelpipe.kernels.fused import mirror
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
@@ -22,14 +23,22 @@ def operator_for(kernel: Kernel, X: Matrix) -> ComputedKernel | FunctionKernel |
     """The operator for K(X, X). For a precomputed kernel, X is that matrix."""
     if kernel.function is not None:
         return FunctionKernel(kernel.function, X)
+    if kernel.name == "custom":
+        raise InputError(FUNCTION_MISSING)
     if kernel.name != "precomputed":
         return ComputedKernel(kernel, X)
-    if not isinstance(X, np.ndarray) or X.shape[0] != X.shape[1]:
+    check_square(X)
+    return ArrayKernel(X, np.arange(X.shape[0]))
+
+
+def check_square(X: Any) -> None:
+    is_against = getattr(X, "attrs", {}).get("against")
+    if sparse.issparse(X) or X.shape[0] != X.shape[1] or is_against:
+        how = " and sparse" if sparse.issparse(X) else ", against other rows" if is_against else ""
         raise InputError(
-            f"A precomputed kernel must be a dense, square matrix, but this one is {X.shape[0]} × "
-            f"{X.shape[1]}{'' if isinstance(X, np.ndarray) else ' and sparse'}."
+            "A precomputed kernel must be the dense, square matrix of the training rows, but this "
+            f"one is {X.shape[0]} × {X.shape[1]}{how}."
         )
-    return ArrayKernel(X, np.arange(len(X)))
 
 
 def check_symmetric(operator: KernelOperator) -> None:

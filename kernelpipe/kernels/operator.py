@@ -4,9 +4,9 @@ import copy
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,8 @@ from kernelpipe.kernels.overlaps import padded
 
 # Nanoseconds of work that a thread is given at a time.
 SHORTEST_SPAN, LONGEST_SPAN = 4e5, 1e8
+
+Places: TypeAlias = slice | np.ndarray
 
 
 @dataclass
@@ -84,6 +86,24 @@ class Space(threading.local):
         return self.flat(purpose, (lines or size) * width, dtype).reshape(-1, width)
 
 
+class Workers(Protocol):
+    """Other processes, each with an operator made by the same recipe."""
+
+    @property
+    def threads_each(self) -> int: ...
+
+    def repays(self, nanoseconds: float) -> bool:
+        """Whether so much work is worth a round trip."""
+
+    def pieces(self, nanoseconds: float) -> int:
+        """How many tasks to make of it."""
+
+    def map(
+        self, name: str, function: Callable[..., Any], jobs: Sequence[tuple], shared: tuple = ()
+    ) -> Iterator[tuple[int, Any]]:
+        """Each job's number with function(operator, *shared, *job), as they finish."""
+
+
 class KernelOperator(ABC):
     """K(X, Y), addressed by arrays of row indices. In training, X and Y are the same rows."""
 
@@ -96,7 +116,10 @@ class KernelOperator(ABC):
     wide_is_free: bool
     # Whether a column is costly at first, and cheap once it has been used.
     keeps_columns = False
+    # Whether its entries are sure to be what they were in an earlier process. A user's may not be.
+    is_fixed = False
     tally: Tally
+    workers: Workers | None = None
     # Builds this operator anew, in another process.
     recipe: Callable[[], "KernelOperator"]
 
@@ -136,6 +159,37 @@ class KernelOperator(ABC):
         """For each row, the first that is known to have the same values and the same group."""
         return np.arange(self.size)
 
+    def in_parts(
+        self,
+        name: str,
+        task: Callable[..., Any],
+        rows: np.ndarray,
+        columns: np.ndarray,
+        arguments: tuple,
+        nanoseconds_each: float,
+        put: Callable[[Places, Any], None],
+    ) -> None:
+        """Run task(operator, some rows, columns, *arguments) where the rows are, for all of them.
+
+        Each result goes to put, with the places of its rows. Tasks on a cluster get the name.
+        """
+
+        def run(span: slice) -> None:
+            threads.check_cancelled()
+            put(span, task(self, rows[span], columns, *arguments))
+
+        threads.parallel_map(run, spans(len(rows), nanoseconds_each, 4096))
+
+    def for_one_task(self, threads_beside: int) -> Self:
+        """The same operator with a tally of its own, in a process that runs so many tasks."""
+        other = copy.copy(self)
+        other.tally = Tally()
+        return other
+
+
+class LocalKernel(KernelOperator):
+    """An operator whose rows are all in this process's memory."""
+
     @abstractmethod
     def settled(
         self,
@@ -151,23 +205,18 @@ class KernelOperator(ABC):
         """
 
     @abstractmethod
-    def against(self, X: Matrix) -> "KernelOperator":
+    def against(self, X: Matrix) -> "LocalKernel":
         """The operator for K(X, Y), with other rows X."""
 
-    def counted_apart(self) -> Self:
-        """The same operator with a tally of its own."""
-        other = copy.copy(self)
-        other.tally = Tally()
-        return other
 
-
-class Wrapper(KernelOperator):
+class Wrapper(LocalKernel):
     """An operator that leaves to another whatever it does not do itself."""
 
-    def __init__(self, inner: KernelOperator) -> None:
+    def __init__(self, inner: LocalKernel) -> None:
         self.inner, self.recipe, self.tally = inner, inner.recipe, inner.tally
         self.size, self.precision = inner.size, inner.precision
         self.cost, self.wide_is_free = inner.cost, inner.wide_is_free
+        self.is_fixed = inner.is_fixed
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
@@ -192,8 +241,30 @@ class Wrapper(KernelOperator):
     def first_twins(self, groups: np.ndarray) -> np.ndarray:
         return self.inner.first_twins(groups)
 
-    def against(self, X: Matrix) -> KernelOperator:
+    def against(self, X: Matrix) -> LocalKernel:
         return self.inner.against(X)
+
+
+def product_in_parts(
+    operator: KernelOperator,
+    task: Callable[..., Product],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    coefficients: np.ndarray | sparse.csr_array,
+    dtype: np.dtype,
+    allowance: float,
+) -> Product:
+    """A product, put together from the task's for each part of the rows."""
+    found = Product(*np.empty((2, len(rows), *coefficients.shape[1:])))
+
+    def put(places: Places, part: Product) -> None:
+        found.values[places], found.errors[places] = part
+
+    # Only the certificate asks for more than the working precision, or a fit that float32 failed.
+    name = "refine-product" if dtype == operator.precision else "certificate"
+    each = operator.cost * dtype.itemsize / operator.precision.itemsize * len(columns)
+    operator.in_parts(name, task, rows, columns, (coefficients, dtype, allowance), each, put)
+    return found
 
 
 def signed_parts(coefficients: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.kernels.computed import ComputedKernel
 from kernelpipe.kernels.gram import FLOAT32_BOUND
-from kernelpipe.kernels.operator import KernelOperator, Product, Wrapper, signed_parts
+from kernelpipe.kernels.operator import LocalKernel, Product, Wrapper, signed_parts
 from kernelpipe.kernels.rounding import FLOAT32
 
 # Nanoseconds to read and check a stored byte, and to pick an entry out of a tile.
@@ -25,7 +25,7 @@ class StoredKernel(Wrapper):
 
     def __init__(
         self,
-        inner: KernelOperator,
+        inner: LocalKernel,
         store: Any,
         columns: np.ndarray | None = None,
         always: bool = False,

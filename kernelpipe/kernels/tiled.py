@@ -9,17 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.compiled import frozen
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.copies import gather
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
 from kernelpipe.kernels.fused import mirror
-from kernelpipe.kernels.operator import KernelOperator, Product, Tally, spans
+from kernelpipe.kernels.operator import LocalKernel, Product, Tally, spans
 from kernelpipe.kernels.rounding import FLOAT64, UNIT
 
 # The side of the tiles that are fetched: small enough to stay in the cache.
 SIDE = 512
 
 
-class TiledKernel(KernelOperator):
+class TiledKernel(LocalKernel):
     """Everything that an operator does, from `_entries` alone."""
 
     precision, wide_is_free, symmetric = FLOAT64, True, False
@@ -128,21 +130,24 @@ class FunctionKernel(TiledKernel):
 
 
 class ArrayKernel(TiledKernel):
-    """Kernel values that the user computed. Column j of the operator is the array's columns[j]."""
+    """Kernel values at hand. Entry (i, j) of the operator is the array's (rows[i], columns[j])."""
 
     cost, wide_is_free = 2.0, False
 
-    def __init__(self, values: Matrix, columns: np.ndarray) -> None:
+    def __init__(self, values: Matrix, columns: np.ndarray, rows: np.ndarray | None = None) -> None:
         self.values, self.columns = values, columns
-        self.size, self.tally = values.shape[0], Tally()
-        self.recipe = partial(ArrayKernel, values, columns)
+        self.rows = np.arange(values.shape[0]) if rows is None else rows
+        self.size, self.tally = len(self.rows), Tally()
+        self.recipe = partial(ArrayKernel, values, columns, rows)
 
     def against(self, X: Matrix) -> "ArrayKernel":
         return ArrayKernel(X, self.columns)
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         self.tally.add(read=len(rows) * len(columns))
+        rows, columns = self.rows[rows], self.columns[columns]
         if not isinstance(self.values, np.ndarray):
-            return self.values[rows][:, self.columns[columns]].toarray().astype(FLOAT64)
-        flat = np.add.outer(rows * self.values.shape[1], self.columns[columns])
-        return self.values.take(flat).astype(FLOAT64, copy=False)
+            return self.values[rows][:, columns].toarray().astype(FLOAT64)
+        tile = np.empty((len(rows), len(columns)))
+        gather(frozen(self.values), rows, columns, tile, np.arange(len(rows)))
+        return tile

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel, KernelFunction, Matrix
+from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction, Matrix
 from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator, Product
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
+from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.tiled import ArrayKernel
+from kernelpipe.limits import available_memory
+from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import winners
 
 # Cells of rows, or of scores, that one thread works on at a time.
@@ -50,8 +53,14 @@ class Classifier:
     intercepts: np.ndarray
     tol: float
     outcome: Outcome
+    origin: GramOrigin | None = None
 
-    def predict(self, X: Matrix) -> np.ndarray:
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that it takes to score a row."""
+        return 50 + self._prepared[0].cost * len(self.support) + self.coefficients.nnz / 20
+
+    def predict(self, X: Matrix | Store) -> np.ndarray:
         """The class that the float64 scores vote for."""
 
         def vote(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
@@ -65,7 +74,7 @@ class Classifier:
 
         return self.classes[self._in_batches(X, vote)]
 
-    def scores(self, X: Matrix) -> np.ndarray:
+    def scores(self, X: Matrix | Store) -> np.ndarray:
         """Rows × pairs, each within tol of its float64 value, and of the same sign."""
 
         def score(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
@@ -87,15 +96,22 @@ class Classifier:
         return self._in_batches(X, score)
 
     def _score(self, operator: KernelOperator, rows: np.ndarray, dtype: np.dtype) -> Product:
-        _, columns, coefficients = self._prepared
+        is_store = isinstance(operator, PrecomputedKernel)
+        columns, coefficients = (
+            (self.support, self.coefficients) if is_store else self._prepared[1:]
+        )
         allowance = 1e-3 * self.tol if dtype != FLOAT64 else 1e-14
         values, errors = operator.product(rows, columns, coefficients, dtype, allowance)
         values += self.intercepts
         return Product(values, errors)
 
     def _in_batches(
-        self, X: Matrix, work: Callable[[KernelOperator, np.ndarray], np.ndarray]
+        self, X: Matrix | Store, work: Callable[[KernelOperator, np.ndarray], np.ndarray]
     ) -> np.ndarray:
+        if not isinstance(X, np.ndarray | sparse.csr_array):
+            stored = self._stored(X)
+            bands = list(map(np.arange, stored.edges, stored.edges[1:]))
+            return np.concatenate(threads.parallel_map(partial(work, stored), bands))
         X, size = self._conformed(X), X.shape[0]
         base = self._prepared[0]
         held = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // size
@@ -119,7 +135,18 @@ class Classifier:
 
         return np.concatenate(threads.parallel_map(batch, range(count)))
 
-    def _conformed(self, X: Any) -> Matrix:
+    def _stored(self, store: Store) -> PrecomputedKernel:
+        """The operator on a store of new rows against the training rows."""
+        if self.origin is None and self.kernel.name != "precomputed":
+            raise InputError(
+                "This model was not trained from a Gram store, so it cannot tell whether this one "
+                "suits it. Give it the rows themselves."
+            )
+        if self.origin is None:
+            return PrecomputedKernel(self._conformed(store), available_memory() // 4)
+        return PrecomputedKernel(store, available_memory() // 4, self.origin.is_turned(store))
+
+    def _conformed(self, X: Any) -> Any:
         """X, checked. Sparse rows may have further features, which are 0 in every vector."""
         built_in = self.kernel.name not in ("custom", "precomputed")
         if X.shape[1] > self.n_features and sparse.issparse(X) and built_in:
@@ -132,9 +159,9 @@ class Classifier:
         return X
 
     @cached_property
-    def _prepared(self) -> tuple[KernelOperator, np.ndarray, sparse.csr_array]:
+    def _prepared(self) -> tuple[LocalKernel, np.ndarray, sparse.csr_array]:
         """The operator on the vectors, their order, and the coefficients in that order."""
-        operator: KernelOperator
+        operator: LocalKernel
         columns, coefficients = np.arange(len(self.support)), self.coefficients
         if self.kernel.name == "precomputed" or not len(columns):
             return ArrayKernel(np.empty((0, 0)), self.support), columns, coefficients
@@ -158,7 +185,7 @@ class Classifier:
                 arrays[name] = matrix
             else:
                 arrays |= {f"{name}_{part}": getattr(matrix, part) for part in _SPARSE_PARTS}
-        return meta | {"outcome": asdict(self.outcome)}, arrays
+        return meta | {"outcome": asdict(self.outcome), "origin": self.origin}, arrays
 
     @classmethod
     def from_parts(
@@ -175,7 +202,11 @@ class Classifier:
             found.check_format()
             return found
 
+        origin = meta.get("origin") and GramOrigin(*meta["origin"])
+        if meta["kernel"]["name"] == "custom" and function is None and origin is None:
+            raise InputError(FUNCTION_MISSING)
         return cls(
+            origin=origin,
             kernel=Kernel.from_json(meta["kernel"], function),
             n_features=meta["features"],
             vectors=matrix("vectors", meta["features"]),

@@ -1,20 +1,18 @@
-"""One class pair's fit: the unit of work that threads and workers share."""
+"""The dual problems of the class pairs, and what a fit of one gives."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.model.twins import Coefficients, Twins
-from kernelpipe.solver.guess import RoughModel, balanced
+from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
-from kernelpipe.solver.refine import Budget, State, refine
 
 Start = Coefficients | RoughModel
 
@@ -77,28 +75,3 @@ class Stop:
     def __call__(self) -> bool:
         threads.check_cancelled()
         return time.time() > self.deadline
-
-
-def refine_pair(
-    operator: KernelOperator,
-    problem: DualProblem,
-    start: Start | None,
-    budget: Budget,
-    near: bool,
-    *,
-    on_round: Callable[[State], None] | None = None,
-) -> PairFit:
-    if not len(problem.rows):
-        return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
-    first: Any = start
-    if isinstance(start, Coefficients):
-        beta = np.zeros(operator.size)
-        beta[start.rows] = start.values
-        beta = np.clip(beta[problem.rows], problem.lower, problem.upper)
-        first = balanced(beta, np.abs(beta))
-    for state in refine(problem, operator, first, budget, near):
-        if on_round:
-            on_round(state)
-    support = state.beta.nonzero()[0]
-    coefficients = Coefficients(problem.rows[support], state.beta[support])
-    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause)

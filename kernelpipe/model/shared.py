@@ -3,13 +3,11 @@
 import numpy as np
 
 from kernelpipe.kernels.cached import WHOLE_ROWS
-from kernelpipe.kernels.operator import KernelOperator, Wrapper
+from kernelpipe.kernels.operator import LocalKernel, Wrapper
 from kernelpipe.kernels.rounding import FLOAT64
 
 
-def sharing_classes(
-    operator: KernelOperator, members: list[np.ndarray], memory: int
-) -> KernelOperator:
+def sharing_classes(operator: LocalKernel, members: list[np.ndarray], memory: int) -> LocalKernel:
     """The operator to give the pairs, whose classes have these rows."""
     small = [rows for rows in members if 0 < len(rows) < WHOLE_ROWS]
     fits = sum(FLOAT64.itemsize * len(rows) ** 2 for rows in small) <= memory
@@ -21,7 +19,7 @@ def sharing_classes(
 
 
 class _Shared(Wrapper):
-    def __init__(self, inner: KernelOperator, members: list[np.ndarray]) -> None:
+    def __init__(self, inner: LocalKernel, members: list[np.ndarray]) -> None:
         super().__init__(inner)
         self.members = {int(rows[0]): rows for rows in members}
         self.within: dict[int, np.ndarray] = {}

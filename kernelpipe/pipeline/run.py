@@ -6,6 +6,7 @@ Each reads what it needs from the run's folder, and does nothing that is there a
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,32 +14,36 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.folders import RunFolder, check_run_folder
+from kernelpipe.pipeline import ingest as ingesting
+from kernelpipe.pipeline.folders import DEFAULT_OUT, RunFolder, check_run_folder
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
-from kernelpipe.pipeline.ingest import Prepared, prepare, read_data, split
+from kernelpipe.pipeline.ingest import Prepared
 from kernelpipe.pipeline.progress import TileLog
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity
+from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import random_landmarks, useful_count
-from kernelpipe.storage.dataset import Dataset, read_dataset, write_dataset
-from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.storage.dataset import read_dataset, write_dataset
+from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import open_gram
 from kernelpipe.storage.tiles import plan_grid
+from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
-from kernelpipe.tables.reading import Table
 
 if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
-DEFAULT_OUT = Path("kernelpipe-out")
+
+# Where rows too large for memory wait until they have named their run, and for a resume.
+INGESTED = f"{SCRATCH}ingested"
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,22 @@ class Run:
     has_held_out: bool
 
     def data(self) -> Prepared:
-        stored = read_dataset(self.folder.dataset)
-        preprocessing = Preprocessing.from_json(stored.preprocessing or {})
-        return Prepared(stored.rows, stored.labels, preprocessing, self.kernel)
+        return stored_data(self.folder.dataset, self.kernel)
+
+    def held_out(self) -> Prepared:
+        return stored_data(self.folder.held_out, self.kernel)
+
+
+def stored_data(path: Path, kernel: Kernel) -> Prepared:
+    """One of a run's datasets, with its rows left where they are."""
+    stored = read_dataset(path)
+    return Prepared(
+        rows=stored.rows,
+        labels=stored.per_row["labels"],
+        weights=stored.per_row.get("weights"),
+        preprocessing=Preprocessing.from_json(stored.details["preprocessing"]),
+        kernel=kernel,
+    )
 
 
 @dataclass(frozen=True)
@@ -65,36 +83,29 @@ class Stored:
     columns: np.ndarray | None
     shape: tuple[int, int] | None
 
-    def operator(self, run: Run, data: Prepared, always: bool = False) -> KernelOperator:
-        computed = operator_for(run.kernel, data.rows)
+    def beside(self, run: Run, always: bool, computed: LocalKernel) -> LocalKernel:
         if self.shape is None:
             return computed
         return StoredKernel(computed, open_gram(run.folder.gram), self.columns, always)
 
 
-def read_inputs(settings: Settings) -> tuple[Prepared, Table | None]:
-    """The training rows and the held-out ones, checked and preprocessed. It writes nothing."""
-    check_run_folder(settings.out or DEFAULT_OUT)
-    training, test = split(read_data(settings), settings)
-    data = prepare(training, settings)
+def ingest(settings: Settings, client: "Client | None") -> Run:
+    """Store the training rows and the held-out ones, in the folder that this work names."""
+    out = (settings.out or DEFAULT_OUT).absolute()
+    check_run_folder(out)
+    data = ingesting.ingest(settings, out / INGESTED, client, hold_out=True)
     if settings.landmarks != 0 and not _columns_that_fit(data, settings, 1):
         raise InputError(
             f"--disk-limit {settings.disk_limit} cannot hold one column of the Gram matrix of "
             f"{data.rows.shape[0]:,} rows. Raise it."
         )
-    return data, test and replace(test, rows=data.preprocessing.apply(test.rows))
-
-
-def ingest(settings: Settings) -> Run:
-    """Store the training rows and the held-out ones, in the folder that this work names."""
-    data, test = read_inputs(settings)
-    identity = work_identity(data, settings)
-    folder = RunFolder((settings.out or DEFAULT_OUT).absolute(), identity[:12])
-    preprocessing = data.preprocessing.to_json()
+    identity, test = work_identity(data, settings), data.held_out
+    folder, details = RunFolder(out, identity[:12]), {"preprocessing": data.preprocessing.to_json()}
     for path, part in ((folder.dataset, data), (folder.held_out, test)):
         if part:
-            dataset = Dataset(part.rows, part.labels, preprocessing, fingerprint(part.rows))
-            write_dataset(path, dataset, overwrite=True)
+            content = fingerprint(rows_fingerprint(part.rows), part.labels, part.weights, details)
+            per_row = {"labels": part.labels, "weights": part.weights}
+            write_dataset(path, content, part.rows, per_row, details)
     counts = *data.rows.shape, test.rows.shape[0] if test else 0
     log.info("%s rows of %s features to train on, %s held out.", *(f"{n:,}" for n in counts))
     # Within its own folder, a run replaces whatever other limits made before.
@@ -106,7 +117,8 @@ def gram(run: Run, client: "Client | None") -> Stored:
     data, settings = run.data(), run.settings
     rows = data.rows.shape[0]
     most = _columns_that_fit(data, settings, rows)
-    options = FitOptions(n_landmarks=settings.landmarks, memory_limit=settings.memory_limit)
+    memory = working_memory(settings.memory_limit, client)
+    options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
     if settings.landmarks == "auto":
         count = useful_count(rows, min(most, options.most_landmarks))
     else:
@@ -143,7 +155,7 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
         data,
         replace(run.settings, no_refine=True),
         client,
-        operator=stored.operator(run, data, always=True),
+        beside=partial(stored.beside, run, True),
         landmarks=stored.landmarks,
         keep_duals=not is_final,
     )
@@ -152,21 +164,26 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
 def refine(run: Run, stored: Stored, start: Trained | None, client: "Client | None") -> Trained:
     """The run's model: the Nyström one taken on to the exact optimum, unless that is not wanted."""
     if start and run.settings.no_refine:
+        remove_tree(run.folder.out / INGESTED)
         return start
     data, settings = run.data(), run.settings
     if start and settings.max_time:
         left = settings.max_time - sum(start.seconds.values())
         settings = replace(settings, max_time=max(left, math.ulp(0)))
-    exact = fit_once(
-        run.folder.model,
-        run.identity,
-        data,
-        settings,
-        client,
-        operator=stored.operator(run, data),
-        landmarks=stored.landmarks,
-        start=start.duals if start else None,
-    )
+    with workspace(run.folder.model) as work:
+        exact = fit_once(
+            run.folder.model,
+            run.identity,
+            data,
+            settings,
+            client,
+            beside=partial(stored.beside, run, False),
+            landmarks=stored.landmarks,
+            start=start.duals if start else None,
+        )
+        work.is_done = exact.finished
+    if exact.finished:
+        remove_tree(run.folder.out / INGESTED)
     return replace(
         exact,
         kernel_entries=exact.kernel_entries + (start.kernel_entries if start else 0),

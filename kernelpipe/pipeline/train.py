@@ -1,30 +1,35 @@
 """Fit a model and store it, unless the same work is already stored."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.classifier import Classifier
-from kernelpipe.model.fitting import fit_classifier
-from kernelpipe.pipeline.ingest import Prepared, fit_options, labels_of, prepare, read_data
+from kernelpipe.model.fitting import Fit
+from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.where import working
-from kernelpipe.runtime.sharded import spread_over
-from kernelpipe.settings import Settings
-from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.runtime.fits import fit_anywhere
+from kernelpipe.settings import OPTIONS, Settings, flag
+from kernelpipe.storage.checkpoint import Checkpoint
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
+from kernelpipe.storage.gram import GramStore, open_gram
 from kernelpipe.storage.model import holds_model, read_model, save_model
+from kernelpipe.storage.workspace import WORK, workspace
 
 if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
-# A model that refinement may go on from keeps the solver's variables under this name.
+# A Nyström model that refinement will start from keeps that start under this name.
 DUALS = "duals"
 NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
 
@@ -38,6 +43,7 @@ class Trained:
     duals: np.ndarray | None
     finished: bool = True
     reused: bool = True
+    resumed: bool = False
     kernel_entries: int = 0
     entries_read: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
@@ -63,6 +69,7 @@ class Trained:
             "stopped_short": not self.finished,
             "cause": None if self.finished else outcome.cause or NYSTROM_CUT_SHORT,
             "reused": self.reused,
+            "resumed": self.resumed,
             "kernel_entries": self.kernel_entries,
             "entries_read": self.entries_read,
         }
@@ -80,25 +87,43 @@ class Trained:
 def train(settings: Settings) -> dict[str, Any]:
     """The `train` command: ingest, and fit on every row."""
     source, out = settings.path("data"), settings.path("out")
+    gram = None if settings.gram is None else open_gram(settings.gram)
+    settings = settings if gram is None else _as_in(gram, settings)
     seconds: dict[str, float] = {}
-    with timed(seconds, "ingest"):
-        table = read_data(settings)
-        labels_of(table, settings)
-        data = prepare(table, settings)
-        del table
-    log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
-    with working(settings) as client:
-        trained = fit_once(out, work_identity(data, settings), data, settings, client)
+    with workspace(out) as work, working(settings) as client:
+        with timed(seconds, "ingest"):
+            data = ingest(settings, work.path / "data", client)
+        log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
+        if gram is not None:
+            data = replace(data, kernel=Kernel.from_json(gram.attrs["kernel"]))
+        trained = fit_once(out, work_identity(data, settings), data, settings, client, gram=gram)
+        work.is_done = trained.finished
     log.info("The model is in %s.", out)
     seconds |= {"nystrom": 0.0, "refine": 0.0} | trained.seconds
     return trained.record(settings) | {"model": str(out), "seconds": seconds}
 
 
+def _as_in(gram: GramStore, settings: Settings) -> Settings:
+    """The settings with the store's kernel and scaling, which options may repeat but not change."""
+    stored = dict(gram.attrs["kernel"], scale=(gram.attrs["preprocessing"] or {}).get("scale"))
+    stored |= {"kernel": stored.pop("name"), "scale": stored["scale"] or "none"}
+    for name, value in stored.items():
+        if getattr(settings, name) not in (value, OPTIONS[name].default):
+            raise InputError(
+                f"{flag(name)} is {getattr(settings, name)}, but {settings.gram} was made with "
+                f"{value}. Leave the option out, or make the store again."
+            )
+    if stored["kernel"] == "custom":
+        del stored["kernel"]
+    return replace(settings, **stored)
+
+
 def work_identity(data: Prepared, settings: Settings) -> str:
     """A name for the data's content and the model's settings. Limits and workers are no part."""
     return fingerprint(
-        data.rows,
+        rows_fingerprint(data.rows),
         data.labels,
+        data.weights,
         data.preprocessing.to_json(),
         data.kernel.to_json(),
         _parameters(data, settings),
@@ -112,55 +137,66 @@ def fit_once(
     settings: Settings,
     client: "Client | None",
     *,
-    operator: KernelOperator | None = None,
+    gram: GramStore | None = None,
+    beside: Callable[[LocalKernel], LocalKernel] | None = None,
     landmarks: np.ndarray | None = None,
     start: np.ndarray | None = None,
     keep_duals: bool = False,
 ) -> Trained:
-    """Reuse the model at path if it is this work and finished; else finish it, or fit it anew."""
+    """Reuse the model at path if it is this work and finished; else resume it, or fit it anew."""
     assert data.labels is not None
     options = fit_options(settings, data.labels)
+    if gram is not None:
+        # Another function may have made the store since, under the same name.
+        identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
     if holds_model(path, identity, overwrite=settings.overwrite):
         meta, arrays = read_model(path)
-        duals = arrays.pop(DUALS, None)
-        earlier = Trained(
-            Classifier.from_parts(meta["classifier"], arrays), len(data.labels), duals
-        )
         if meta["finished"]:
+            duals = arrays.pop(DUALS, None)
+            model = Classifier.from_parts(meta["classifier"], arrays)
+            earlier = Trained(model, len(data.labels), duals)
             log.info("Reused, as the same work was done before. %s", earlier.summary())
             return earlier
-        if options.refine:
-            log.info("Going on from the unfinished model in %s.", path)
-            start = duals
-    operator = operator or operator_for(data.kernel, data.rows)
-    with spread_over(client, operator) as spread:
-        fit = fit_classifier(
-            data.rows,
-            data.labels,
-            data.kernel,
-            options,
-            operator=operator,
-            landmarks=landmarks,
-            start=start,
-            progress=GapLog(settings.tol),
-            spread=spread,
-        )
-    classifier, arrays = fit.model.to_parts()
+    checkpoint = Checkpoint.within(path / WORK, identity)
+    if checkpoint.names():
+        log.info("Going on from the checkpoint in %s.", path)
+    fit = fit_anywhere(
+        *(data.rows, data.labels, data.kernel, options, client),
+        gram=gram,
+        beside=beside,
+        weights=data.weights,
+        landmarks=landmarks,
+        start=start,
+        progress=GapLog(settings.tol),
+        shelf=checkpoint,
+    )
     in_time = options.max_time is None or fit.seconds["nystrom"] < options.max_time
     finished = fit.model.outcome.converged if options.refine else in_time
-    if keep_duals or not finished:
-        arrays = arrays | {DUALS: fit.duals}
+    _save(path, identity, fit, finished, keep_duals, data, settings)
+    spent = fit.resumed, fit.kernel_entries, fit.entries_read, fit.seconds
+    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
+    log.info("%s", trained.summary())
+    return trained
+
+
+def _save(
+    path: Path,
+    identity: str,
+    fit: Fit,
+    finished: bool,
+    keep_duals: bool,
+    data: Prepared,
+    settings: Settings,
+) -> None:
+    classifier, arrays = fit.model.to_parts()
     meta = {
         "classifier": classifier,
         "preprocessing": data.preprocessing.to_json(),
         "params": _parameters(data, settings),
         "finished": finished,
     }
+    arrays |= {DUALS: fit.duals} if keep_duals else {}
     save_model(path, meta, arrays, identity=identity, overwrite=settings.overwrite)
-    spent = fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
-    log.info("%s", trained.summary())
-    return trained
 
 
 def _parameters(data: Prepared, settings: Settings) -> dict[str, Any]:

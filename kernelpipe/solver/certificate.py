@@ -1,6 +1,7 @@
 """The proof of optimality: residuals with error bounds, sharpened in float64 where they matter."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,16 @@ CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 2e-6
 BRIEF_PRODUCT = 1e5
 
 
+class Snapshot(NamedTuple):
+    """All that a ledger knows. The arrays are its own, and move on with it."""
+
+    rows: np.ndarray
+    beta: np.ndarray
+    residual: np.ndarray
+    errors: np.ndarray
+    sharp: np.ndarray
+
+
 class Ledger:
     """A point of the whole problem, and for each residual a bound on its error."""
 
@@ -28,6 +39,14 @@ class Ledger:
         self.errors = np.zeros(size)
         # Residuals that have seen float64 entries only.
         self.sharp = np.full(size, kernel.precision == FLOAT64)
+
+    def snapshot(self) -> Snapshot:
+        point = self.point
+        return Snapshot(point.rows, point.beta, point.residual, self.errors, self.sharp)
+
+    def restore(self, saved: Snapshot) -> None:
+        for own, values in zip(self.snapshot()[1:], saved[1:], strict=True):
+            own[:] = values
 
     def move(self, index: np.ndarray, beta: np.ndarray, dtype: np.dtype) -> float:
         """Set some variables, update every residual, and return the objective's decrease."""

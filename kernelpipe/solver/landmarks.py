@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelpipe.kernels.cached import COSTLY, keeps_enough
 from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.precomputed import PrecomputedKernel
 
 # A class pair with fewer rows is solved before a Nyström start could repay itself.
 FEWEST_ROWS = 8000
@@ -24,7 +25,8 @@ def useful_count(rows: int, most: int) -> int:
 
 def starting_size(operator: KernelOperator, pair_rows: int, memory: int) -> tuple[int, float]:
     """For a model that only starts refinement: its landmarks, and the share of rows it sees."""
-    if pair_rows < FEWEST_ROWS or keeps_enough(operator, pair_rows, memory):
+    is_stored = isinstance(operator, PrecomputedKernel)
+    if pair_rows < FEWEST_ROWS or is_stored or keeps_enough(operator, pair_rows, memory):
         return 0, 0.0
     if operator.cost < COSTLY:
         return CHEAP_LANDMARKS, CHEAP_ROWS / pair_rows

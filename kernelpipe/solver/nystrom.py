@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe import threads
 from kernelpipe.compiled import aligned, inline, jit
-from kernelpipe.kernels.operator import KernelOperator, spans
+from kernelpipe.kernels.operator import KernelOperator, Places
 from kernelpipe.kernels.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
 from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
@@ -58,20 +57,28 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
     mean = np.zeros(width)
     mean[:rank] = among[:, kept].mean(axis=0) @ inverse / scale
     Z, leftover = aligned(len(rows), width, np.float32), diagonal / scale**2
-    whitening = (inverse / scale).astype(kernel.precision)
 
-    def project(span: slice) -> None:
-        threads.check_cancelled()
-        tile, part = kernel.tile(rows[span], landmarks[kept], kernel.precision), Z[span]
-        part[:, rank:] = 0
+    def put(places: Places, part: np.ndarray) -> None:
+        leftover[places] -= np.einsum("ij,ij->i", part, part)
+        part -= mean.astype(np.float32)
+        Z[places] = part
+
+    arguments = (inverse / scale).astype(kernel.precision), width
+    each = rank * (kernel.cost + rank / 100)
+    kernel.in_parts("nystrom", _project, rows, landmarks[kept], arguments, each, put)
+    return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
+
+
+def _project(
+    kernel: KernelOperator, rows: np.ndarray, columns: np.ndarray, whitening: np.ndarray, width: int
+) -> np.ndarray:
+    part, rank = np.zeros((len(rows), width), np.float32), len(whitening)
+    for span in (slice(top, top + 4096) for top in range(0, len(rows), 4096)):
+        tile = kernel.tile(rows[span], columns, np.promote_types(kernel.precision, whitening.dtype))
         for left in range(0, rank, 128):  # The whitening is triangular.
             right = min(rank, left + 128)
-            part[:, left:right] = tile[:, :right] @ whitening[:right, left:right]
-        leftover[span] -= np.einsum("ij,ij->i", part, part)
-        part -= mean.astype(np.float32)
-
-    threads.parallel_map(project, spans(len(rows), rank * (kernel.cost + rank / 100), 4096))
-    return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
+            part[span, left:right] = tile[:, :right] @ whitening[:right, left:right]
+    return part
 
 
 def approximate(

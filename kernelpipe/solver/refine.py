@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.cached import for_one_solve
-from kernelpipe.kernels.operator import KernelOperator, Space
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Space
 from kernelpipe.kernels.rounding import FLOAT64
-from kernelpipe.solver.certificate import Ledger
+from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
 from kernelpipe.solver.guess import FIRST_GAP, RoughModel, guess_from
+from kernelpipe.solver.passes import PassDescent
 from kernelpipe.solver.problem import DualProblem, Survey, survey
 
 # Descent aims at this share of tol, which leaves the rest for rounding.
@@ -34,7 +35,7 @@ CRAWLING = "the gap has stopped closing. Scale the columns, or lower C."
 class State(NamedTuple):
     """Where a solve stands. `gap` is an estimate until `finished`, and then an upper bound."""
 
-    beta: np.ndarray
+    snapshot: Snapshot
     intercept: float
     objective: float
     gap: float
@@ -54,11 +55,11 @@ class Budget(NamedTuple):
 def refine(
     problem: DualProblem,
     kernel: KernelOperator,
-    start: np.ndarray | RoughModel | None,
+    start: np.ndarray | RoughModel | Snapshot | None,
     budget: Budget,
     near: bool,
 ) -> Iterator[State]:
-    """Optimise from a feasible β, a rough model or 0, yielding after each round.
+    """Optimise from a feasible β, a rough model, a snapshot or 0, yielding after each round.
 
     `near` says that neighbouring variables are neighbouring rows.
     """
@@ -77,7 +78,7 @@ def refine(
         if budget.stop():
             cause, bound = OUT_OF_TIME, ledger.gap_bound()
             break
-        yield State(ledger.point.beta, now.intercept, ledger.objective(), now.gap)
+        yield State(ledger.snapshot(), now.intercept, ledger.objective(), now.gap)
         index, part = descent.propose(ledger.point, now, target)
         decrease = ledger.move(index, part.beta, descent.dtype)
         is_stuck = patience.has_run_out(now, descent.steps) or not decrease > 0
@@ -89,28 +90,34 @@ def refine(
             cause = ROUNDING if ledger.errors.max() > tol / 2 else CRAWLING
         now = survey(ledger.point)
     cause = None if bound <= tol else cause
-    yield State(ledger.point.beta, now.intercept, ledger.objective(), bound, True, cause)
+    yield State(ledger.snapshot(), now.intercept, ledger.objective(), bound, True, cause)
 
 
 def _begin(
     problem: DualProblem,
     kernel: KernelOperator,
-    start: np.ndarray | RoughModel | None,
+    start: np.ndarray | RoughModel | Snapshot | None,
     budget: Budget,
     near: bool,
 ) -> tuple[Ledger, Descent]:
     tol, space, stop, seed = budget
-    cached = kernel if stop() else for_one_solve(kernel, problem.rows, space)
+    is_local = isinstance(kernel, LocalKernel)
+    cached = kernel
+    if isinstance(kernel, LocalKernel) and not stop():
+        cached = for_one_solve(kernel, problem.rows, space)
     ledger, everyone = Ledger(problem, cached, tol), np.arange(len(problem.rows))
-    descent = Descent(cached, cached.precision, space, near, ledger.allowance, stop, seed)
-    if isinstance(start, np.ndarray):
+    kind: type[Descent] = Descent if is_local else PassDescent
+    descent = kind(cached, cached.precision, space, near, ledger.allowance, stop, seed)
+    if isinstance(start, Snapshot):
+        ledger.restore(start)
+    elif isinstance(start, np.ndarray):
         ledger.move(everyone, start, descent.dtype)
     elif start and start.is_guide and not stop():
         beta, unsure = guess_from(problem, kernel, start)
         ledger.move(everyone, beta, descent.dtype)
         index, part = descent.solved_part(ledger.point, unsure, max(tol, FIRST_GAP))
         ledger.move(index, part.beta, descent.dtype)
-    elif not stop() and is_nearly_diagonal(kernel, problem.rows):
+    elif is_local and not stop() and is_nearly_diagonal(kernel, problem.rows):
         diagonal = kernel.diagonal(problem.rows)
         for _ in range(DIAGONAL_STEPS):
             if survey(ledger.point).gap > tol and not stop():

@@ -4,6 +4,8 @@ A variable's wish is how far its residual lies on the wrong side of the intercep
 rise and those that would fall are ranked apart, since a step needs one of each.
 """
 
+import math
+
 import numpy as np
 
 from kernelpipe.compiled import inline, jit_brief
@@ -24,8 +26,12 @@ MOST_SHARE = 0.4
 SETTLED = 0.3
 
 
-def active_part(point: Point, now: Survey, is_frugal: bool, seed: int) -> tuple[np.ndarray, bool]:
+def active_part(
+    point: Point, now: Survey, is_frugal: bool, seed: int, most: float = math.inf
+) -> tuple[np.ndarray, bool]:
     """The free variables and the keenest others, and whether that part is settled."""
+    if now.free > 0.8 * most:
+        return worst(point, now, int(0.95 * most), seed), False
     size = len(point.beta)
     bins, counts, violators, support = _rank(point, now, True)
     wanted = min(
@@ -35,6 +41,7 @@ def active_part(point: Point, now: Survey, is_frugal: bool, seed: int) -> tuple[
     )
     if size > LARGE_SET and not is_frugal:
         wanted = max(wanted, LEAST_SHARE * size - now.free)
+    wanted = min(wanted, 0.95 * most - now.free)
     return _keenest(point, now, bins, counts, int(wanted), seed), violators < SETTLED * wanted
 
 

@@ -1,119 +1,181 @@
-"""Preprocessed rows and their labels as a Zarr group, chunked by rows."""
+"""Preprocessed rows as a Zarr group of shards, beside arrays with one value for each row.
 
-import shutil
+A dataset lives in a folder that its job owns, so one of other work is simply replaced.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 from scipy import sparse
-from zarr.codecs import Crc32cCodec
 
+from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.formulas import Matrix, Moments
+from kernelpipe.kernels.shards import AnyRows, Piece, Shards, cut, piece_of
 from kernelpipe.storage.arrays import plain_array
-from kernelpipe.storage.files import PathLike
-from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
+from kernelpipe.storage.files import make_folder, remove_tree
 from kernelpipe.storage.manifest import Format
-from kernelpipe.storage.staging import commit, staging_folder
 
 DATASET = Format("kernelpipe.dataset", "dataset", version=1)
-_PAYLOAD = "arrays"
-# Larger chunks mean fewer files; smaller ones let a worker read little beyond its shard.
-_CHUNK_BYTES = 8 << 20
+_GROUP = {"zarr_format": 3, "node_type": "group"}
+_NO_HASHES = np.empty(0, np.uint64)
+
+
+class StoredShards(Shards):
+    """A dataset's rows. It holds no row and no open file, so tasks can carry it."""
+
+    def __init__(self, path: Path, identity: str, pieces: Mapping[str, Piece]) -> None:
+        super().__init__(list(pieces.values()))
+        self.path, self.identity = path, identity
+        self.pieces = [(name, *piece[:3]) for name, piece in pieces.items()]
+
+    def _stored(self, number: int) -> Matrix:
+        name, shape, dtype, nonzeros = self.pieces[number]
+        if nonzeros is None:
+            return _read(self.path, f"rows-{name}", dtype, shape)
+        parts = (
+            _read(self.path, f"values-{name}", dtype, (nonzeros,)),
+            _read(self.path, f"indices-{name}", "int32", (nonzeros,)),
+            _read(self.path, f"indptr-{name}", "int32", (shape[0] + 1,)),
+        )
+        return sparse.csr_array(parts, shape)
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return _read(self.path, "hashes", "uint64", self.shape[:1])
 
 
 @dataclass(frozen=True)
 class Dataset:
-    rows: Matrix
-    labels: np.ndarray | None
-    preprocessing: dict[str, Any] | None
-    fingerprint: str
+    rows: StoredShards
+    # Labels, weights and the like, by name.
+    per_row: dict[str, np.ndarray]
+    details: dict[str, Any]
 
 
-def write_dataset(path: PathLike, dataset: Dataset, *, overwrite: bool = False) -> None:
-    """Store a dataset, unless the same one is there already and can be read."""
-    path, rows = Path(path), dataset.rows
-    identity = fingerprint(rows, dataset.labels, dataset.preprocessing, dataset.fingerprint)
-    earlier = DATASET.occupant(path)
-    if earlier and earlier["identity"] != identity and not overwrite:
-        raise DATASET.taken(path)
-    if earlier and earlier["identity"] == identity and _is_readable(path):
-        return
-    if isinstance(rows, np.ndarray):
-        arrays = {"rows": rows}
+def begin_dataset(path: Path, identity: str) -> None:
+    """Make path an empty dataset, marked incomplete."""
+    if DATASET.occupant(path):
+        DATASET.mark(path, complete=False)
+        for entry in list(path.iterdir()):
+            if entry.is_dir():
+                remove_tree(entry)
+    DATASET.write(path, _GROUP | {"attributes": DATASET.record(identity)})
+
+
+def write_shard(path: Path, name: str, X: Matrix) -> Piece:
+    """Add rows to a dataset that is begun. Any worker may, in any order, and more than once."""
+    if not (path / DATASET.manifest).exists():
+        raise _unseen(path)
+    if isinstance(X, np.ndarray):
+        _write(path, f"rows-{name}", X)
     else:
-        arrays = {"values": rows.data, "indices": rows.indices, "indptr": rows.indptr}
-    classes = None
-    if dataset.labels is not None:
-        arrays["labels"] = plain_array(dataset.labels)
-        if arrays["labels"].dtype.kind == "U":
-            distinct, arrays["labels"] = np.unique(arrays["labels"], return_inverse=True)
-            classes = distinct.tolist()
-    record = DATASET.record(
-        identity,
-        shape=rows.shape,
-        arrays=list(arrays),
-        classes=classes,
-        preprocessing=dataset.preprocessing,
-        fingerprint=dataset.fingerprint,
-    )
-    folder = path
-    if earlier:
-        folder = staging_folder(path, identity)
-        shutil.rmtree(folder, ignore_errors=True)
-    group = zarr.create_group(folder, attributes=record).create_group(_PAYLOAD)
-    for name, array in arrays.items():
-        _write_array(group, name, array)
-    commit(DATASET, folder, path, _PAYLOAD)
+        _write(path, f"values-{name}", X.data)
+        _write(path, f"indices-{name}", X.indices.astype(np.int32, copy=False))
+        _write(path, f"indptr-{name}", X.indptr.astype(np.int32, copy=False))
+    return piece_of(X)
 
 
-def read_dataset(path: PathLike) -> Dataset:
-    path = Path(path)
+def finish_dataset(
+    path: Path,
+    identity: str,
+    pieces: Mapping[str, Piece],
+    per_row: Mapping[str, np.ndarray | None] | None = None,
+    details: dict[str, Any] | None = None,
+) -> Dataset:
+    """Commit the shards, in the order given. `details` is any JSON."""
+    given = {name: plain_array(v) for name, v in (per_row or {}).items() if v is not None}
+    columns = {}
+    for name, values in given.items():
+        words, stored = np.empty(0), values
+        if values.dtype.kind == "U":
+            words, stored = np.unique(values, return_inverse=True)
+        columns[name] = {"dtype": stored.dtype.name, "words": words.tolist()}
+        _write(path, name, stored)
+    _write(path, "hashes", np.concatenate([piece.hashes for piece in pieces.values()]))
+    shards = [[name, *piece[:4]] for name, piece in pieces.items()]
+    record = DATASET.record(identity, shards=shards, per_row=columns, details=details or {})
+    DATASET.write(path, _GROUP | {"attributes": record | {"complete": True}})
+    return Dataset(StoredShards(path, identity, pieces), given, record["details"])
+
+
+def write_dataset(
+    path: Path,
+    identity: str,
+    rows: AnyRows,
+    per_row: Mapping[str, np.ndarray | None] | None = None,
+    details: dict[str, Any] | None = None,
+) -> Dataset:
+    """Store rows that are at hand, unless that identity is there already, and sound."""
+    if found := sound_dataset(path, identity):
+        return found
+    begin_dataset(path, identity)
+    parts = map(rows.read, range(rows.count)) if isinstance(rows, Shards) else cut(rows)
+    pieces = {str(n): write_shard(path, str(n), part) for n, part in enumerate(parts)}
+    return finish_dataset(path, identity, pieces, per_row, details)
+
+
+def read_dataset(path: Path) -> Dataset:
+    """The dataset, with its rows left where they are."""
     record = DATASET.read(path)
-    try:
-        arrays = {name: _read_array(path / _PAYLOAD / name) for name in record["arrays"]}
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The dataset at {path} is damaged ({error}). Run the same job again to rewrite it."
-        ) from error
-    rows: Matrix
-    if "rows" in arrays:
-        rows = arrays["rows"]
-    else:
-        parts = arrays["values"], arrays["indices"], arrays["indptr"]
-        rows = sparse.csr_array(parts, shape=tuple(record["shape"]))
-    labels = arrays.get("labels")
-    if record["classes"] is not None:
-        labels = np.array(record["classes"])[labels]
-    return Dataset(rows, labels, record["preprocessing"], record["fingerprint"])
+    pieces = {
+        name: Piece(tuple(shape), dtype, nonzeros, Moments(*moments), _NO_HASHES)
+        for name, shape, dtype, nonzeros, moments in record["shards"]
+    }
+    rows, per_row = StoredShards(path, record["identity"], pieces), {}
+    for name, column in record["per_row"].items():
+        values = _read(path, name, column["dtype"], rows.shape[:1])
+        per_row[name] = np.array(column["words"])[values] if column["words"] else values
+    return Dataset(rows, per_row, record["details"])
 
 
-def _is_readable(path: Path) -> bool:
+def sound_dataset(path: Path, identity: str) -> Dataset | None:
+    """The dataset at path, if it is that work, finished, and passes every checksum."""
+    if not DATASET.holds(path, identity):
+        return None
     try:
-        read_dataset(path)
+        dataset = read_dataset(path)
+        rows = dataset.rows
+        threads.parallel_map(lambda number: rows.read(number).shape, range(rows.count))
+        return dataset if len(rows.hashes) else None
     except InputError:
-        return False
-    return True
+        return None
 
 
-def _write_array(group: zarr.Group, name: str, array: np.ndarray) -> None:
-    length = max(1, min(len(array), _CHUNK_BYTES // max(1, array[:1].nbytes)))
-    stored = group.create_array(
-        name,
-        shape=array.shape,
-        dtype=array.dtype,
-        chunks=(length, *array.shape[1:]),
-        compressors=Crc32cCodec(),
-        config={"write_empty_chunks": True},
+def _chunk_file(path: Path, name: str, dimensions: int) -> Path:
+    return path.joinpath(name, "c", *"0" * dimensions)
+
+
+def _write(path: Path, name: str, values: np.ndarray) -> None:
+    """An array of one chunk."""
+    file = _chunk_file(path, name, values.ndim)
+    if not (path / name / "zarr.json").exists():
+        create_array(path / name, values.shape, tuple(n or 1 for n in values.shape), values.dtype)
+    if values.size:
+        make_folder(file.parent)
+        write_chunk(file, values)
+
+
+def _read(path: Path, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    try:
+        return read_chunk(_chunk_file(path, name, len(shape)), np.dtype(dtype), shape)
+    except DamagedChunk as fault:
+        if not (path / DATASET.manifest).exists():
+            raise _unseen(path) from None
+        raise InputError(
+            f"The dataset at {path} is damaged: {name} {fault}. "
+            "Run the same job again to rewrite it."
+        ) from None
+
+
+def _unseen(path: Path) -> InputError:
+    return InputError(
+        f"A worker cannot see {path}. Give --out (checkpoint= in Python) a folder or URL that "
+        "every worker shares."
     )
-    stored[...] = array
-
-
-def _read_array(path: Path) -> np.ndarray:
-    stored = zarr.open_array(path, mode="r")
-    # Zarr would fill a missing chunk with zeros.
-    if stored.size and stored.nchunks_initialized != stored.nchunks:
-        raise ValueError(f"a chunk of {path.name} is missing")
-    return np.asarray(stored[...])

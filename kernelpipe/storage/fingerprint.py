@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from kernelpipe.kernels.hashes import row_hashes
+from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.storage.arrays import plain_array
 
 
@@ -26,6 +28,11 @@ def fingerprint(*parts: Any) -> str:
         else:
             digest.update(json.dumps([part], sort_keys=True, default=_listed).encode())
     return digest.hexdigest()
+
+
+def rows_fingerprint(X: AnyRows) -> str:
+    """A digest of the rows' values and order, however they are held or cut into shards."""
+    return fingerprint(X.shape, X.hashes if isinstance(X, Shards) else row_hashes(X))
 
 
 def _listed(value: np.generic | np.ndarray) -> Any:

@@ -1,0 +1,99 @@
+"""The operator whose entries are those of a Gram store, which may be far larger than memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.kernels.operator import LocalKernel, Tally
+from kernelpipe.kernels.outofcore import LEAST_HELD, OutOfCoreKernel, Wanted, places_among
+from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.shards import locate
+from kernelpipe.kernels.tiled import ArrayKernel
+
+# The share of the working memory for the entries that are held.
+HELD_SHARE = 0.5
+
+
+@runtime_checkable
+class Store(Protocol):
+    """What `open_gram` returns."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    @property
+    def tile(self) -> int: ...
+    @property
+    def attrs(self) -> dict[str, Any]: ...
+    def pick(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
+
+
+class PrecomputedKernel(OutOfCoreKernel):
+    """A shard is a band of tiles. With `turned`, the store's columns are the operator's rows."""
+
+    precision, cost = FLOAT64, ArrayKernel.cost
+
+    def __init__(self, store: Store, memory: int, turned: bool = False) -> None:
+        self.store, self.turned, self.tally = store, turned, Tally()
+        self.recipe = partial(PrecomputedKernel, store, memory, turned)
+        self.size, width = store.shape[::-1] if turned else store.shape
+        self.edges, self.across = (
+            np.append(np.arange(0, length, store.tile), length) for length in (self.size, width)
+        )
+        self.shard_bytes = store.tile * width * store.dtype.itemsize
+        self.capacity = max(
+            LEAST_HELD, math.isqrt(int(HELD_SHARE * memory) // store.dtype.itemsize)
+        )
+        self._held = np.empty(0, np.int64), np.empty((0, 0))
+
+    def held(self, rows: np.ndarray) -> LocalKernel:
+        if places_among(self._held[0], rows) is None:
+            # Where everything fits, one pass serves every class pair.
+            distinct = np.arange(self.size) if self.size <= self.capacity else np.unique(rows)
+            self._held = distinct[:0], np.empty((0, 0))
+            values = np.empty((len(distinct), len(distinct)), self.store.dtype)
+            for places, part in self._pass("gather", _bands, distinct, 0.0, (distinct,)):
+                values[places] = part
+            self._held = distinct, values
+        places = np.searchsorted(self._held[0], rows)
+        return ArrayKernel(self._held[1], places, places)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        diagonal = np.empty(len(rows))
+        for number, places, inside in locate(self.edges, rows):
+            these = self.edges[number] + inside
+            diagonal[places] = self.store.pick(these, these).diagonal()
+        return diagonal
+
+    def _cargo(self, columns: np.ndarray) -> np.ndarray:
+        return columns
+
+    def _against(self, cargo: np.ndarray, wanted: Sequence[Wanted]) -> Iterator[LocalKernel]:
+        return (ArrayKernel(self._band(*each, cargo), np.arange(len(cargo))) for each in wanted)
+
+    def _at_hand(self, rows: np.ndarray, columns: np.ndarray) -> LocalKernel | None:
+        down, across = (places_among(self._held[0], each) for each in (rows, columns))
+        return None if down is None or across is None else ArrayKernel(self._held[1], across, down)
+
+    def _band(self, number: int, inside: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        rows = self.edges[number] + inside
+        band = np.empty((len(rows), len(columns)), self.store.dtype)
+        for tile, places, within in locate(self.across, columns):
+            threads.check_cancelled()
+            these = self.across[tile] + within
+            band[:, places] = (
+                self.store.pick(these, rows).T if self.turned else self.store.pick(rows, these)
+            )
+        self.tally.add(read=band.size)
+        return band
+
+
+def _bands(
+    kernel: PrecomputedKernel, columns: np.ndarray, wanted: Sequence[Wanted]
+) -> list[np.ndarray]:
+    return [kernel._band(*each, columns) for each in wanted]

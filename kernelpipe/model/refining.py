@@ -1,0 +1,125 @@
+"""Exact refinement of every class pair: the unit of work that threads and workers share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Space
+from kernelpipe.model.history import History
+from kernelpipe.model.pairs import PairFit, Pairs, Start
+from kernelpipe.model.resuming import Journal, PairLog
+from kernelpipe.model.shared import sharing_classes
+from kernelpipe.model.twins import Coefficients, Twins
+from kernelpipe.solver.guess import balanced
+from kernelpipe.solver.problem import DualProblem
+from kernelpipe.solver.refine import Budget, State, refine
+
+# Nanoseconds of kernel entries under which a class pair is mostly Python.
+BRIEF_PAIR = 4e5
+
+
+def refine_pairs(
+    operator: KernelOperator,
+    pairs: Pairs,
+    twins: Twins,
+    starts: Sequence[Start | None],
+    budget: Budget,
+    history: History,
+    journal: Journal | None,
+) -> list[PairFit]:
+    """Refine every pair: on workers, side by side on threads, or one after another."""
+    workers, fits = operator.workers, {}
+    earlier = journal.finished if journal else {}
+    if isinstance(operator, LocalKernel):
+        members = [pairs.rows[places] for places in pairs.members]
+        operator = sharing_classes(operator, members, budget.space.memory)
+    if not operator.is_fixed:
+        starts = [
+            twins.merge(earlier[pair].coefficients) if pair in earlier else start
+            for pair, start in enumerate(starts)
+        ]
+    else:
+        fits = dict(earlier)
+    for pair, fit in fits.items():
+        history.note(pair, fit.gap or 0.0, True)
+    left = [pair for pair in range(len(pairs.names)) if pair not in fits]
+
+    def job(pair: int, budget: Budget, is_sent: bool) -> tuple:
+        log = journal and journal.log_of(pair, is_sent)
+        return pairs.problem(pair), starts[pair], budget, pairs.near, log
+
+    def keep(pair: int, fit: PairFit) -> None:
+        fits[pair] = fit._replace(coefficients=twins.share_out(fit.coefficients))
+        history.note(pair, fit.gap or 0.0, True)
+        if journal:
+            journal.finish(pair, fits[pair])
+
+    def solve(pair: int) -> None:
+        def on_round(state: State) -> None:
+            history.note(pair, state.gap, False)
+
+        keep(pair, refine_pair(operator, *job(pair, budget, False), on_round=on_round))
+
+    # A pair takes about a tenth of its Gram matrix.
+    nanoseconds = operator.cost * pairs.typical_size**2 / 10
+    if workers and len(left) > 1 and workers.repays(nanoseconds):
+        memory = budget.space.memory * threads.count() // workers.threads_each
+        jobs = _Lazily(
+            lambda n: job(left[n], budget._replace(space=Space(memory)), True), len(left)
+        )
+        for number, fit in workers.map("refine-pair", refine_pair, jobs):
+            keep(left[number], fit)
+    elif isinstance(operator, LocalKernel):
+        is_brief = operator.cost < 2 and not operator.wide_is_free and nanoseconds < BRIEF_PAIR
+        threads.parallel_map(threads.in_turns(solve) if is_brief and left[1:] else solve, left)
+    else:
+        for pair in left:  # There is room for one pair's rows at a time.
+            solve(pair)
+    return [fits[pair] for pair in range(len(pairs.names))]
+
+
+def refine_pair(
+    operator: KernelOperator,
+    problem: DualProblem,
+    start: Start | None,
+    budget: Budget,
+    near: bool,
+    log: PairLog | None,
+    *,
+    on_round: Callable[[State], None] | None = None,
+) -> PairFit:
+    if not len(problem.rows):
+        return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
+    first: Any = start
+    if saved := log and log.open():
+        is_sound = operator.is_fixed and np.array_equal(saved.rows, problem.rows)
+        first = saved if is_sound else Coefficients(saved.rows, saved.beta)
+    if isinstance(first, Coefficients):
+        beta = np.zeros(operator.size)
+        beta[first.rows] = first.values
+        beta = np.clip(beta[problem.rows], problem.lower, problem.upper)
+        first = balanced(beta, np.abs(beta))
+    for state in refine(problem, operator, first, budget, near):
+        if log:
+            log.note(state)
+        if on_round and not state.finished:
+            on_round(state)
+    beta = state.snapshot.beta
+    support = beta.nonzero()[0]
+    coefficients = Coefficients(problem.rows[support], beta[support])
+    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause)
+
+
+class _Lazily(Sequence[tuple]):
+    """Jobs that are made when they are sent: all pairs' problems at once would not fit."""
+
+    def __init__(self, make: Callable[[int], tuple], count: int) -> None:
+        self.make, self.length = make, count
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, number: Any) -> Any:
+        return self.make(number)

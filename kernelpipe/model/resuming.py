@@ -1,0 +1,117 @@
+"""What a fit keeps as it goes, so that after a crash it does only what is left."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+
+from kernelpipe.model.pairs import PairFit
+from kernelpipe.model.twins import Coefficients, stacked
+from kernelpipe.solver.certificate import Snapshot
+from kernelpipe.solver.refine import State
+
+# The least seconds between two saves, and the most of the time that they may take.
+INTERVAL, SHARE = 0.5, 0.03
+
+Arrays = dict[str, np.ndarray]
+
+
+class Shelf(Protocol):
+    """Named sets of arrays, each whole or absent. Tasks can carry it."""
+
+    def names(self) -> list[str]: ...
+    def get(self, name: str) -> Arrays | None: ...
+    def put(self, name: str, arrays: Arrays) -> None: ...
+    def drop(self, name: str) -> None: ...
+
+
+class _Pace:
+    def __init__(self) -> None:
+        self.due = time.monotonic() + INTERVAL
+
+    def save(self, write: Callable[[], None], now: bool = False) -> None:
+        started = time.monotonic()
+        if now or started >= self.due:
+            write()
+            self.due = started + max(INTERVAL, (time.monotonic() - started) / SHARE)
+
+
+class PairLog:
+    """One class pair's latest round. The process that solves the pair keeps it."""
+
+    def __init__(self, shelf: Shelf, pair: int, may_exist: bool) -> None:
+        self.shelf, self.name, self.may_exist = shelf, f"pair-{pair}", may_exist
+
+    def open(self) -> Snapshot | None:
+        arrays = self.shelf.get(self.name) if self.may_exist else None
+        self.pace = _Pace()
+        return Snapshot(**arrays) if arrays else None
+
+    def note(self, state: State) -> None:
+        def write() -> None:
+            if state.snapshot.beta.any():
+                self.shelf.put(self.name, state.snapshot._asdict())
+
+        if state.cause or not state.finished:
+            self.pace.save(write, now=state.finished)
+
+
+class Journal:
+    """A fit's Nyström start, and the class pairs that have converged."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self.shelf, self.names = shelf, set(shelf.names())
+        self.finished: dict[int, PairFit] = {}
+        for name in self.names:
+            if name.startswith("finished-") and (arrays := shelf.get(name)):
+                self.finished |= _unpacked(arrays)
+        self._unsaved: dict[int, PairFit] = {}
+        self._pace, self._lock = _Pace(), threading.Lock()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):  # The fit's own result or error matters more.
+            self._flush()
+
+    def start(self) -> Arrays | None:
+        return self.shelf.get("start") if "start" in self.names else None
+
+    def keep_start(self, arrays: Callable[[], Arrays]) -> None:
+        self._pace.save(lambda: self.shelf.put("start", arrays()))
+
+    def log_of(self, pair: int, is_sent: bool) -> PairLog:
+        """A task that is sent may be a second attempt, so it always looks for the first one's."""
+        return PairLog(self.shelf, pair, is_sent or f"pair-{pair}" in self.names)
+
+    def finish(self, pair: int, fit: PairFit) -> None:
+        if fit.cause is None:
+            with self._lock:
+                self._unsaved[pair] = fit
+                self._pace.save(self._flush)
+
+    def _flush(self) -> None:
+        if self._unsaved:
+            self.shelf.put(f"finished-{uuid.uuid4().hex}", _packed(self._unsaved))
+            for name in {f"pair-{pair}" for pair in self._unsaved} & set(self.shelf.names()):
+                self.shelf.drop(name)
+            self._unsaved = {}
+
+
+def _packed(fits: dict[int, PairFit]) -> Arrays:
+    places, rows, values = stacked([fit.coefficients for fit in fits.values()])
+    numbers = [(pair, fit.intercept, fit.objective, fit.gap) for pair, fit in fits.items()]
+    counts = np.bincount(places, minlength=len(fits))
+    return {"numbers": np.array(numbers), "counts": counts, "rows": rows, "values": values}
+
+
+def _unpacked(arrays: Arrays) -> dict[int, PairFit]:
+    cuts = np.cumsum(arrays["counts"])[:-1]
+    parts = map(Coefficients, np.split(arrays["rows"], cuts), np.split(arrays["values"], cuts))
+    numbers = arrays["numbers"].tolist()
+    return {int(n[0]): PairFit(part, *n[1:]) for n, part in zip(numbers, parts, strict=True)}

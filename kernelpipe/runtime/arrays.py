@@ -1,0 +1,130 @@
+"""Rows given in Python: arrays in memory, and Dask and Zarr arrays, which may be far larger."""
+
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Matrix, as_matrix
+from kernelpipe.kernels.shards import SHARD_BYTES, AnyRows, Piece, bytes_of, cut
+from kernelpipe.runtime.memory import room
+from kernelpipe.runtime.retrying import explaining_failures
+from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shard
+from kernelpipe.storage.files import SCRATCH, remove_tree
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Rows that are in memory anyway go to workers whole up to this many times their usual room.
+SENT_WHOLE = 2
+
+
+def is_lazy(X: Any) -> bool:
+    """Whether X is a Dask or Zarr array. Neither library is imported to find out."""
+    return type(X).__module__.partition(".")[0] in ("dask", "zarr") and hasattr(X, "chunks")
+
+
+@contextmanager
+def as_rows(
+    X: Any, client: "Client | None", folder: Path | None, memory_limit: int | float | str = "auto"
+) -> Iterator[AnyRows]:
+    """X as a checked matrix or, if that is too large, as a dataset that lasts for the block.
+
+    The dataset goes in `folder`, which workers must share, or else in a temporary one.
+    """
+    if is_lazy(X):
+        _check_shape(X)
+        is_small = X.nbytes <= room(memory_limit, client)
+        X = as_matrix(_loaded(X, client)) if is_small else X
+    else:
+        X = as_matrix(X)
+        is_small = client is None or bytes_of(X) <= SENT_WHOLE * room("auto", client)
+    if is_small:
+        yield X
+        return
+    with ExitStack() as made:
+        folder = folder or Path(made.enter_context(tempfile.TemporaryDirectory("-kernelpipe")))
+        path = folder / f"{SCRATCH}rows"
+        made.callback(remove_tree, path)
+        begin_dataset(path, "")
+        stored = _each_chunk("ingest", _store, X, client, path)
+        pieces = {name: piece for some in stored for name, piece in some.items()}
+        if not pieces:
+            raise InputError("The data has no rows. Give at least one.")
+        yield finish_dataset(path, "", pieces).rows
+
+
+def map_array(
+    function: Callable[[Matrix], np.ndarray], X: Any, client: "Client | None"
+) -> np.ndarray:
+    """function(X) for a Dask or Zarr array, a chunk at a time. It must treat each row alone."""
+    _check_shape(X)
+    parts = _each_chunk("predict", _apply, X, client, function)
+    return np.concatenate([part for part in parts if part is not None])
+
+
+def _store(chunk: Matrix, number: int, path: Path) -> dict[str, Piece]:
+    names = (f"{number}.{n}" for n in range(chunk.shape[0]))
+    return {name: write_shard(path, name, X) for X, name in zip(cut(chunk), names, strict=False)}
+
+
+def _apply(chunk: Matrix, _: int, function: Callable[[Matrix], np.ndarray]) -> np.ndarray:
+    return function(chunk)
+
+
+def _each_chunk(
+    name: str, task: Callable[..., Any], X: Any, client: "Client | None", argument: Any
+) -> list[Any]:
+    """task(rows, number, argument) for each run of whole rows that has any, in order."""
+    if not hasattr(X, "dask"):
+        # A Zarr array is read here: sent to workers, its store would carry its keys along.
+        height = X.chunks[0] if is_lazy(X) else 1
+        step = height * max(1, SHARD_BYTES * X.shape[0] // bytes_of(X) // height)
+
+        def run(start: int) -> Any:
+            return task(as_matrix(X[start : start + step], start), start // step, argument)
+
+        return threads.parallel_map(run, range(0, X.shape[0], step))
+    import dask
+
+    X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+    shared, group = dask.delayed(argument, traverse=False), f"{name}-{uuid.uuid4().hex}"
+    firsts = np.cumsum([0, *X.chunks[0]]).tolist()
+    tasks = [
+        dask.delayed(_on_chunk)(task, chunk, n, firsts[n], shared, dask_key_name=(group, n))
+        for n, chunk in enumerate(X.to_delayed().ravel())
+    ]
+    return [result for result in _computed(tasks, client) if result is not None]
+
+
+def _on_chunk(
+    task: Callable[..., Any], chunk: Any, number: int, first: float, argument: Any
+) -> Any:
+    if not chunk.shape[0]:
+        return None
+    with threads.using(1):
+        return task(as_matrix(chunk, 0 if np.isnan(first) else int(first)), number, argument)
+
+
+def _loaded(X: Any, client: "Client | None") -> Any:
+    return _computed([X], client)[0] if hasattr(X, "dask") else X[...]
+
+
+def _computed(graphs: list[Any], client: "Client | None") -> Any:
+    import dask
+
+    if client is None:
+        return dask.compute(*graphs, scheduler="threads", num_workers=threads.count())
+    with explaining_failures(client):
+        return client.compute(graphs, sync=True)
+
+
+def _check_shape(X: Any) -> None:
+    if X.ndim != 2 or 0 in X.shape:
+        as_matrix(np.empty([int(length != 0) for length in X.shape]))

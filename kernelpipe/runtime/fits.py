@@ -1,0 +1,59 @@
+"""A whole fit, wherever its rows are: the one way in for the estimator and the commands."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import KERNELS, Kernel
+from kernelpipe.kernels.operator import LocalKernel
+from kernelpipe.kernels.precomputed import Store
+from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.model.fitting import Fit, fit_classifier
+from kernelpipe.model.options import FitOptions
+from kernelpipe.model.stores import GramOrigin
+from kernelpipe.runtime.memory import check_fits, working_memory
+from kernelpipe.runtime.placing import placed
+from kernelpipe.storage.fingerprint import rows_fingerprint
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def fit_anywhere(
+    X: AnyRows | Store,
+    labels: np.ndarray,
+    kernel: Kernel,
+    options: FitOptions,
+    client: "Client | None",
+    *,
+    gram: Store | None = None,
+    beside: Callable[[LocalKernel], LocalKernel] | None = None,
+    **rest: Any,
+) -> Fit:
+    """fit_classifier, with the entries read from `gram`, or from X if that is a store itself."""
+    check_fits(X.shape[0])
+    options = replace(options, memory_limit=working_memory(options.memory_limit, client))
+    if isinstance(X, Store):
+        gram = X
+    elif gram and gram.attrs["fingerprint"] != rows_fingerprint(X):
+        raise InputError(
+            "The Gram store was made from other rows than these, or from rows scaled another "
+            "way. Give the same data, in the same order, or make the store again."
+        )
+    with placed(kernel, X if gram is None else gram, options.memory, client, beside) as operator:
+        fit = fit_classifier(X, labels, kernel, options, operator, **rest)
+    if gram is None:
+        return fit
+    if kernel.name in KERNELS and gram.dtype != np.float64 and fit.model.outcome.converged:
+        # The model will compute its kernel, so its proof may not rest on rounded entries.
+        spent = sum(fit.seconds.values())
+        left = options.max_time and max(options.max_time - spent, 1e-9)
+        options, rest = replace(options, max_time=left), rest | {"start": fit.duals, "shelf": None}
+        with placed(kernel, X, options.memory, client) as operator:
+            exact = fit_classifier(X, labels, kernel, options, operator, **rest)
+        seconds = {name: fit.seconds[name] + exact.seconds[name] for name in fit.seconds}
+        fit = exact._replace(entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed)
+    return fit._replace(model=replace(fit.model, origin=GramOrigin.of(gram)))

@@ -1,0 +1,116 @@
+"""Dask workers that each build one operator, and run a fit's tasks on it."""
+
+import math
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.runtime.retrying import results_of
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+# Nanoseconds of work that repay a round trip, which takes some 40 ms.
+WORTH_SENDING = 3e8
+# Nanoseconds in a task. Shorter ones lose less with a worker, and put a new one to use sooner.
+LONGEST_TASK = 2e9
+
+
+class _Recipe:
+    """What a worker is sent. It builds its operator once, in the first task that needs it."""
+
+    def __init__(self, recipe: Callable[[], KernelOperator]) -> None:
+        self.recipe, self.lock = recipe, threading.Lock()
+        self.built: KernelOperator | None = None
+
+    def operator(self) -> KernelOperator:
+        with self.lock:
+            self.built = self.built or self.recipe()
+        return self.built
+
+    def __reduce__(self) -> tuple:
+        return _Recipe, (self.recipe,)
+
+
+class _Arguments:
+    """Dask passes these on untouched, where it would search a tuple for tasks."""
+
+    def __init__(self, values: tuple) -> None:
+        self.values = values
+
+
+def _work(
+    recipe: _Recipe, function: Callable[..., Any], shared: _Arguments, job: _Arguments
+) -> tuple[Any, int, int]:
+    """function(operator, *shared, *job), and the kernel entries that it computed and read."""
+    from distributed import get_worker
+
+    with threads.using(1):
+        operator = recipe.operator().for_one_task(get_worker().state.nthreads)
+        result = function(operator, *shared.values, *job.values)
+    return result, operator.tally.computed, operator.tally.read
+
+
+class DaskWorkers:
+    """The operator's recipe goes to them when it is first needed, and again if it is lost."""
+
+    def __init__(self, client: "Client", operator: KernelOperator) -> None:
+        self.client, self.recipe, self.tally = client, _Recipe(operator.recipe), operator.tally
+        self.sent: Future | None = None
+
+    @property
+    def threads_each(self) -> int:
+        return max(self.client.nthreads().values(), default=1)
+
+    def repays(self, nanoseconds: float) -> bool:
+        return nanoseconds > WORTH_SENDING
+
+    def pieces(self, nanoseconds: float) -> int:
+        count = max(1, sum(self.client.nthreads().values()))
+        return count * math.ceil(nanoseconds / count / LONGEST_TASK)
+
+    def map(
+        self, name: str, function: Callable[..., Any], jobs: Sequence[tuple], shared: tuple = ()
+    ) -> Iterator[tuple[int, Any]]:
+        common: Any = None
+
+        def submit(left: list[int], again: bool) -> list["Future"]:
+            nonlocal common
+            if again or self.sent is None:
+                self.sent = self._send(self.recipe)
+            if again or common is None:
+                common = self._send(_Arguments(shared)) if shared else _Arguments(())
+            # A shard goes to the same worker in each pass, which may have kept it.
+            homes, group = sorted(self.client.nthreads()), f"{name}-{uuid.uuid4().hex}"
+            return [
+                self.client.submit(
+                    *(_work, self.sent, function, common, _Arguments(jobs[n])),
+                    key=(group, n),
+                    workers=homes[n % len(homes)] if homes else None,
+                    allow_other_workers=bool(homes),
+                )
+                for n in left
+            ]
+
+        with closing(results_of(self.client, range(len(jobs)), submit)) as results:
+            for number, (result, computed, read) in results:
+                self.tally.add(computed, read)
+                yield number, result
+
+    def close(self) -> None:
+        if self.sent is not None:
+            self.sent.release()
+
+    def _send(self, value: object) -> "Future":
+        try:
+            return self.client.scatter([value], hash=False, broadcast=True)[0]
+        except TypeError as error:
+            raise InputError(
+                "The kernel function cannot be pickled, so workers cannot run it. "
+                "Define it at the top of a module, or fit without a cluster."
+            ) from error
