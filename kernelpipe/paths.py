@@ -51,6 +51,9 @@ def _remote(protocol: str, rest: str) -> Any:
     login = r"[^/]*@" if protocol in ("http", "https") else r"[^/@]*:.*@"
     if "?" in rest or re.match(login, rest):
         raise InputError(f"A {protocol}:// URL has a password or a query in it. {_CREDENTIALS}")
+    # fsspec would take these for a pattern, even when it removes files.
+    if re.search(r"/.*[*\[]|\*", rest):
+        raise InputError(f"{protocol}://{rest} has * or [ in it. Name one file or folder.")
     if "::" in protocol:
         raise InputError(f"{protocol}:// chains several file systems. Give the plain URL.")
     try:

@@ -93,6 +93,8 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
 def test_an_unusable_url_is_explained(s3_server, monkeypatch):
     with pytest.raises(InputError, match="no protocol s4"):
         located("s4://bucket/a")
+    with pytest.raises(InputError, match="one file or folder"):
+        remove_tree("s3://bucket/out*")
     with pytest.raises(InputError, match='bucket "absent"'):
         check_writable("s3://absent/a")
 

@@ -1,21 +1,30 @@
 """Gram stores on a real cluster of two worker processes."""
 
+import errno
+import itertools
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
+from distributed import get_task_stream
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.shards import ListedShards
+from kernelpipe.paths import located
 from kernelpipe.pipeline.gram import gram_matrix, write_gram
 from kernelpipe.runtime.cluster import connect, local_cluster
+from kernelpipe.runtime.retrying import results_of
+from kernelpipe.storage.dataset import write_dataset
 from kernelpipe.storage.gram import open_gram
 
 X = np.random.default_rng(0).normal(size=(90, 4))
@@ -81,6 +90,69 @@ def test_rows_are_sent_again_when_a_worker_dies(client, tmp_path):
     client.wait_for_workers(2)
     np.testing.assert_allclose(open_gram(tmp_path)[:], X @ X.T)
     assert record.computed == record.tiles
+
+
+def test_a_worker_that_joins_takes_a_share_and_one_may_leave(client, tmp_path):
+    def process_id(A, B):
+        time.sleep(0.02)
+        return np.full((len(A), len(B)), float(os.getpid()))
+
+    def join(done, total):
+        if len(client.cluster.workers) == 1:
+            client.cluster.scale(2)
+            client.wait_for_workers(2)
+
+    client.cluster.scale(1)
+    while len(client.nthreads()) > 1 or len(client.cluster.workers) > 1:
+        time.sleep(0.05)
+    kernel = Kernel("custom", function=process_id)
+    write_gram(X, tmp_path, kernel, tile=5, client=client, progress=join)
+    assert set(np.unique(open_gram(tmp_path)[:])) == set(client.run(os.getpid).values())
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_workers_read_shards_from_s3_and_write_tiles_there(client, bucket, form):
+    shards = ListedShards([form(part) for part in np.split(X, [7, 50])])
+    stored = write_dataset(located(bucket) / "rows", "rows", shards).rows
+    with get_task_stream(client) as stream:
+        write_gram(stored, f"{bucket}/gram", Kernel("rbf"), tile=32, client=client)
+    assert stream.data and all(task["key"][0].startswith("gram") for task in stream.data)
+    expected = np.exp(-cdist(X, X, "sqeuclidean"))
+    np.testing.assert_allclose(open_gram(f"{bucket}/gram")[:], expected, atol=1e-12)
+    assert write_gram(form(X), f"{bucket}/gram", Kernel("rbf"), tile=32).computed == 0
+
+
+def test_only_a_few_jobs_of_an_endless_stream_are_drawn_ahead(client):
+    jobs = itertools.count()
+
+    def submit(some, again):
+        return client.map(lambda job: -job, some, pure=False)
+
+    with closing(results_of(client, jobs, submit)) as results:
+        assert all(result == -job for job, result in itertools.islice(results, 40))
+    assert next(jobs) < 40 + 10
+
+
+def test_a_workers_full_disk_reaches_the_caller_as_it_is(client, tmp_path):
+    def full(A, B):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    with pytest.raises(OSError, match="No space left"):
+        gram_matrix(X, tmp_path, kernel=full, tile=10, scheduler=client)
+
+
+def test_a_task_that_kills_its_workers_is_explained(client, tmp_path):
+    def fatal(A, B):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def allow(count, dask_scheduler):
+        dask_scheduler.allowed_failures = count
+
+    client.run_on_scheduler(allow, 0)
+    with pytest.raises(OSError, match=r"workers.*same job again"):
+        gram_matrix(X, tmp_path, kernel=fatal, scheduler=client)
+    client.run_on_scheduler(allow, 3)
+    client.wait_for_workers(2)
 
 
 def test_a_port_in_use_is_named():

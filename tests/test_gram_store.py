@@ -39,6 +39,18 @@ def test_zarr_and_dask_read_every_entry_unaided(tmp_path, form, dtype, error, ti
     )
 
 
+@pytest.mark.parametrize("library", ["dask", "zarr"])
+def test_arrays_beyond_memory_give_the_same_store(tmp_path, monkeypatch, library):
+    monkeypatch.setattr("kernelpipe.runtime.arrays.room", lambda *_: 0)
+    monkeypatch.setattr("kernelpipe.runtime.tiles.STRETCH_BYTES", 2 * 8 * 256)
+    lazy = dask.array.from_array(X, 7) if library == "dask" else zarr.array(X, chunks=(7, 3))
+    for name, Y in (("square", None), ("panel", lazy)):
+        store = gram_matrix(lazy, tmp_path / name, Y=Y, gamma=0.5, tile=8)
+        np.testing.assert_allclose(store[:], rbf(X, X), atol=1e-12)
+        assert {entry.name for entry in store.path.iterdir()} == {"c", "zarr.json"}
+    assert write_gram(X, tmp_path / "square", RBF, tile=8).computed == 0
+
+
 def test_a_rectangular_store_takes_gamma_from_the_first_rows(tmp_path):
     Y = 3 * X[:7]
     store = gram_matrix(X, tmp_path, Y=Y, tile=16)

@@ -12,9 +12,11 @@ from prefect.logging.handlers import APILogHandler
 
 from kernelpipe.pipeline import results, run
 from kernelpipe.pipeline.costs import cost_table
+from kernelpipe.pipeline.folders import DEFAULT_OUT
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
+from kernelpipe.storage.locking import writing
 
 log = logging.getLogger("kernelpipe")
 
@@ -50,9 +52,9 @@ def training_flow(settings: Settings) -> dict[str, Any]:
 
         return timed_work()
 
-    with _logging_to_prefect():
-        job = stage(run.ingest, settings)
+    with writing(settings.out or DEFAULT_OUT), _logging_to_prefect():
         with working(settings, start_local=True) as client:
+            job = stage(run.ingest, settings, client)
             stored = stage(run.gram, job, client)
             start = stage(run.nystrom, job, stored, client)
             final = stage(run.refine, job, stored, start, client)

@@ -4,8 +4,10 @@ import time
 from typing import Any
 from uuid import UUID
 
+from kernelpipe.pipeline.folders import DEFAULT_OUT
 from kernelpipe.pipeline.run import read_inputs
 from kernelpipe.settings import Settings
+from kernelpipe.storage.locking import writing
 
 # Inputs up to this size are read once beforehand, which is quicker than a server's start.
 QUICK_READ_BYTES = 64_000_000
@@ -14,6 +16,12 @@ RECORD_SECONDS = 10
 
 def launch(settings: Settings) -> dict[str, Any]:
     """The run's metrics, also where its model stopped short. Other failures are raised."""
+    # The flow takes this lock too, but only after the server's slow start.
+    with writing(settings.out or DEFAULT_OUT):
+        return _launch(settings)
+
+
+def _launch(settings: Settings) -> dict[str, Any]:
     files = [path for path in (settings.data, settings.test) if path and path.is_file()]
     if sum(path.stat().st_size for path in files) <= QUICK_READ_BYTES:
         read_inputs(settings)

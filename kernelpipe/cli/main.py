@@ -1,5 +1,6 @@
 """Run one command: its messages, its result, its signals and its exit status."""
 
+import errno
 import json
 import logging
 import signal
@@ -15,6 +16,9 @@ from kernelpipe.errors import InputError
 from kernelpipe.settings import combine
 
 DONE, FAILED, BAD_INPUT, STOPPED_SHORT = range(4)
+
+# Object stores' clients, whose errors, such as having no credentials, are not OSErrors.
+_DRIVERS = ("botocore.", "aiobotocore.", "aiohttp.", "gcsfs.", "google.auth.", "azure.")
 
 log = logging.getLogger("kernelpipe")
 
@@ -37,11 +41,13 @@ def main(argv: Sequence[str] | None = None, commands: Sequence[Command] = COMMAN
     except InputError as error:
         log.error("Error: %s", error)
         return BAD_INPUT
-    except OSError as error:
-        log.error("Failed: %s", error)
-        return FAILED
     except MemoryError:
         log.error("Failed: out of memory. Set a lower --memory-limit, or use fewer rows.")
+        return FAILED
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith(_DRIVERS):
+            raise
+        log.error("Failed: %s", _explained(error))
         return FAILED
     except KeyboardInterrupt as stop:
         log.error("Stopped.")
@@ -63,7 +69,17 @@ def _finish(result: Record | AbstractContextManager[Record], as_json: bool) -> i
     if result.get("stopped_short"):
         log.warning("The model is saved, and marked as not converged. %s", result["cause"])
         return STOPPED_SHORT
-    return DONE
+    return FAILED if result.get("faults") else DONE
+
+
+def _explained(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return f"{error}. Check the store's credentials and endpoint, here and on every worker."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"the disk is full ({error}). Free some space, and run the same job again: it resumes."
+        )
+    return str(error)
 
 
 def _terminate(*_: object) -> NoReturn:

@@ -8,6 +8,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.storage.files import check_writable, write_text_atomically
 
 POINTER = "promoted.json"
+DEFAULT_OUT = Path("kernelpipe-out")
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """The Gram stage: a kernel matrix into Zarr, doing only the tiles that are not there yet."""
 
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Lock
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,24 @@ from numpy.typing import DTypeLike
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel, KernelFunction, Matrix, as_matrix, resolve_kernel
+from kernelpipe.kernels.formulas import Kernel, KernelFunction, resolve_kernel
+from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.paths import is_url, located
+from kernelpipe.runtime.arrays import as_rows
 from kernelpipe.runtime.cluster import connect, inside_task
-from kernelpipe.runtime.tiles import TileJob, check_tile, map_tiles, write_tile
-from kernelpipe.storage.files import PathLike, check_writable
-from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.runtime.tile_tasks import (
+    RefusedRows,
+    finish_tile,
+    is_same_kernel,
+    repair_tile,
+    write_tile,
+)
+from kernelpipe.runtime.tiles import TileJob, map_tiles
+from kernelpipe.storage.files import SCRATCH, PathLike, free_bytes, remove_tree
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import GramStore, open_gram
-from kernelpipe.storage.staging import commit, staging_folder
+from kernelpipe.storage.locking import writing
+from kernelpipe.storage.staging import commit, recover, staging_folder
 from kernelpipe.storage.tiles import CHUNKS, GRAM, Position, plan_grid
 
 if TYPE_CHECKING:
@@ -51,19 +61,24 @@ def gram_matrix(
 ) -> GramStore:
     """Write K(X, X), or K(X, Y), to a Zarr array at path, and open it.
 
+    X and Y may be Dask or Zarr arrays larger than memory, and path an fsspec URL.
     gamma="scale" and "auto" are resolved from X. tile is the side of a chunk, dtype is float32 or
     float64 (by default the rows' own), and layout="upper" stores one triangle of a square matrix.
     The same call again reuses the store or finishes it; other inputs need overwrite=True.
     It runs on scheduler, else on the active Dask client, else on n_jobs threads.
     """
-    X, Y = as_matrix(X), None if Y is None else as_matrix(Y)
-    resolved = resolve_kernel(kernel, gamma, degree, coef0, X)
-    with connect(scheduler) as client, threads.using(1 if inside_task() else n_jobs):
+    with (
+        inputs_folder(path) as folder,
+        connect(scheduler) as client,
+        threads.using(1 if inside_task() else n_jobs),
+        as_rows(X, client, folder / "rows") as rows,
+        nullcontext() if Y is None else as_rows(Y, client, folder / "columns") as columns,
+    ):
         write_gram(
-            X,
+            rows,
             path,
-            resolved,
-            Y=Y,
+            resolve_kernel(kernel, gamma, degree, coef0, rows),
+            Y=columns,
             tile=tile,
             dtype=dtype,
             layout=layout,
@@ -73,12 +88,37 @@ def gram_matrix(
     return open_gram(path)
 
 
+@contextmanager
+def inputs_folder(path: PathLike) -> Iterator[Path]:
+    """Claim a store's path, and give a folder in it for rows that do not fit in memory.
+
+    Workers see it, as they must see the store. It outlasts a failure that the same job can resume.
+    """
+    path = located(path).absolute()
+    folder, is_new = path / f"{SCRATCH}inputs", not path.exists()
+
+    def clear() -> None:
+        remove_tree(folder)
+        if is_new and not is_url(path):
+            with suppress(OSError):
+                path.rmdir()
+
+    with writing(path):
+        GRAM.occupant(path)
+        try:
+            yield folder
+        except InputError:
+            clear()
+            raise
+        clear()
+
+
 def write_gram(
-    X: Matrix,
+    X: AnyRows,
     path: PathLike,
     kernel: Kernel,
     *,
-    Y: Matrix | None = None,
+    Y: AnyRows | None = None,
     tile: int | None = None,
     dtype: DTypeLike | None = None,
     layout: str = "full",
@@ -88,86 +128,133 @@ def write_gram(
     progress: Callable[[int, int], None] | None = None,
 ) -> GramRecord:
     """Make the store at path whole. progress(done, total) counts tiles, from any thread."""
-    symmetric = Y is None
-    X, Y = (X, X) if Y is None else _equally_wide(X, Y)
     if kernel.name == "precomputed":
         raise InputError("A precomputed kernel is a Gram matrix already. Choose another kernel.")
-    if layout == "upper" and not symmetric:
-        raise InputError('A matrix against other rows is not symmetric. Use the layout "full".')
-    check_writable(path)
-    path = Path(path).absolute()
-    dtype = np.result_type(X.dtype, Y.dtype) if dtype is None else dtype
-    grid = plan_grid(path, (X.shape[0], Y.shape[0]), tile, dtype, layout)
-    details = {
-        "kernel": kernel.to_json(),
-        "preprocessing": preprocessing,
-        "fingerprint": fingerprint(X),
-        "against": None if symmetric else fingerprint(Y),
-        "layout": layout,
-        "tile": grid.tile,
-    }
-    identity = fingerprint(details, grid.dtype.name, _code_of(kernel.function))
+    if Y is not None:
+        _check_columns(X, Y, layout)
+    path, columns = located(path).absolute(), X if Y is None else Y
+    dtype = np.result_type(X.dtype, columns.dtype) if dtype is None else dtype
+    grid = plan_grid(path, (X.shape[0], columns.shape[0]), tile, dtype, layout)
+    with writing(path):
+        details = {
+            "kernel": kernel.to_json(),
+            "preprocessing": preprocessing,
+            "fingerprint": rows_fingerprint(X),
+            "against": None if Y is None else rows_fingerprint(Y),
+            "layout": layout,
+            "tile": grid.tile,
+        }
+        identity = fingerprint(details, grid.dtype.name, _code_of(kernel.function))
+        job, earlier = _place(TileJob(grid, identity, kernel, X, Y), overwrite, client)
+        _check_disk(job, is_new=earlier is None)
+        if earlier is None:
+            job.grid.create(GRAM.record(identity, **details))
+        computed = _write_tiles(job, earlier, client, progress)
+        commit(GRAM, job.grid.path, path, CHUNKS)
+    return GramRecord(grid.shape, grid.size, computed)
 
-    def missing_tiles(job: TileJob) -> dict[Position, int] | None:
-        """How many copies of each tile the job's folder lacks. None for another job's."""
-        # Sampling cannot prove a function unchanged, so overwriting starts afresh with one.
-        if not GRAM.holds(job.grid.path, identity) or (overwrite and kernel.function is not None):
-            return None
-        missing: dict[Position, Any] = {}
-        map_tiles(check_tile, job, job.positions(), X, Y, client, missing.__setitem__)
-        return None if None in missing.values() else {at: n for at, n in missing.items() if n}
 
-    job = TileJob(grid, kernel, symmetric)
-    todo = missing_tiles(job)
-    if todo is None and GRAM.occupant(path):
-        if not overwrite:
-            raise GRAM.taken(path)
-        job = replace(job, grid=replace(grid, path=staging_folder(path, identity)))
-        todo = missing_tiles(job)
-        if todo is None:
-            shutil.rmtree(job.grid.path, ignore_errors=True)
-    if todo is None:
-        job.grid.create(GRAM.record(identity, **details))
-    elif todo:
-        GRAM.mark(job.grid.path, complete=False)
-    wanted = {at: len(job.copies(at)) for at in job.positions()} if todo is None else todo
-    try:
-        _write_tiles(job, wanted, X, Y, client, progress)
-    except InputError:
-        # The kernel refuses these rows, so nothing begun here could ever be finished.
-        if todo is None:
-            job.grid.discard()
-        raise
-    commit(GRAM, job.grid.path, path, CHUNKS)
-    return GramRecord(grid.shape, grid.size, sum(wanted.values()))
+def _place(
+    job: TileJob, overwrite: bool, client: "Client | None"
+) -> tuple[TileJob, dict[str, Any] | None]:
+    """The job in the folder where it is to write, and the record of what it has begun there."""
+    path = job.grid.path
+    staging = staging_folder(path, job.identity)
+    if GRAM.occupant(path) is None:
+        return job, None
+    if not is_url(path) and GRAM.holds(path, job.identity):
+        recover(GRAM, staging, path, CHUNKS)
+    if earlier := _begun(job, overwrite, client):
+        return job, earlier
+    if not overwrite:
+        raise GRAM.taken(path)
+    if is_url(path):
+        # An object store cannot rename, so the old store gives way first.
+        GRAM.mark(path, complete=False)
+        remove_tree(path / CHUNKS)
+        return job, None
+    job = replace(job, grid=replace(job.grid, path=staging))
+    if not (earlier := _begun(job, overwrite, client)):
+        remove_tree(staging)
+    return job, earlier
+
+
+def _begun(job: TileJob, overwrite: bool, client: "Client | None") -> dict[str, Any] | None:
+    """The record in the job's folder, if the tiles there are this work's."""
+    record = GRAM.record_at(job.grid.path)
+    if record is None or record["identity"] != job.identity:
+        return None
+    if job.kernel.function is None:
+        return record
+    # Sampling cannot prove a function unchanged, so overwriting never keeps its finished store.
+    if overwrite and record["complete"]:
+        return None
+    verdicts: set[bool] = set()
+    map_tiles("check", is_same_kernel, job, client, lambda _, same: verdicts.add(same))
+    return record if all(verdicts) else None
 
 
 def _write_tiles(
     job: TileJob,
-    wanted: dict[Position, int],
-    X: Matrix,
-    Y: Matrix,
+    earlier: dict[str, Any] | None,
     client: "Client | None",
     progress: Callable[[int, int], None] | None,
-) -> None:
+) -> int:
+    done = computed = 0
+
+    def finished(at: Position, written: int) -> None:
+        nonlocal done, computed
+        done, computed = done + len(job.copies(at)), computed + written
+        if progress:
+            progress(done, job.grid.size)
+
+    task = write_tile if earlier is None else repair_tile
+    if earlier and not earlier["complete"] and is_url(job.grid.path):
+        # An upload lands whole or not at all, whereas a power cut can spoil a file on a disk.
+        task = finish_tile
     job.grid.prepare()
-    total, lock = job.grid.size, Lock()
-    done = total - sum(wanted.values())
-
-    def finished(at: Position, _: None) -> None:
-        nonlocal done
-        with lock:
-            done += wanted[at]
-            if progress:
-                progress(done, total)
-
-    map_tiles(write_tile, job, sorted(wanted), X, Y, client, finished)
+    try:
+        map_tiles("tiles", task, job, client, finished)
+    except RefusedRows:
+        # Nothing begun here could ever be finished.
+        if earlier is None:
+            job.grid.discard()
+        raise
+    return computed
 
 
-def _equally_wide(X: Matrix, Y: Matrix) -> tuple[Matrix, Matrix]:
-    if X.shape[1] != Y.shape[1]:
+def _check_disk(job: TileJob, is_new: bool) -> None:
+    grid, free = job.grid, free_bytes(job.grid.path)
+    if free is None or (needed := grid.nbytes if is_new else grid.bytes_lacking()) <= free:
+        return
+    smaller = {"--dtype float32": replace(grid, dtype=np.dtype(np.float32))}
+    if job.symmetric:
+        smaller["--layout upper"] = replace(grid, layout="upper")
+        smaller[" ".join(smaller)] = replace(smaller["--dtype float32"], layout="upper")
+    cures = [
+        f"With {options} it takes {_size(other.nbytes)}. "
+        for options, other in smaller.items()
+        if is_new and other.nbytes <= free
+    ]
+    raise InputError(
+        f"The Gram store at {grid.path} needs {_size(needed)} more, but its disk has {_size(free)} "
+        f"free. {''.join(cures[:1])}Free some space, or give --out another disk or an object "
+        "store. For `run`, lower --disk-limit."
+    )
+
+
+def _size(count: int) -> str:
+    power = min(4, (len(str(count)) - 1) // 3)
+    return f"{count / 1000**power:,.1f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _check_columns(X: AnyRows, Y: AnyRows, layout: str) -> None:
+    if layout == "upper":
+        raise InputError('A matrix against other rows is not symmetric. Use the layout "full".')
+    # Sparse shards come from files that state no width.
+    is_open = all(isinstance(rows, Shards) and rows.is_sparse for rows in (X, Y))
+    if X.shape[1] != Y.shape[1] and not is_open:
         raise InputError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}. Give them the same.")
-    return X, Y
 
 
 def _code_of(source: Any) -> Any:

@@ -124,8 +124,16 @@ def _client_for(scheduler: Any, started: ExitStack) -> "Client":
             f"No Dask scheduler answers at {scheduler} ({error}). "
             "Check the address, or start one with `kernelpipe cluster`."
         ) from error
-    started.callback(client.close)
+    started.callback(_close, client)
     return client
+
+
+def _close(client: "Client") -> None:
+    """A client that is trying to reach a lost scheduler would log a traceback as it is closed."""
+    from distributed.utils import silence_logging_cmgr
+
+    with silence_logging_cmgr(logging.CRITICAL):
+        client.close()
 
 
 def _check_free(option: str, port: int | None) -> None:

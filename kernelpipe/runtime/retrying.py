@@ -62,7 +62,7 @@ def results_of(
                 except Empty:
                     _check_connected(client)
                     continue
-                except (CancelledError, OSError) as error:
+                except (CancelledError, OSError):
                     # Dask cancels the tasks whose rows are lost, and sending to a dead worker
                     # fails. Any other OSError is a task's own, such as a full disk.
                     failures, again, looked = failures + 1, True, -ROLL_CALL

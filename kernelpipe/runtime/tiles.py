@@ -1,129 +1,187 @@
-"""Tile jobs: each task computes one tile and writes it, so only counts return to the driver."""
+"""Work on every tile of a store, on threads or a cluster, in memory that does not grow with it."""
 
+import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice, product
+from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.gram import gram_tile
-from kernelpipe.runtime.retrying import results_of
-from kernelpipe.storage.tiles import DamagedTile, Position, TileGrid
+from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.runtime.heap import reuse_freed_memory
+from kernelpipe.runtime.retrying import WINDOW, results_of
+from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Task: TypeAlias = Callable[["TileJob", Position, Matrix, Matrix], Any]
+# A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.
+Sides: TypeAlias = Callable[[int, int], Matrix]
+Task: TypeAlias = Callable[["TileJob", Position, Sides], Any]
 
-_STRIP = 64  # rows transposed at a time: few enough that they stay in cache
+# Stored rows are read in stretches of this size, and a thread holds two. Longer ones serve more
+# tiles for each read.
+STRETCH_BYTES = 16 << 20
+# Seconds that a batch of tiles should take. Dask spends about 5 ms on each, and towards the end
+# they shorten, so that the workers finish together.
+LONGEST_BATCH, SHORTEST_BATCH = 0.5, 0.05
+MOST_IN_BATCH = 256
 
 
 @dataclass(frozen=True)
 class TileJob:
-    """All that a task needs but its rows. A symmetric job computes each pair of tiles once."""
+    """All that a task needs. A symmetric job, which has no Y, takes each pair of tiles as one."""
 
     grid: TileGrid
+    identity: str
     kernel: Kernel
-    symmetric: bool
+    X: AnyRows
+    Y: AnyRows | None
 
-    def positions(self) -> list[Position]:
-        return [(i, j) for i, j in self.grid.positions() if i <= j or not self.symmetric]
+    @property
+    def symmetric(self) -> bool:
+        return self.Y is None
+
+    @property
+    def size(self) -> int:
+        down, across = self.grid.count(0), self.grid.count(1)
+        return down * (down + 1) // 2 if self.symmetric else down * across
+
+    def positions(self) -> Iterator[Position]:
+        """Square by square, so that two stretches of rows serve all the tiles of each."""
+        side, down, across = self._stretch, range(self.grid.count(0)), range(self.grid.count(1))
+        for top in down[::side]:
+            for left in across[top if self.symmetric else 0 :: side]:
+                square = product(down[top : top + side], across[left : left + side])
+                yield from ((i, j) for i, j in square if i <= j or not self.symmetric)
 
     def copies(self, at: Position) -> list[Position]:
         """Where a computed tile is stored: at its position and, in a full store, its mirror."""
         i, j = at
         return [at, (j, i)] if self.symmetric and i != j and self.grid.layout == "full" else [at]
 
+    def sides(self) -> Sides:
+        """A reader for one thread."""
+        sources, tile, side = self._sources, self.grid.tile, self._stretch
+        width = max(rows.shape[1] for rows in sources)
 
-def write_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> None:
-    """Compute a tile, and write each copy of it that is not there whole."""
-    if not job.grid.path.is_dir():
-        raise InputError(f"A worker cannot see {job.grid.path}. Use a folder that all share.")
-    is_diagonal = job.symmetric and at[0] == at[1]
-    values = gram_tile(job.kernel, rows, None if is_diagonal else columns, job.grid.dtype)
-    wanted = [position for position in job.copies(at) if _stored(job, position) is None]
-    for position in wanted:
-        job.grid.write(position, values if position == at else _transposed(values))
+        @lru_cache(2)
+        def stretch(axis: int, number: int) -> Matrix:
+            return sources[axis][number * side * tile : (number + 1) * side * tile]
 
+        def read(axis: int, index: int) -> Matrix:
+            rows: Any = sources[axis]
+            if isinstance(rows, Shards):
+                rows, index = stretch(0 if self.symmetric else axis, index // side), index % side
+            rows = rows[index * tile : (index + 1) * tile]
+            if isinstance(rows, np.ndarray):
+                return rows
+            # One svmlight file may have features that the other never uses.
+            return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], width))
 
-def check_tile(job: TileJob, at: Position, rows: Matrix, columns: Matrix) -> int | None:
-    """How many of a tile and its mirror are missing. None if another kernel function made one."""
-    missing = 0
-    for position in job.copies(at):
-        values = _stored(job, position)
-        if values is None:
-            missing += 1
-        elif job.kernel.function is not None:
-            values = values if position == at else values.T
-            if not _agrees(job, values, rows, columns, turn=sum(at)):
-                return None
-    return missing
+        return read
+
+    @property
+    def _sources(self) -> tuple[AnyRows, AnyRows]:
+        return self.X, self.X if self.Y is None else self.Y
+
+    @property
+    def _stretch(self) -> int:
+        """Tiles along a stretch."""
+        per_row = [rows.nbytes // len(rows) for rows in self._sources if isinstance(rows, Shards)]
+        return max(1, STRETCH_BYTES // (self.grid.tile * max([256, *per_row])))
 
 
 def map_tiles(
+    stage: str,
     task: Task,
     job: TileJob,
-    positions: Sequence[Position],
-    X: Matrix,
-    Y: Matrix,
     client: "Client | None",
     finished: Callable[[Position, Any], None],
 ) -> None:
-    """Run task at each position, on the cluster or else on threads, and report each result."""
-    if client is None:
-
-        def run(at: Position) -> None:
-            finished(at, task(job, at, X[job.grid.span(0, at[0])], Y[job.grid.span(1, at[1])]))
-
-        threads.parallel_map(run, positions)
+    """Run task at each of the job's positions, and report the results, one at a time."""
+    if client is not None:
+        _on_cluster(f"gram-{stage}-{uuid.uuid4().hex}", task, job, client, finished)
         return
+    positions, lock = job.positions(), Lock()
 
-    def submit(left: list[Position], _: bool) -> list["Future"]:
-        across = 0 if job.symmetric else 1
-        needed = sorted({(0, i) for i, _ in left} | {(across, j) for _, j in left})
-        parts = [(X, Y)[axis][job.grid.span(axis, index)] for axis, index in needed]
-        sent = dict(zip(needed, client.scatter(parts, hash=False), strict=True))
-        [sent_job] = client.scatter([job], hash=False)
-        name = f"gram-{task.__name__.removesuffix('_tile')}-{uuid.uuid4().hex}"
-        rows, columns = [sent[0, i] for i, _ in left], [sent[across, j] for _, j in left]
-        keys = [(name, *at) for at in left]
-        return client.map(task, [sent_job] * len(left), left, rows, columns, key=keys)
+    def work(_: int) -> None:
+        sides = job.sides()
+        while True:
+            threads.check_cancelled()
+            with lock:
+                at = next(positions, None)
+            if at is None:
+                return
+            result = task(job, at, sides)
+            with lock:
+                finished(at, result)
 
-    with closing(results_of(client, positions, submit)) as results:
-        for at, result in results:
-            finished(at, result)
+    threads.parallel_map(work, range(threads.count()))
 
 
-def _stored(job: TileJob, at: Position) -> np.ndarray | None:
+def _on_cluster(
+    name: str,
+    task: Task,
+    job: TileJob,
+    client: "Client",
+    finished: Callable[[Position, Any], None],
+) -> None:
+    # A kernel's cost is unknown until it has run, so the first batches are single tiles.
+    seconds_each, sent, serial = LONGEST_BATCH, None, 0
+
+    def batches() -> Iterator[np.ndarray]:
+        positions, left = job.positions(), job.size
+        in_flight = WINDOW * max(1, sum(client.nthreads().values()))
+        while left:
+            share = seconds_each * left / in_flight
+            count = min(max(share, SHORTEST_BATCH), LONGEST_BATCH) / seconds_each
+            batch = np.array(list(islice(positions, min(max(1, int(count)), MOST_IN_BATCH))))
+            left -= len(batch)
+            yield batch
+
+    def submit(some: list[np.ndarray], again: bool) -> list["Future"]:
+        nonlocal sent, serial
+        if again or sent is None:
+            sent = _send(client, job)
+        serial += len(some)
+        numbered = enumerate(some, serial - len(some))
+        return [client.submit(_run, task, sent, batch, key=(name, n)) for n, batch in numbered]
+
+    with closing(results_of(client, batches(), submit)) as answers:
+        for batch, (results, seconds) in answers:
+            seconds_each = max(seconds / len(batch), 1e-6)
+            for (i, j), result in zip(batch.tolist(), results, strict=True):
+                finished((i, j), result)
+
+
+def _send(client: "Client", job: TileJob) -> "Future":
     try:
-        return job.grid.read(at)
-    except DamagedTile:
-        return None
+        return client.scatter([job], hash=False, broadcast=True)[0]
+    except TypeError as error:
+        raise InputError(
+            "The kernel function cannot be pickled, so workers cannot run it. "
+            "Define it at the top of a module, or work without a cluster."
+        ) from error
 
 
-def _agrees(job: TileJob, values: np.ndarray, rows: Matrix, columns: Matrix, turn: int) -> bool:
-    """Recompute one row and one column of a tile, which between them involve all of its rows."""
-    i, j = turn % rows.shape[0], (turn + 1) % columns.shape[0]
-    stored = np.concatenate([values[i], values[:, j]])
-    across = gram_tile(job.kernel, rows[i : i + 1], columns, job.grid.dtype)
-    down = gram_tile(job.kernel, rows, columns[j : j + 1], job.grid.dtype)
-    # A function may round differently on a block of another shape.
-    allowance = max(16 * float(np.finfo(job.grid.dtype).eps), 1e-11) * np.abs(stored).max()
-    return bool(np.abs(np.concatenate([across[0], down[:, 0]]) - stored).max() <= allowance)
-
-
-def _transposed(values: np.ndarray) -> np.ndarray:
-    height, width = values.shape
-    mirror = np.empty((width, height), values.dtype)
-    # Through a padded strip: rows a power of two apart share cache sets, which is 4× slower.
-    strip = np.empty((_STRIP, width + 16), values.dtype)[:, :width]
-    for start in range(0, height, _STRIP):
-        part = strip[: height - start]
-        part[:] = values[start : start + _STRIP]
-        mirror[:, start : start + _STRIP] = part.T
-    return mirror
+def _run(task: Task, job: TileJob, batch: np.ndarray) -> tuple[list[Any], float]:
+    reuse_freed_memory()
+    start, sides = time.perf_counter(), job.sides()
+    # This also stops a dead driver's tasks from writing into a store that has been replaced since.
+    if not GRAM.holds(job.grid.path, job.identity):
+        raise InputError(
+            f"A worker cannot see {job.grid.path}. Use a folder or URL that all share."
+        )
+    with threads.using(1):
+        results = [task(job, (i, j), sides) for i, j in batch.tolist()]
+    return results, time.perf_counter() - start

@@ -83,7 +83,11 @@ class GramStore:
 def open_gram(path: PathLike) -> GramStore:
     """Open a complete Gram store for reading."""
     path = located(path).absolute()
-    record = GRAM.read(path)
+    return store_at(path, GRAM.read(path))
+
+
+def store_at(path: Path, record: dict[str, Any]) -> GramStore:
+    """The store that has this record, finished or not."""
     array = json.loads((path / GRAM.manifest).read_bytes())
     shape, dtype = tuple(array["shape"]), np.dtype(array["data_type"])
     return GramStore(TileGrid(path, shape, record["tile"], dtype, record["layout"]), record)

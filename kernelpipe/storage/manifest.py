@@ -25,7 +25,7 @@ class Format:
 
     def read(self, path: Path) -> dict[str, Any]:
         """The record of the whole store at path."""
-        record = self._record_at(path)
+        record = self.record_at(path)
         if record is None:
             state = f"is not a kernelpipe {self.noun}" if path.exists() else "does not exist"
             raise InputError(f"{path} {state}. Give the folder that the {self.noun} was saved to.")
@@ -38,7 +38,7 @@ class Format:
 
     def occupant(self, path: Path) -> dict[str, Any] | None:
         """The record at a path about to be written, or None if the path is free."""
-        record = self._record_at(path)
+        record = self.record_at(path)
         if record is None and path.exists() and not _is_vacant(path):
             raise InputError(
                 f"{path} holds something other than a kernelpipe {self.noun}, "
@@ -50,7 +50,7 @@ class Format:
 
     def holds(self, path: Path, identity: str) -> bool:
         """Whether that work is at path, finished or not."""
-        record = self._record_at(path)
+        record = self.record_at(path)
         return record is not None and record["identity"] == identity
 
     def taken(self, path: Path) -> InputError:
@@ -70,7 +70,8 @@ class Format:
     def _within(self, document: dict[str, Any]) -> dict[str, Any]:
         return document["attributes"] if self.manifest == "zarr.json" else document
 
-    def _record_at(self, path: Path) -> dict[str, Any] | None:
+    def record_at(self, path: Path) -> dict[str, Any] | None:
+        """The record at path, finished or not. None unless it is a store of this kind."""
         try:
             record = self._within(json.loads((path / self.manifest).read_bytes()))
             if record["format"] != self.name:

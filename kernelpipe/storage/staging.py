@@ -12,6 +12,13 @@ def staging_folder(path: Path, identity: str) -> Path:
     return path / f"{SCRATCH}next-{identity[:16]}"
 
 
+def recover(kind: Format, folder: Path, path: Path, payload: str) -> None:
+    """Finish a commit that a crash cut off after the manifest had moved, but not the chunks."""
+    is_orphan = (folder / payload).exists() and not (folder / kind.manifest).exists()
+    if is_orphan and (folder / "replaced").exists() and not (path / payload).exists():
+        (folder / payload).rename(path / payload)
+
+
 def commit(kind: Format, folder: Path, path: Path, payload: str) -> None:
     """Make the finished store in folder the one at path. payload names its folder of chunks.
 

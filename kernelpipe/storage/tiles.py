@@ -1,9 +1,8 @@
 """The tiles of a Gram store, each one chunk of a Zarr array with one writer."""
 
 import math
-import shutil
+import os
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -13,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelpipe.errors import InputError
+from kernelpipe.paths import is_url
 from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
-from kernelpipe.storage.files import SCRATCH
+from kernelpipe.storage.files import SCRATCH, make_folder, remove_tree
 from kernelpipe.storage.manifest import Format
 
 GRAM = Format("kernelpipe.gram", "Gram store", version=1)
@@ -27,6 +27,16 @@ Position: TypeAlias = tuple[int, int]
 
 class DamagedTile(InputError):
     """A tile is missing, or is not what was written."""
+
+    def __init__(self, path: Path, at: Position, fault: str) -> None:
+        super().__init__(path, at, fault)
+        self.path, self.at, self.fault = path, at, fault
+
+    def __str__(self) -> str:
+        return (
+            f"Tile {self.at} of the Gram store at {self.path} {self.fault}. "
+            "Run the job that made the store again: it computes only what is damaged."
+        )
 
 
 @dataclass(frozen=True)
@@ -64,31 +74,40 @@ class TileGrid:
     def span(self, axis: int, index: int) -> slice:
         return slice(index * self.tile, min((index + 1) * self.tile, self.shape[axis]))
 
-    def positions(self) -> Iterator[Position]:
-        """The tiles that the layout stores."""
-        for i in range(self.count(0)):
-            for j in range(i if self.layout == "upper" else 0, self.count(1)):
-                yield i, j
-
     def create(self, record: dict[str, Any]) -> None:
         """Begin the array, with no tiles."""
         create_array(self.path, self.shape, self.chunk, self.dtype, record)
 
     def prepare(self) -> None:
         """Make the tiles' folders, and clear away the half-written files of a crash."""
-        for leftover in (self.path / CHUNKS).glob(f"*/{SCRATCH}*"):
-            leftover.unlink(missing_ok=True)
         for i in range(self.count(0)):
-            self._file((i, 0)).parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._file((i, 0)).parent)
+        for leftover in () if is_url(self.path) else (self.path / CHUNKS).glob(f"*/{SCRATCH}*"):
+            leftover.unlink(missing_ok=True)
+
+    def bytes_lacking(self) -> int:
+        """The disk that the tiles not yet written will take."""
+        folders = (self._file((i, 0)).parent for i in range(self.count(0)))
+        names = (name for folder in folders if folder.is_dir() for name in os.listdir(folder))
+        return (self.size - sum(name.isdigit() for name in names)) * self._file_bytes
 
     def discard(self) -> None:
         """Remove the array, and its folder if nothing else is in it."""
-        # Moved aside first, so that a task that is still running has nowhere to put its tile.
-        aside = (self.path / CHUNKS).rename(self.path / f"{SCRATCH}{uuid.uuid4().hex}")
-        shutil.rmtree(aside, ignore_errors=True)
+        chunks = self.path / CHUNKS
+        if not is_url(self.path):
+            # Moved aside first, so that a task that is still running has nowhere to put its tile.
+            chunks = chunks.rename(self.path / f"{SCRATCH}{uuid.uuid4().hex}")
+        remove_tree(chunks)
         (self.path / GRAM.manifest).unlink(missing_ok=True)
-        if not any(self.path.iterdir()):
+        if not is_url(self.path) and not any(self.path.iterdir()):
             self.path.rmdir()
+
+    def has(self, at: Position) -> bool:
+        """Whether a tile is there at its full size, which says nothing of its checksum."""
+        try:
+            return self._file(at).stat().st_size == self._file_bytes
+        except FileNotFoundError:
+            return False
 
     def write(self, at: Position, values: np.ndarray) -> None:
         if values.shape != self.chunk:
@@ -105,17 +124,11 @@ class TileGrid:
         try:
             values = read_chunk(self._file(at), self.dtype, self.chunk)
         except DamagedChunk as fault:
-            raise self._damage(at, str(fault)) from None
+            raise DamagedTile(self.path, at, str(fault)) from None
         return values[: self.shape[0] - i * self.tile, : self.shape[1] - j * self.tile]
 
     def _file(self, at: Position) -> Path:
         return self.path / CHUNKS / str(at[0]) / str(at[1])
-
-    def _damage(self, at: Position, fault: str) -> DamagedTile:
-        return DamagedTile(
-            f"Tile {at} of the Gram store at {self.path} {fault}. "
-            "Run the job that made the store again: it computes only what is damaged."
-        )
 
 
 def plan_grid(
