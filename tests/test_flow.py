@@ -15,6 +15,8 @@ import httpx
 import psutil
 import pytest
 
+from kernelpipe.paths import located
+from kernelpipe.storage.locking import writing
 from kernelpipe_flows.flow import STAGES
 
 PATIENCE = 300
@@ -116,6 +118,24 @@ def test_the_example_runs_on_two_workers_and_leaves_its_records(start, home, com
     assert Path("predicted.csv").read_text().split() == ["prediction", "inner", "outer"]
 
 
+def test_a_run_from_s3_to_s3_verifies_and_keeps_no_secret(start, home, command, flowers, bucket):
+    data, out = located(bucket) / "flowers.csv", located(bucket) / "out"
+    data.write_bytes(Path("flowers.csv").read_bytes())
+    with start(f"run {data} --target label --out {out} --workers 1 --degrees 2") as process:
+        record, messages = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0, messages
+    assert json.loads(record)["model"].startswith(f"{out}/runs/")
+    assert [entry.name for entry in Path().iterdir()] == ["flowers.csv"]
+    kept = [file.read_bytes() for file in [*out.rglob("*"), *home.iterdir()] if file.is_file()]
+    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
+    assert not any(secret in raw for raw in [*kept, messages.encode()])
+    assert command(f"predict {out} {data} --out {bucket}/predicted.csv").record["accuracy"] > 0.7
+    assert command(f"verify {out}").status == command(f"verify {out} --data {data}").status == 0
+    rows = Path("flowers.csv").read_text().splitlines(keepends=True)
+    Path("fewer.csv").write_text("".join(rows[:300]))
+    assert "training rows are not in" in command(f"verify {out} --data fewer.csv").messages
+
+
 def test_a_run_on_a_standing_cluster_fails_in_prefect_if_it_stops_short(start, home, tmp_path):
     with start("cluster --workers 2 --threads 1 --port 0 --dashboard-port 0") as cluster:
         addresses = json.loads(cluster.stdout.readline())
@@ -148,7 +168,7 @@ def test_a_signal_ends_a_run_and_all_that_it_started(start, home, tmp_path, send
     assert last_run(home)[0] == "CRASHED" and not (tmp_path / "out/promoted.json").exists()
 
 
-def test_the_temporary_server_is_private_and_dies_with_a_killed_run(start):
+def test_a_run_is_private_and_its_server_and_lock_end_when_it_is_killed(start, command):
     with start("run") as process:
         read_until(process, "ingest")
         server = psutil.Process(process.pid).children()[0]
@@ -156,7 +176,11 @@ def test_the_temporary_server_is_private_and_dies_with_a_killed_run(start):
         address = next(c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN)
         url = f"http://{address.ip}:{address.port}/api/flow_runs/count"
         answer = httpx.post(url, headers={"Origin": "http://example.test"}, trust_env=False)
+        second = command("run")
         os.killpg(process.pid, signal.SIGKILL)
+    assert second.status == 2 and "Another job" in second.messages
+    with writing("kernelpipe-out"):
+        pass
     assert answer.status_code == 401 and "access-control-allow-origin" not in answer.headers
     assert not survivors([server])
 

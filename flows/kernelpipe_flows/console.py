@@ -24,7 +24,7 @@ RUN = Command(
     ["data"],
     {
         "output": ("out", "disk_limit", "degrees"),
-        "data": (*DATA, "test", "holdout"),
+        "data": (*DATA, "test", "holdout", "metric"),
         "model": MODEL,
         "where": WHERE,
     },

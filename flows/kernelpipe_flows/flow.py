@@ -58,7 +58,7 @@ def training_flow(settings: Settings) -> dict[str, Any]:
             stored = stage(run.gram, job, client)
             start = stage(run.nystrom, job, stored, client)
             final = stage(run.refine, job, stored, start, client)
-            metrics = stage(results.evaluate, job, stored, start, final)
+            metrics = stage(results.evaluate, job, stored, start, final, client)
         costs = stage(results.costs, job)
         metrics = stage(results.report, job, metrics, costs, seconds)
     _publish(metrics, costs)

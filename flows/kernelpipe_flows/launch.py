@@ -4,28 +4,26 @@ import time
 from typing import Any
 from uuid import UUID
 
-from kernelpipe.pipeline.folders import DEFAULT_OUT
-from kernelpipe.pipeline.run import read_inputs
+from kernelpipe.pipeline.folders import DEFAULT_OUT, check_run_folder
+from kernelpipe.pipeline.ingest import check
+from kernelpipe.pipeline.run import INGESTED
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 
-# Inputs up to this size are read once beforehand, which is quicker than a server's start.
-QUICK_READ_BYTES = 64_000_000
 RECORD_SECONDS = 10
 
 
 def launch(settings: Settings) -> dict[str, Any]:
     """The run's metrics, also where its model stopped short. Other failures are raised."""
-    # The flow takes this lock too, but only after the server's slow start.
-    with writing(settings.out or DEFAULT_OUT):
+    out = (settings.out or DEFAULT_OUT).absolute()
+    # The flow does all this too, but only after the server's slow start.
+    with writing(out):
+        check_run_folder(out)
+        check(settings, out / INGESTED)
         return _launch(settings)
 
 
 def _launch(settings: Settings) -> dict[str, Any]:
-    files = [path for path in (settings.data, settings.test) if path and path.is_file()]
-    if sum(path.stat().st_size for path in files) <= QUICK_READ_BYTES:
-        read_inputs(settings)
-
     from kernelpipe_flows.server import prefect_server
 
     with prefect_server() as wait_until_ready:

@@ -3,14 +3,11 @@
 import logging
 from typing import Any
 
-import numpy as np
-
-from kernelpipe.pipeline.gram import GramRecord, write_gram
-from kernelpipe.pipeline.ingest import prepare, read_data
+from kernelpipe.pipeline.gram import GramRecord, inputs_folder, write_gram
+from kernelpipe.pipeline.ingest import ingest, ingest_like
 from kernelpipe.pipeline.progress import TileLog
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
-from kernelpipe.tables.reading import read_like
 
 log = logging.getLogger("kernelpipe")
 
@@ -18,15 +15,12 @@ log = logging.getLogger("kernelpipe")
 def gram(settings: Settings) -> dict[str, Any]:
     """The `gram` command. The scaling and γ come from DATA, and serve --against too."""
     source, out = settings.path("data"), settings.path("out")
-    data = prepare(read_data(settings), settings)
-    columns = None
-    if settings.against is not None:
-        other = read_like(settings.against, data.preprocessing.schema)
-        columns = data.preprocessing.apply(other.rows)
-        if not isinstance(data.rows, np.ndarray):
-            # An svmlight file may have features that the first file never uses.
-            data.rows.resize(data.rows.shape[0], columns.shape[1])
-    with working(settings) as client:
+    with inputs_folder(out) as folder, working(settings) as client:
+        data, columns = ingest(settings, folder, client, labelled=False), None
+        if settings.against is not None:
+            columns = ingest_like(
+                settings.against, data.preprocessing, settings, folder, client
+            ).rows
         written = write_gram(
             data.rows,
             out,

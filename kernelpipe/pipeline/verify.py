@@ -1,0 +1,51 @@
+"""The `verify` command: a Gram store or a model, checked from scratch."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.pipeline.folders import find_model
+from kernelpipe.pipeline.verify_gram import verify_gram
+from kernelpipe.pipeline.verify_model import verify_model
+from kernelpipe.pipeline.where import working
+from kernelpipe.settings import Settings
+from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.model import MODEL
+from kernelpipe.storage.tiles import GRAM
+
+log = logging.getLogger("kernelpipe")
+
+
+def verify(settings: Settings) -> dict[str, Any]:
+    """A record whose `faults` say what is wrong, and whose `unchecked` say what is not known."""
+    path, check = settings.path("stored").absolute(), verify_gram
+    if GRAM.record_at(path) is None:
+        path, check = find_model(path), verify_model
+        if MODEL.record_at(path) is None:
+            state = "has no readable manifest" if path.exists() else "does not exist"
+            raise InputError(f"{path} {state}. Give a Gram store, a model or a run folder.")
+    with working(settings) as client, _scratch_folder(path, settings) as folder:
+        record = check(path, settings, folder, client)
+    for line in record["unchecked"]:
+        log.warning("Not checked: %s", line)
+    for line in record["faults"]:
+        log.error("Fault: %s", line)
+    log.info("%s: %s.", path, "not sound" if record["faults"] else "no fault found")
+    return {"path": str(path), "ok": not record["faults"]} | record
+
+
+@contextmanager
+def _scratch_folder(path: Path, settings: Settings) -> Iterator[Path]:
+    """For rows beyond memory. Another cluster's workers are only known to see the path itself."""
+    parent = path if settings.scheduler else Path(tempfile.gettempdir())
+    folder = parent / f"{SCRATCH}{uuid.uuid4().hex}-rows"
+    try:
+        yield folder
+    finally:
+        if folder.exists():
+            remove_tree(folder)

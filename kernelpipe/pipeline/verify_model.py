@@ -1,0 +1,105 @@
+"""Checking a model: its proof of optimality, worked out again from its training rows."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import KERNELS
+from kernelpipe.model.audit import Audit, audit
+from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.options import FitOptions
+from kernelpipe.pipeline.folders import RunFolder
+from kernelpipe.pipeline.ingest import Encoded, ingest_like
+from kernelpipe.runtime.memory import working_memory
+from kernelpipe.runtime.placing import placed
+from kernelpipe.settings import Settings
+from kernelpipe.storage.dataset import DATASET, read_dataset
+from kernelpipe.storage.model import read_model
+from kernelpipe.tables.cells import listed
+from kernelpipe.tables.labels import match_labels
+from kernelpipe.tables.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("kernelpipe")
+
+
+def verify_model(
+    path: Path, settings: Settings, folder: Path, client: "Client | None"
+) -> dict[str, Any]:
+    try:
+        meta, arrays = read_model(path)
+    except InputError as damage:
+        return _record(Audit(None, None, [str(damage)]))
+    if (kernel := meta["classifier"]["kernel"]["name"]) not in KERNELS:
+        raise InputError(
+            f"The model at {path} has a {kernel} kernel, which cannot be computed from a file. "
+            "Only its checksums could be verified, and they hold."
+        )
+    model = Classifier.from_parts(meta["classifier"], arrays)
+    if model.outcome.kkt_gap is None:
+        unchecked = "A Nyström model claims no optimum, so only its checksums were verified."
+        return _record(Audit(None, None, []), unchecked)
+    data, faults = _training_rows(path, model, meta, settings, folder, client)
+    labels = data.per_row["labels"]
+    codes = match_labels(labels, model.classes)
+    if (codes < 0).any():
+        fault = (
+            f"The rows have labels that the model lacks: {listed(np.unique(labels[codes < 0]))}."
+        )
+        return _record(Audit(None, None, [fault]))
+    weights = meta["params"].get("class_weight")
+    options = FitOptions(
+        C=meta["params"]["C"], class_weight=dict(weights) if isinstance(weights, list) else weights
+    )
+    memory = working_memory(settings.memory_limit, client)
+    with placed(model.kernel, data.rows, memory, client) as operator:
+        found = audit(model, data.rows, codes, data.per_row.get("weights"), options, operator)
+    if found.kkt_gap is not None:
+        log.info("Gap %.3g (tol %g), objective %.8g.", found.kkt_gap, model.tol, found.objective)
+    if found.faults and not meta["preprocessing"]:
+        log.warning("Sample weights given in Python are not stored, so these rows have none.")
+    return _record(found._replace(faults=faults + found.faults))
+
+
+def _training_rows(
+    path: Path,
+    model: Classifier,
+    meta: dict[str, Any],
+    settings: Settings,
+    folder: Path,
+    client: "Client | None",
+) -> tuple[Encoded, list[str]]:
+    """A run's own dataset, which --data must then contain, or else the rows of --data."""
+    run = RunFolder(path.parent.parent.parent, path.parent.name)
+    own = None
+    if run.model == path and DATASET.record_at(run.dataset):
+        stored = read_dataset(run.dataset)
+        own = Encoded(stored.rows, stored.per_row)
+    if settings.data is None:
+        if own is None:
+            raise InputError("A model is checked against its training rows. Give them with --data.")
+        return own, []
+    preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
+    how: dict[str, Any] = {"weighted": True, "feature_names": meta.get("feature_names")}
+    read = ingest_like(settings.data, preprocessing, settings, folder, client, **how)
+    if read.labels is None:
+        raise InputError(f"{settings.data} has no labels. Name their column with --target.")
+    if own is None:
+        return read, []
+    lost = np.count_nonzero(~np.isin(_keys(own, model), _keys(read, model)))
+    fault = f"{lost:,} of the run's training rows are not in {settings.data} with the same label."
+    return own, [fault] if lost else []
+
+
+def _keys(data: Encoded, model: Classifier) -> np.ndarray:
+    """A number for each row and its class together."""
+    return data.rows.hashes + match_labels(data.per_row["labels"], model.classes).astype(np.uint64)
+
+
+def _record(found: Audit, *unchecked: str) -> dict[str, Any]:
+    return {"kind": "model", **found._asdict(), "unchecked": list(unchecked)}
