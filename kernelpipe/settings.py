@@ -4,11 +4,12 @@ A plain dataclass, which Prefect turns into a form as it would a Pydantic model:
 Pydantic here would cost every command more than a small fit does.
 """
 
+import codecs
 import difflib
 import math
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,14 @@ def _degrees(value: Any) -> list[int]:
     return _checked(sorted({_whole(1, 32).convert(item) for item in items}), bool(items))
 
 
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+    except LookupError:
+        raise ValueError(value) from None
+    return codecs.lookup(value).name
+
+
 def _weights(value: Any) -> dict[str, float]:
     if isinstance(value, str):
         value = (pair.rsplit("=", 1) for pair in value.split(","))
@@ -82,6 +91,9 @@ _SIZE = Kind('a size, such as "2GB"', "SIZE", lambda v: str(_checked(v, parse_by
 _SHARE = _number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _GAMMA = _choice("scale", "auto", otherwise=_number("a number from 0 up", lambda n: n >= 0))
 _KERNEL = _choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
+_ENCODING = Kind("a text encoding, such as utf-8, cp1252 or utf-16", "NAME", _encoding)
+_METRICS = _choice("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
+_METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WEIGHTS = _choice("balanced", otherwise=Kind("LABEL=W pairs, W above 0", "LABEL=W,...", _weights))
 _DEGREES = Kind("whole numbers from 1 to 32, such as 2,3,4", "N,N,...", _degrees)
 
@@ -109,10 +121,20 @@ class Settings:
     target: str | None = _option(None, _text("COL"), "The label column: a name, or a position")
     no_target: bool = _option(False, SWITCH, "The table has no label column")
     drop: list[str] = _option([], COLUMNS, "A column to leave out; may be repeated")
+    categorical: list[str] = _option(
+        [], COLUMNS, "A column of categories, even if they look like numbers; may be repeated"
+    )
+    weight: str | None = _option(None, _text("COL"), "A column that multiplies each row's C")
+    group: str | None = _option(None, _text("COL"), "A column whose rows are held out together")
+    time: str | None = _option(None, _text("COL"), "A column by which the latest rows are held out")
+    encoding: str = _option("utf-8", _ENCODING, "The encoding of text files, such as cp1252")
     scale: str | None = _option(
         None, _choice("standard", "minmax", "none"), "By default standard for tables, else none"
     )
     holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
+    metric: str = _option("accuracy", _METRIC, "The score to report beside accuracy")
+    keep: list[str] = _option([], COLUMNS, "A column to copy to the output; may be repeated")
+    scores: bool = _option(False, SWITCH, "Add each row's scores to the output")
 
     kernel: str = _option("rbf", _KERNEL, "The kernel")
     gamma: float | str = _option("scale", _GAMMA, "The kernel's gamma")
@@ -147,6 +169,8 @@ class Settings:
                 object.__setattr__(self, name, _convert(name, getattr(self, name), flag(name)))
         if self.target is not None and self.no_target:
             raise InputError("--target and --no-target contradict each other. Give one of them.")
+        if self.group is not None and self.time is not None:
+            raise InputError("--group and --time are two ways to hold rows out. Give one of them.")
         if self.scheduler and (self.workers or self.threads):
             raise InputError(
                 "--scheduler joins a cluster, while --workers and --threads start one. "
@@ -167,7 +191,11 @@ class Settings:
 OPTIONS = {option.name: option for option in fields(Settings)}
 
 # A flag for one of these also silences the file's value of its rivals.
-_RIVALS = [({"target"}, {"no_target"}), ({"scheduler"}, {"workers", "threads"})]
+_RIVALS = [
+    ({"target"}, {"no_target"}),
+    ({"group"}, {"time"}),
+    ({"scheduler"}, {"workers", "threads"}),
+]
 
 
 def flag(name: str) -> str:

@@ -9,8 +9,8 @@ from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
 
-COLUMNS = ("target", "no_target", "drop")
-DATA = (*COLUMNS, "scale")
+COLUMNS = ("target", "no_target", "drop", "encoding")
+DATA = (*COLUMNS, "categorical", "weight", "group", "time", "scale")
 KERNEL = ("kernel", "gamma", "degree", "coef0")
 MODEL = ("C", *KERNEL, "tol", "class_weight", "landmarks", "no_refine", "max_time", "seed")
 LOCAL = ("workers", "threads", "memory_limit")
@@ -33,6 +33,12 @@ def _gram(settings: Settings) -> Record:
     from kernelpipe.pipeline.gram_file import gram
 
     return gram(settings)
+
+
+def _verify(settings: Settings) -> Record:
+    from kernelpipe.pipeline.verify import verify
+
+    return verify(settings)
 
 
 def _compare(settings: Settings) -> Record:
@@ -68,7 +74,7 @@ COMMANDS = (
         "predict",
         "Predict each row of a file, and score the result if it has labels",
         ["model", "data"],
-        {"output": ("out",), "data": COLUMNS, "where": WHERE},
+        {"output": ("out", "keep", "scores", "metric"), "data": COLUMNS, "where": WHERE},
         _predict,
     ),
     Command(
@@ -82,6 +88,13 @@ COMMANDS = (
             "where": WHERE,
         },
         _gram,
+    ),
+    Command(
+        "verify",
+        "Check a Gram store, or a model against its data, from scratch",
+        ["stored"],
+        {"data": ("data", "against", *COLUMNS, "seed"), "where": WHERE},
+        _verify,
     ),
     Command(
         "compare",

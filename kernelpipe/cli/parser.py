@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kernelpipe.settings import COLUMNS, OPTIONS, SWITCH, Settings, flag
@@ -52,7 +51,7 @@ def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, di
 
 
 def _add_command(choices: Any, command: Command) -> None:
-    positionals = " ".join(name.upper() for name in command.arguments)
+    positionals = " ".join(map(_shown, command.arguments))
     parser = choices.add_parser(
         command.name,
         help=command.summary,
@@ -63,10 +62,8 @@ def _add_command(choices: Any, command: Command) -> None:
     parser.set_defaults(command=command)
     for name in command.arguments:
         # Optional, since the job file may give it.
-        parser.add_argument(name, nargs="?", metavar=name.upper(), help=_help(name))
-    parser.add_argument(
-        "--config", type=Path, metavar="JOB.toml", help="Read options from a file; flags win"
-    )
+        parser.add_argument(name, nargs="?", metavar=_shown(name), help=_help(name))
+    parser.add_argument("--config", metavar="JOB.toml", help="Read options from a file; flags win")
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object")
     for heading, names in command.options.items():
         group = parser.add_argument_group(heading)
@@ -76,6 +73,10 @@ def _add_command(choices: Any, command: Command) -> None:
             if kind is SWITCH:
                 how = {"action": "store_true", "default": None}
             group.add_argument(flag(name), dest=name, help=_help(name), **how)
+
+
+def _shown(argument: str) -> str:
+    return "PATH" if argument == "stored" else argument.upper()
 
 
 def _help(name: str) -> str:

@@ -1,11 +1,13 @@
 """The cost log: a polynomial Gram matrix by explicit lifting, and by the kernel trick."""
 
 import logging
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from kernelpipe import threads
 from kernelpipe.kernels import lift
 from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
 from kernelpipe.kernels.gram import gram_tile
-from kernelpipe.pipeline.ingest import prepare, read_data
+from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.pipeline.ingest import ingest
 from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
@@ -30,11 +33,12 @@ HEADINGS = ("degree", "method", "dimension", "operations", "time", "memory", "la
 
 def compare(settings: Settings) -> dict[str, Any]:
     """The `compare` command: the cost log of the job's data."""
-    data = prepare(read_data(settings), replace(settings, kernel="poly"))
-    return cost_log(data.rows, data.kernel, settings)
+    with tempfile.TemporaryDirectory() as folder, threads.using(-1):
+        data = ingest(replace(settings, kernel="poly"), Path(folder, "data"), None, labelled=False)
+        return cost_log(data.rows, data.kernel, settings)
 
 
-def cost_log(rows: Matrix, kernel: Kernel, settings: Settings) -> dict[str, Any]:
+def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any]:
     """Both methods at each degree, on a sample. `kernel` lends γ and coef0 if it can be lifted."""
     count = min(SAMPLE_ROWS, rows.shape[0])
     chosen = np.random.default_rng(settings.seed).choice(rows.shape[0], count, replace=False)

@@ -1,10 +1,31 @@
 """The built-in example: two concentric rings, which no line separates."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from kernelpipe.errors import InputError
+from kernelpipe.settings import Settings
+
 TARGET = "ring"
+
+
+@contextmanager
+def or_data(settings: Settings) -> Iterator[Settings]:
+    """The settings, with the example as their data if they name none."""
+    if settings.data is not None:
+        yield settings
+        return
+    if settings.target not in (None, TARGET) or settings.test:
+        raise InputError("DATA is missing. Give the file that these options describe.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rings.csv")
+        write_rings(path)
+        yield replace(settings, data=path, target=TARGET, no_target=False)
 
 
 def write_rings(path: Path, rows: int = 4000, seed: int = 0) -> None:

@@ -1,62 +1,155 @@
-"""The ingest stage: from the user's files to checked, preprocessed rows."""
+"""The ingest stage: from the user's files to checked, preprocessed rows, in bounded memory."""
 
-import tempfile
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
+from kernelpipe.kernels.formulas import Kernel, resolve_kernel
+from kernelpipe.kernels.shards import ListedShards, Shards
 from kernelpipe.model.options import FitOptions, find_classes
 from kernelpipe.pipeline import example
+from kernelpipe.pipeline.encoding import Side, encode, encoded_bytes, fit
+from kernelpipe.pipeline.parsing import Table, parse
+from kernelpipe.runtime.memory import room
 from kernelpipe.settings import Settings
-from kernelpipe.tables.columns import listed
+from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset
+from kernelpipe.storage.files import remove_tree
+from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.tables.cells import listed
+from kernelpipe.tables.describing import described
+from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.holdout import held_out
-from kernelpipe.tables.preprocessing import Preprocessing, fit_preprocessing
-from kernelpipe.tables.reading import Table, match_labels, read_like, read_table
+from kernelpipe.tables.labels import match_labels
+from kernelpipe.tables.opening import open_as_given, open_later, open_training
+from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
+from kernelpipe.tables.source import Source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("kernelpipe")
+
+TRAINING, HELD_OUT, LATER, _PARSED = "training", "held-out", "later", "parsed"
+# A source up to this size is read in less time than a server takes to start.
+QUICK_BYTES = 64_000_000
+# The settings that decide the rows, or what is stored beside them.
+_DECIDING = (
+    *("target", "no_target", "drop", "categorical", "weight", "group", "time"),
+    *("encoding", "scale", "seed"),
+)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Preprocessed rows, with the kernel resolved from them."""
+    """Preprocessed rows, with the kernel resolved from the training rows.
 
-    rows: Matrix
+    tables.holdout.folds makes folds from `fold_keys`, which are times under --time.
+    """
+
+    rows: Shards
     labels: np.ndarray | None
     preprocessing: Preprocessing
     kernel: Kernel
+    weights: np.ndarray | None = None
+    fold_keys: np.ndarray | None = None
+    held_out: "Prepared | None" = None
 
 
-def read_data(settings: Settings) -> Table:
-    """The job's data, or the built-in example where it names none."""
-    if settings.data is not None:
-        return read_table(
-            settings.data, target=settings.target, no_target=settings.no_target, drop=settings.drop
-        )
-    if settings.target not in (None, example.TARGET) or settings.test:
-        raise InputError("DATA is missing. Give the file that these options describe.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rings.csv")
-        example.write_rings(path)
-        return read_table(path, target=example.TARGET, drop=settings.drop)
+class Encoded(NamedTuple):
+    rows: Shards
+    per_row: dict[str, np.ndarray]
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self.per_row.get("labels")
 
 
-def prepare(table: Table, settings: Settings) -> Prepared:
-    """Fit the preprocessing on these rows alone, and apply it."""
-    preprocessing = fit_preprocessing(table.rows, table.schema, settings.scale, settings.kernel)
-    rows = preprocessing.apply(table.rows)
-    kernel = resolve_kernel(settings.kernel, settings.gamma, settings.degree, settings.coef0, rows)
-    return Prepared(rows, table.labels, preprocessing, kernel)
+def ingest(
+    settings: Settings,
+    folder: Path,
+    client: "Client | None",
+    *,
+    hold_out: bool = False,
+    labelled: bool = True,
+) -> Prepared:
+    """The job's rows: in memory if they fit, and else in datasets under `folder`.
+
+    With hold_out, the --test file's rows or a share of these are set apart for scoring. Unless
+    `labelled`, the target is only kept out of the features.
+    """
+    with example.or_data(settings) as settings:
+        share = settings.holdout if hold_out and settings.test is None else 0.0
+        preprocessing, sides = _training(settings, folder, client, share, labelled)
+    given = settings.kernel, settings.gamma, settings.degree, settings.coef0
+    kernel = resolve_kernel(*given, sides[0].rows)
+    if labelled:
+        fit_options(settings, sides[0].per_row["labels"])
+    if hold_out and settings.test is not None:
+        sides.append(ingest_like(settings.test, preprocessing, settings, folder, client))
+        if sides[1].labels is None:
+            raise InputError(
+                f"{settings.test} has no target column, so it cannot score a model. "
+                "Add the column, or use `kernelpipe predict` for rows without labels."
+            )
+
+    def prepared(side: Encoded, held: Prepared | None = None) -> Prepared:
+        weights, keys = side.per_row.get("weights"), side.per_row.get("fold_keys")
+        return Prepared(side.rows, side.labels, preprocessing, kernel, weights, keys, held)
+
+    return prepared(sides[0], prepared(sides[1]) if len(sides) > 1 else None)
 
 
-def labels_of(table: Table, settings: Settings) -> np.ndarray:
-    """The table's labels, if a classifier can be trained on them."""
-    if table.labels is None:
-        raise InputError("Training needs labels. Name their column with --target.")
-    fit_options(settings, table.labels)
-    return table.labels
+def ingest_like(
+    path: Path,
+    preprocessing: Preprocessing | None,
+    settings: Settings,
+    folder: Path,
+    client: "Client | None",
+    *,
+    weighted: bool = False,
+    feature_names: Sequence[str] | None = None,
+) -> Encoded:
+    """A file's rows through a given preprocessing or, with None, as the plain numbers they are.
+
+    `weighted` also reads the column that weighted training. `feature_names` picks plain numbers.
+    """
+    if preprocessing:
+        schema, columns = preprocessing.schema, preprocessing.columns
+        source, reader = open_later(path, schema, columns, settings, weighted)
+    else:
+        source, reader = open_as_given(path, settings, feature_names)
+        preprocessing = Preprocessing(reader.schema, "none", reader.columns)
+    identity = _identity(source, settings, preprocessing.to_json(), weighted)
+    if stored := _stored([folder / LATER], identity):
+        return stored[1][0]
+    space = room(settings.memory_limit, client)
+    try:
+        table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
+        masks = {folder / LATER: np.ones(table.rows, bool)}
+        ((encoded, gaps),) = _encoded(table, preprocessing, masks, space, identity)
+    finally:
+        _clear(folder)
+    for message in gaps.messages():
+        log.warning("%s: %s", path, message)
+    return encoded
+
+
+def check(settings: Settings, folder: Path) -> None:
+    """Refuse bad input before a slow start: all of a small source, or a large one's opening."""
+    with example.or_data(settings) as own, _silenced():
+        source, reader = open_training(own.path("data"), own)
+        sizes = source.nbytes, own.test.stat().st_size if own.test and own.test.is_file() else 0
+        if sum(sizes) <= min(QUICK_BYTES, room(own.memory_limit, None) / 64):
+            ingest(own, folder, None, hold_out=True)
+        else:
+            reader.read(next(source.batches()))
 
 
 def fit_options(settings: Settings, labels: np.ndarray) -> FitOptions:
@@ -73,6 +166,111 @@ def fit_options(settings: Settings, labels: np.ndarray) -> FitOptions:
     )
 
 
+def _training(
+    settings: Settings, folder: Path, client: "Client | None", share: float, labelled: bool
+) -> tuple[Preprocessing, list[Encoded]]:
+    """The preprocessing, the training rows and, if there are any, the rows that are held out."""
+    path = settings.path("data")
+    source, reader = open_training(path, settings, labelled=labelled)
+    if labelled and reader.target is None:
+        raise InputError("Training needs labels. Name their column with --target.")
+    scale = chosen_scale(settings.scale, settings.kernel, reader.schema)
+    identity = _identity(source, settings, [share, labelled, scale, settings.kernel == "chi2"])
+    if stored := _stored([folder / TRAINING, folder / HELD_OUT], identity):
+        log.info("The rows of %s are in %s from before.", path, folder)
+        return stored
+    space = room(settings.memory_limit, client)
+    try:
+        table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
+        held = _held_out(table, share, by_time=settings.time is not None)
+        preprocessing = fit(str(path), table, ~held, reader, settings)
+        masks = {folder / TRAINING: ~held} | ({folder / HELD_OUT: held} if held.any() else {})
+        sides, gaps = zip(*_encoded(table, preprocessing, masks, space, identity), strict=True)
+    finally:
+        _clear(folder)
+    log.info("%s is %s", path.name, "\n".join(described(preprocessing, gaps[0])))
+    for message in (message for later in gaps[1:] for message in later.messages()):
+        log.info("Held out: %s", message)
+    return preprocessing, list(sides)
+
+
+def _held_out(table: Table, share: float, *, by_time: bool) -> np.ndarray:
+    if not share:
+        return np.zeros(table.rows, bool)
+    labels = table.per_row["labels"]
+    held = held_out(table.per_row["fold_keys"], share, by_time=by_time)
+    if len(lost := np.setdiff1d(labels[held], labels[~held])):
+        raise InputError(
+            f"Every row of class {listed(lost)} fell in the hold-out, which leaves none to learn "
+            "from. Add rows of it, lower --holdout, change --seed, or give a --test file."
+        )
+    return held
+
+
+def _encoded(
+    table: Table,
+    preprocessing: Preprocessing,
+    masks: dict[Path, np.ndarray],
+    space: int,
+    identity: Callable[[], str],
+) -> list[tuple[Encoded, Gaps]]:
+    """The rows that each mask picks: in memory if all fit, else in a dataset at its path."""
+    fits = encoded_bytes(table, preprocessing) <= space
+    for path in () if fits else masks:
+        begin_dataset(path, identity())
+    sides = [Side(mask, None if fits else path) for path, mask in masks.items()]
+    details = {"preprocessing": preprocessing.to_json(), "sides": len(sides)}
+    found = []
+    for side, (shards, gaps) in zip(sides, encode(table, preprocessing, sides), strict=True):
+        per_row = {role: values[side.chosen] for role, values in table.per_row.items()}
+        rows: Shards
+        if side.dataset is None:
+            rows = ListedShards(list(shards.values()))
+        else:
+            rows = finish_dataset(side.dataset, identity(), shards, per_row, details).rows
+        found.append((Encoded(rows, per_row), gaps))
+    return found
+
+
+def _identity(source: Source, settings: Settings, *more: Any) -> Callable[[], str]:
+    """Gives a name for the work. It reads the whole source, so it waits until it is asked."""
+    deciding = [getattr(settings, name) for name in _DECIDING]
+    return cache(lambda: fingerprint(source.digest(), deciding, *more))
+
+
+def _stored(
+    paths: Sequence[Path], identity: Callable[[], str]
+) -> tuple[Preprocessing, list[Encoded]] | None:
+    """What the same work left at these paths, if it is whole."""
+    if not (paths[0] / DATASET.manifest).exists():
+        return None
+    if not (first := sound_dataset(paths[0], identity())):
+        return None
+    sides = [Encoded(first.rows, first.per_row)]
+    for path in paths[1 : first.details["sides"]]:
+        if not (other := sound_dataset(path, identity())):
+            return None
+        sides.append(Encoded(other.rows, other.per_row))
+    return Preprocessing.from_json(first.details["preprocessing"]), sides
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    log.disabled = True
+    try:
+        yield
+    finally:
+        log.disabled = False
+
+
+def _clear(folder: Path) -> None:
+    """Remove the parsed batches, and the folder if they were all that it was made for."""
+    if (folder / _PARSED).exists():
+        remove_tree(folder / _PARSED)
+        if folder.exists() and not any(folder.iterdir()):
+            remove_tree(folder)
+
+
 def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, float] | None:
     """--class-weight, with each label as the data spells it."""
     if not isinstance(settings.class_weight, dict):
@@ -81,36 +279,7 @@ def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, f
     found = match_labels(given, classes)
     if (found < 0).any():
         raise InputError(
-            f"--class-weight names {named(given[found < 0])}, which no row has. "
-            f"The classes are {named(classes)}."
+            f"--class-weight names {listed(given[found < 0])}, which no row has. "
+            f"The classes are {listed(classes)}."
         )
     return dict(zip(classes[found].tolist(), settings.class_weight.values(), strict=True))
-
-
-def split(table: Table, settings: Settings) -> tuple[Table, Table | None]:
-    """The rows to train on, and those to score on: the test file's, or a hold-out."""
-    labels = labels_of(table, settings)
-    if settings.test is not None:
-        test = read_like(settings.test, table.schema)
-        if test.labels is None:
-            raise InputError(
-                f"{settings.test} has no target column, so it cannot score a model. "
-                "Add the column, or use `kernelpipe predict` for rows without labels."
-            )
-        return table, test
-    held = held_out(table.rows, settings.holdout, settings.seed)
-    if not held.any():
-        return table, None
-    lost = np.setdiff1d(labels[held], labels[~held])
-    if len(lost):
-        raise InputError(
-            f"Every row of class {named(lost)} fell in the hold-out, which leaves none to learn "
-            "from. Add rows of it, lower --holdout, change --seed, or give a --test file."
-        )
-    training, test = (Table(table.rows[side], labels[side], table.schema) for side in (~held, held))
-    return training, test
-
-
-def named(labels: Iterable[Any]) -> str:
-    """Labels as a message names them."""
-    return listed([str(label) for label in labels])

@@ -1,25 +1,74 @@
-"""Predictions for a file, from a stored model."""
+"""Predictions from a stored model, streamed in input order."""
 
 import logging
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.pipeline.folders import find_model
-from kernelpipe.pipeline.ingest import named, read_data
-from kernelpipe.pipeline.scores import Truth
+from kernelpipe.pipeline.metrics import RANKING
+from kernelpipe.pipeline.scores import Tally, decide
 from kernelpipe.pipeline.where import working
-from kernelpipe.runtime.batches import map_rows
+from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.settings import Settings
+from kernelpipe.storage.locking import writing
 from kernelpipe.storage.model import read_model
+from kernelpipe.tables.cells import quoted
+from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.opening import open_as_given, open_later
 from kernelpipe.tables.preprocessing import Preprocessing
-from kernelpipe.tables.reading import Table, read_like
-from kernelpipe.tables.writing import check_output, write_predictions
+from kernelpipe.tables.reading import Reader
+from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
+from kernelpipe.tables.table import Coded
+from kernelpipe.tables.writing import check_output, is_parquet, rendered, table_writer
 
 log = logging.getLogger("kernelpipe")
+
+# However costly the model, smaller batches would spend more on their overhead than they even out.
+_LEAST_BYTES = 1 << 18
+
+
+class Predicted(NamedTuple):
+    output: Any
+    classes: np.ndarray
+    scores: np.ndarray | None
+    labels: Coded | None
+    gaps: Gaps
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """From a batch of a file to its part of the output. Each worker keeps one."""
+
+    model: Classifier
+    names: tuple[str, ...]
+    parquet: bool
+    with_scores: bool
+    ranks: bool
+    reader: Reader | None = None
+    preprocessing: Preprocessing | None = None
+
+    def __call__(self, batch: Batch) -> Predicted | None:
+        assert self.reader and self.preprocessing
+        if (read := self.reader.read(batch)) is None:
+            return None
+        rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
+        kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
+        return self.predicted(rows, kept, read.labels, gaps)
+
+    def predicted(self, rows: Any, kept: list[Any], labels: Coded | None, gaps: Gaps) -> Predicted:
+        ranks = self.ranks and labels is not None
+        classes, scores = decide(self.model, rows, self.with_scores or ranks)
+        columns = [*kept, Coded(self.model.classes.tolist(), classes)]
+        if self.with_scores:
+            columns += list(scores.reshape(len(classes), -1).T.copy())
+        output = rendered(self.names, columns, parquet=self.parquet)
+        return Predicted(output, classes.astype(np.int16), scores if ranks else None, labels, gaps)
 
 
 def predict(settings: Settings) -> dict[str, Any]:
@@ -31,43 +80,77 @@ def predict(settings: Settings) -> dict[str, Any]:
     model = Classifier.from_parts(meta["classifier"], arrays)
     if model.outcome.kkt_gap is not None and not model.outcome.converged:
         log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
+    ranks, names = settings.metric in RANKING, _own_names(model, settings)
+    predictor = Predictor(model, names, is_parquet(out), settings.scores, ranks)
+    results: Iterable[Predicted | None]
+    source = None
+    if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
+        source, predictor = _opened(settings, meta, predictor)
+    tally, gaps, rows = Tally(model.classes, settings.metric), Gaps(), 0
+    with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:
+        if source:
+            batches, client = if_several(source.batches(_batch_bytes(predictor)), client)
+            results = mapped(predictor, batches, client, "predict")
+        else:
+            results = _from_store(inputs[1], predictor, settings)
+        for result in filter(None, results):
+            write(result.output)
+            rows += len(result.classes)
+            gaps.add(result.gaps)
+            if result.labels:
+                tally.add(result.labels, result.classes, result.scores)
+        if source and not rows:
+            raise source.no_rows()
+    for message in gaps.messages():
+        log.warning("%s", message)
+    log.info("%s predictions are in %s.", f"{rows:,}", out)
+    record = {"rows": rows, "model": str(path), "out": str(out)} | gaps.record()
+    return record | tally.report() if tally.rows > tally.unlabelled else record
+
+
+def _own_names(model: Classifier, settings: Settings) -> tuple[str, ...]:
+    if not settings.scores:
+        return ("prediction",)
+    if len(model.classes) == 2:
+        return "prediction", "score"
+    return "prediction", *(f"score_{name}" for name in model.classes.tolist())
+
+
+def _opened(settings: Settings, meta: dict[str, Any], base: Predictor) -> tuple[Source, Predictor]:
+    path = settings.path("data")
     if meta["preprocessing"]:
-        table = _read_as_trained(settings, Preprocessing.from_json(meta["preprocessing"]))
+        preprocessing = Preprocessing.from_json(meta["preprocessing"])
+        source, reader = open_later(path, preprocessing.schema, preprocessing.columns, settings)
     else:
-        table = _read_as_given(settings, model.n_features, meta.get("feature_names"))
-    with working(settings) as client:
-        predictions = map_rows(model.predict, table.rows, client)
-    write_predictions(out, predictions, inputs=inputs)
-    log.info("%s predictions are in %s.", f"{len(predictions):,}", out)
-    record = {"rows": len(predictions), "model": str(path), "out": str(out)}
-    if table.labels is None:
-        return record
-    truth = Truth(table.labels, model.classes)
-    accuracy = truth.accuracy(predictions)
-    if accuracy is None:
-        return record | truth.record()
-    log.info("Accuracy: %.4f on %s rows.", accuracy, f"{len(truth.expected):,}")
-    return record | truth.record() | {"accuracy": accuracy}
+        source, reader = open_as_given(path, settings, meta.get("feature_names"))
+        schema = reader.schema
+        if source.format == "svmlight":
+            schema = replace(schema, width=base.model.n_features)
+        preprocessing = Preprocessing(schema, "none", reader.columns)
+    if source.format == "parquet" and source.path in settings.path("out").parents:
+        raise InputError(f"--out is inside {path}, which is read as data. Choose another place.")
+    kept = tuple(name for _, name in reader.keep)
+    for name in set(kept) & set(base.names):
+        raise InputError(f"--keep {quoted(name)} is also a column of the output. Rename it.")
+    names = kept + base.names
+    return source, replace(base, names=names, reader=reader, preprocessing=preprocessing)
 
 
-def _read_as_trained(settings: Settings, preprocessing: Preprocessing) -> Table:
-    """Columns are matched to the training file's. --target may give the labels another name."""
-    schema = preprocessing.schema
-    if schema.header and settings.target and not settings.target.lstrip("-").isdigit():
-        schema = replace(schema, target=settings.target)
-    table = read_like(settings.path("data"), schema)
-    labels = None if settings.no_target else table.labels
-    return Table(preprocessing.apply(table.rows), labels, schema)
+def _batch_bytes(predictor: Predictor) -> int:
+    """Batches that take about as long as a task should, and whose scores stay small."""
+    assert predictor.reader
+    model = predictor.model
+    rows = 1e9 * TASK_SECONDS / model.cost
+    if predictor.with_scores or predictor.ranks:
+        rows = min(rows, BATCH_BYTES / (4 * len(model.classes) ** 2))
+    row_bytes = 8 * (len(predictor.reader.schema.columns) or 32)
+    return int(np.clip(rows * row_bytes, _LEAST_BYTES, BATCH_BYTES))
 
 
-def _read_as_given(settings: Settings, width: int, names: list[str] | None) -> Table:
-    """A model saved from Python knows no file, so the options must say which columns are what."""
-    table = read_data(settings)
-    rows, features = table.rows, table.schema.features
-    if not isinstance(rows, np.ndarray):
-        rows.resize(rows.shape[0], max(rows.shape[1], width))
-    elif names and table.schema.header:
-        if missing := [name for name in names if name not in features]:
-            raise InputError(f"{settings.data} lacks the columns {named(missing)}. Add them.")
-        rows = rows.take([features.index(name) for name in names], axis=1)
-    return replace(table, rows=rows)
+def _from_store(path: Path, predictor: Predictor, settings: Settings) -> Iterator[Predicted]:
+    """A Gram store of new rows against the training rows."""
+    from kernelpipe.storage.gram import open_gram
+
+    if settings.keep:
+        raise InputError(f"{path} is a Gram store, with no columns to keep. Omit --keep.")
+    yield predictor.predicted(open_gram(path), [], None, Gaps())

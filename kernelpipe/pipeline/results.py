@@ -3,27 +3,41 @@
 import json
 import logging
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.model.classifier import Classifier
 from kernelpipe.pipeline.costs import cost_log
 from kernelpipe.pipeline.folders import promote
+from kernelpipe.pipeline.metrics import RANKING
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.report import render_report
 from kernelpipe.pipeline.run import Run, Stored
-from kernelpipe.pipeline.scores import Truth
+from kernelpipe.pipeline.scores import Tally, decide
 from kernelpipe.pipeline.train import Trained
-from kernelpipe.storage.dataset import read_dataset
+from kernelpipe.runtime.batches import map_rows
 from kernelpipe.storage.files import write_text_atomically
+from kernelpipe.tables.labels import coded
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
 Record = dict[str, Any]
 
 
-def evaluate(run: Run, stored: Stored, nystrom: Trained | None, final: Trained) -> Record:
+def evaluate(
+    run: Run,
+    stored: Stored,
+    nystrom: Trained | None,
+    final: Trained,
+    client: "Client | None" = None,
+) -> Record:
     """The run's metrics, with both models scored on the held-out rows."""
     data, folder = run.data(), run.folder
     return {
@@ -32,7 +46,7 @@ def evaluate(run: Run, stored: Stored, nystrom: Trained | None, final: Trained) 
         "scale": data.preprocessing.scale,
         **final.record(run.settings),
         "landmarks": len(stored.landmarks),
-        **_scores(run, data.labels, nystrom, final),
+        **_scores(run, data.labels, nystrom, final, client),
         "gram_shape": stored.shape,
         "model": str(folder.model),
         "gram": str(folder.gram) if stored.shape else None,
@@ -63,24 +77,39 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
     return metrics
 
 
-def _scores(run: Run, training_labels: Any, nystrom: Trained | None, final: Trained) -> Record:
+def _scores(
+    run: Run, training_labels: Any, nystrom: Trained | None, final: Trained, client: "Client | None"
+) -> Record:
     scores: Record = dict.fromkeys(["accuracy", "nystrom_accuracy", "baseline_accuracy"])
     if not run.has_held_out:
         log.warning("No rows are held out, so there is no score. Raise --holdout, or give --test.")
         return scores | {"held_out_rows": 0, "scored_rows": 0, "unmatched_labels": []}
-    held = read_dataset(run.folder.held_out)
+    held = run.held_out()
     assert held.labels is not None
-    truth = Truth(held.labels, final.model.classes)
-    classes, counts = np.unique(training_labels, return_counts=True)
-    scores["accuracy"] = truth.accuracy(final.model.predict(held.rows))
+    labels = coded(held.labels)
+
+    def tally(model: Classifier, metric: str) -> Tally:
+        found, ranks = Tally(model.classes, metric), metric in RANKING
+        lines = map_rows(partial(_decided, model, ranks), held.rows, client, model.cost)
+        values = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
+        found.add(labels, lines[:, 0].astype(np.intp), values)
+        return found
+
+    commonest = int(np.bincount(coded(training_labels).codes).argmax())
+    log.info("On the held-out rows:")
+    scores |= tally(final.model, run.settings.metric).report(commonest)
     if nystrom and run.settings.no_refine:
         scores["nystrom_accuracy"] = scores["accuracy"]
-    elif nystrom:
-        scores["nystrom_accuracy"] = truth.accuracy(nystrom.model.predict(held.rows))
-    scores["baseline_accuracy"] = truth.accuracy(classes[counts.argmax()].repeat(len(held.labels)))
-    shown = ["none" if score is None else f"{score:.4f}" for score in scores.values()]
-    log.info("Held-out accuracy: %s (Nyström model: %s; commonest class: %s).", *shown)
-    return scores | {"held_out_rows": len(held.labels)} | truth.record()
+    elif nystrom and scores["scored_rows"]:
+        scores["nystrom_accuracy"] = tally(nystrom.model, "accuracy").accuracy
+        log.info("The Nyström model's accuracy: %.4f.", scores["nystrom_accuracy"])
+    return scores | {"held_out_rows": len(held.labels)}
+
+
+def _decided(model: Classifier, with_scores: bool, rows: Matrix) -> np.ndarray:
+    """A line for each row: its class, then any scores."""
+    classes, scores = decide(model, rows, with_scores)
+    return np.column_stack([classes, scores]) if with_scores else classes[:, None]
 
 
 def _write_json(path: Path, record: Record) -> None:

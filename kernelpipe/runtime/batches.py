@@ -1,35 +1,105 @@
-"""A function of each row, worked out in batches on a cluster."""
+"""Independent pieces of work, on threads or on a cluster, with few of them in memory at once."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
+from kernelpipe.runtime.heap import reuse_freed_memory
+from kernelpipe.runtime.retrying import explaining_failures, results_of
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
-# More batches even out the load, but each one carries the function with it.
-BATCHES_PER_THREAD = 2
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# A task of this length hides its round trip. Longer ones leave workers idle at the end.
+TASK_SECONDS = 0.25
+# Jobs that are drawn at a time for each thread. More even out the load, and hold more memory.
+_PER_THREAD = 2
+
+
+def mapped(
+    function: Callable[[Job], Result], jobs: Iterable[Job], client: "Client | None", stage: str
+) -> Iterator[Result]:
+    """function of each job, in order. Each worker is sent the function once, and keeps it."""
+    jobs = iter(jobs)
+    if client is None:
+        while some := list(islice(jobs, _PER_THREAD * threads.count())):
+            yield from threads.parallel_map(function, some)
+        return
+    sent: list[Future] = []
+
+    def submit(some: list[tuple[int, Job]], again: bool) -> list["Future"]:
+        if again or not sent:
+            sent[:] = client.scatter([function], broadcast=True, hash=False)
+        name = f"{stage}-{uuid.uuid4().hex}"
+        # In a partial, so that Dask does not search the job for futures and keys.
+        return [client.submit(partial(_run, job), sent[0], key=(name, n)) for n, job in some]
+
+    early: dict[int, Any] = {}
+    following = 0
+    for (number, _), result in results_of(client, enumerate(jobs), submit):
+        early[number] = result
+        while following in early:
+            yield early.pop(following)
+            following += 1
+
+
+def if_several(
+    jobs: Iterable[Job], client: "Client | None"
+) -> tuple[Iterator[Job], "Client | None"]:
+    """The jobs, and the client unless there is only one, which would gain nothing by travelling."""
+    jobs = iter(jobs)
+    first = list(islice(jobs, 2))
+    return chain(first, jobs), client if len(first) > 1 else None
+
+
+def seen_by_workers(path: Path, client: "Client") -> bool:
+    """Whether every worker finds a file of that name and size."""
+    with explaining_failures(client):
+        sizes = client.run(_size, path, on_error="ignore")
+    return bool(sizes) and set(sizes.values()) == {_size(path)}
 
 
 def map_rows(
-    function: Callable[[Matrix], np.ndarray], rows: Matrix, client: "Client | None"
+    function: Callable[[Matrix], np.ndarray],
+    rows: AnyRows,
+    client: "Client | None",
+    nanoseconds_each: float,
 ) -> np.ndarray:
-    """function(rows), for a function that treats each row alone. Without a client it runs here."""
-    if client is None:
-        return function(rows)
-    count = BATCHES_PER_THREAD * max(1, sum(client.nthreads().values()))
-    step = -(-rows.shape[0] // count)
-    futures = [
-        client.submit(_predict, function, rows[start : start + step], pure=False)
-        for start in range(0, rows.shape[0], step)
-    ]
-    return np.concatenate(client.gather(futures))
+    """function(rows), for a function that treats each row alone, on workers where that pays."""
+    if rows.shape[0] * nanoseconds_each < 2e9 * TASK_SECONDS:
+        client = None
+    if isinstance(rows, Shards) and not isinstance(rows, ListedShards):
+        on_shard = partial(_on_shard, function, rows)
+        return np.concatenate(list(mapped(on_shard, range(rows.count), client, "predict")))
+    parts = map(rows.read, range(rows.count)) if isinstance(rows, Shards) else cut(rows)
+    step = max(256, int(1e9 * TASK_SECONDS / nanoseconds_each)) if client else rows.shape[0]
+    batches = (part[at : at + step] for part in parts for at in range(0, part.shape[0], step))
+    return np.concatenate(list(mapped(function, batches, client, "predict")))
 
 
-def _predict(function: Callable[[Matrix], np.ndarray], batch: Matrix) -> np.ndarray:
+def _run(job: Job, function: Callable[[Job], Result]) -> Result:
+    reuse_freed_memory()
     with threads.using(1):
-        return function(batch)
+        return function(job)
+
+
+def _on_shard(function: Callable[[Matrix], np.ndarray], rows: Shards, number: int) -> np.ndarray:
+    return function(rows.read(number))
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return None

@@ -1,11 +1,13 @@
-"""CSV and its relatives. Arrow reads the cells; Python's csv finds the separator and the lines."""
+"""The cells in a block of CSV lines. Arrow reads them; Python's csv finds their line numbers."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,104 +16,124 @@ import pyarrow.csv
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import Cells, as_numpy
-
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE)
-_SEPARATORS = "\t;|, "  # a tie goes to the earlier, which is less likely to be part of a cell
-_SAMPLE_RECORDS = 20
-_BLOCK_BYTES = 8 << 20  # Arrow's unit of work, and so the longest line
+from kernelpipe.tables.text import LONGEST_LINE, Lines
 
 
-def read_delimited(name: str, content: bytes, is_header: Callable[[list[str]], bool]) -> Cells:
-    """Every cell as text. Rows and unnamed last columns that hold nothing at all are left out."""
-    separator = max(_SEPARATORS, key=lambda separator: _merit(content, separator))
-    if separator == " ":
-        content = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", content))
-    try:
-        first = next(_records(content, separator), (0, []))[1]
-        if not first:
-            raise InputError(f"{name} has no rows. Give a file with at least one.")
-        columns = _columns(content, separator, len(first))
-    except (pa.ArrowInvalid, csv.Error) as error:
-        raise _ragged(name, content, separator, error) from None
-    while not first[-1] and _is_blank(columns[-1]).all():
-        del first[-1], columns[-1]
-    header = is_header(first)
-
-    def place(row: int) -> str:
-        with suppress(csv.Error, StopIteration):
-            line, _ = next(islice(_records(content, separator), row + header, None))
-            return f"{name}, line {line:,}"
-        return f"{name}, row {row + 1:,}"
-
-    names = first if header else map(str, range(len(first)))
-    return Cells(tuple(names), [column[int(header) :] for column in columns], header, place)
+class Record(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
 
 
-def _records(content: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The first line number and the cells of each record that holds anything."""
-    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
-    reader, line = csv.reader(text, delimiter=separator, skipinitialspace=True), 1
-    for record in reader:
-        cells = [cell.strip() for cell in record]
-        if any(cells):
-            yield line, cells
-        line = reader.line_num + 1
+@dataclass(frozen=True)
+class Dialect:
+    """How a CSV file is laid out. Its rows start after `skip` lines of titles and header."""
 
+    separator: str
+    names: tuple[str, ...]
+    header: bool
+    skip: int
 
-def _merit(content: bytes, separator: str) -> tuple[int, bool]:
-    """How many numbers a separator finds in the first records, then whether it splits them."""
-    sample = []
-    with suppress(csv.Error):
-        for _, cells in islice(_records(content, separator), _SAMPLE_RECORDS):
-            sample.append(cells)
-    # Spaces separate cells only where the first line has nothing else that could.
-    if separator == " " and sample and set("".join(sample[0])) & set(";|,"):
-        return 0, False
-    numbers = sum(bool(NUMBER.fullmatch(cell)) for cells in sample for cell in cells)
-    return numbers, all(len(cells) > 1 for cells in sample)
+    def cells(self, lines: Lines) -> Cells:
+        """Every cell as text. Rows that hold nothing at all are left out."""
+        lines = self._tidied(lines)
+        try:
+            table = self._table(lines.content)
+        except pa.ArrowInvalid as error:
+            self._check_quotes(lines)
+            raise self._ragged(lines, error) from None
+        # A quote left open swallows the lines after it, and the reader does not complain.
+        if b'"' in lines.content and (
+            len(table) != lines.content.count(b"\n") or lines.content.count(b'"') % 2
+        ):
+            self._check_quotes(lines)
+        columns = _without_blank_rows([pa.concat_arrays(c.chunks) for c in table.columns])
+        return Cells(self.names, columns, self.header, partial(_place, lines, self.separator))
 
+    def is_cut(self, content: bytes) -> bool:
+        """Whether these lines end inside a quoted cell."""
+        if b'"' not in content or not content.count(b'"') % 2:
+            return False
+        return any(not cell[2] for cell in self._quoted.finditer(content))
 
-def _columns(content: bytes, separator: str, width: int) -> list[pa.ChunkedArray]:
-    names = [str(position) for position in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=b'"' in content,
-            invalid_row_handler=lambda row: (
-                "error" if row.text.strip(f' \t"{separator}') else "skip"
+    @property
+    def _quoted(self) -> re.Pattern[bytes]:
+        """A quoted cell after any spaces, and its closing quote if it has one."""
+        return re.compile(rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+("?))' % self.separator.encode())
+
+    def _tidied(self, lines: Lines) -> Lines:
+        """Without the spaces that Arrow would take for cells, or that would hide a quote."""
+        content = lines.content
+        if self.separator == " ":
+            content = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", content))
+        elif b'"' in content and b' "' in content:
+            content = self._quoted.sub(rb"\1", content)
+        return Lines(lines.name, lines.first, content)
+
+    def _table(self, content: bytes) -> pa.Table:
+        names = [str(position) for position in range(len(self.names))]
+        blank = f' \t"{self.separator}'
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(content) + 1, column_names=names
             ),
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-        ),
-    )
-    # An unclosed quote in the last column would swallow the lines after it without a word.
-    if content.count(b'"') % 2 and pc.any(pc.match_substring(table.columns[-1], "\n")).as_py():
-        raise pa.ArrowInvalid("a quote is never closed")
-    blank = np.ones(len(table), bool)
-    for column in table.columns:
-        blank &= _is_blank(column)
-        if not blank.any():
-            return list(table.columns)
-    return list(table.filter(~blank).columns)
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=b'"' in content,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
 
-
-def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
-    return as_numpy(pc.binary_length(pc.utf8_trim_whitespace(column))) == 0
-
-
-def _ragged(name: str, content: bytes, separator: str, error: Exception) -> InputError:
-    """Why Arrow could not read the file, with the line, which Arrow does not count."""
-    first_line = width = line = 0
-    with suppress(csv.Error):
-        for line, cells in _records(content, separator):
-            first_line, width = first_line or line, width or len(cells)
-            if len(cells) != width:
-                return InputError(
-                    f"{name}, line {line:,}: there are {len(cells)} cells, but line {first_line} "
-                    f"has {width}. Give each line one cell per column, quote cells that hold "
-                    f"{separator!r}, and delete any title or note."
+    def _check_quotes(self, lines: Lines) -> None:
+        ends = re.compile(rb" *[%b\n]" % self.separator.encode())
+        for cell in self._quoted.finditer(lines.content):
+            if b"\n" in cell[1] and not (cell[2] and ends.match(lines.content, cell.end())):
+                raise InputError(
+                    f"{lines.place(cell.start())}: a quote opens a cell and never closes it. "
+                    'Close it, and write a quote inside a cell as "".'
                 )
-    return InputError(f"{name}, near line {line:,}: {error}. Check the quotes there.")
+
+    def _ragged(self, lines: Lines, error: Exception) -> InputError:
+        for line, _, cells in records(lines, self.separator):
+            if len(cells) != len(self.names):
+                return InputError(
+                    f"{lines.name}, line {line:,}: there are {len(cells)} cells, but the table has "
+                    f"{len(self.names)} columns. Give each line one cell per column, quote cells "
+                    f"that hold {self.separator!r}, and delete any note."
+                )
+        return InputError(f"{lines.name}, from line {lines.first:,}: {error}. Check the quotes.")
+
+
+def records(lines: Lines, separator: str) -> Iterator[Record]:
+    """Each record that holds anything, with its cells trimmed."""
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_LINE))
+    text = io.TextIOWrapper(io.BytesIO(lines.content), encoding="utf-8", newline="")
+    spaced = (line.expandtabs(1).strip() + "\n" for line in text)
+    reader = csv.reader(
+        spaced if separator == " " else text, delimiter=separator, skipinitialspace=True
+    )
+    line = lines.first
+    for record in reader:
+        cells, following = [cell.strip() for cell in record], lines.first + reader.line_num
+        if any(cells):
+            yield Record(line, following - 1, cells)
+        line = following
+
+
+def _place(lines: Lines, separator: str, row: int) -> str:
+    record = next(islice(records(lines, separator), row, None), None)
+    return f"{lines.name}, line {record.first_line:,}" if record else lines.name
+
+
+def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:
+    filled = None
+    for column in columns:
+        held = pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_())
+        filled = held if filled is None else pc.or_(filled, held)
+        if np.all(as_numpy(filled)):
+            return columns
+    return [column.filter(filled) for column in columns]

@@ -1,5 +1,6 @@
 """Labels: kept as their file gives them, and matched across files by meaning."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -7,64 +8,94 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kernelpipe.tables.cells import Cells, as_numpy, trimmed
+from kernelpipe.errors import InputError
+from kernelpipe.model.options import MOST_CLASSES
+from kernelpipe.tables.cells import Cells, as_numpy, option, quoted
+from kernelpipe.tables.table import Coded
+from kernelpipe.tables.values import is_numeric, normalised, read_categories
 
 _MANY_ROWS = 10  # in fewer, a class of one row is no surprise
+_MANY_CLASSES = 30  # among fewer, classes of one or two rows are no sign of a wrong column
 
 
-def read_labels(cells: Cells, column: int, *, typed: bool, training: bool) -> np.ndarray | None:
-    """A column as labels. Where the file has no types, text that is plainly numbers becomes them.
-
-    Outside training a label may be missing: it is then "", and a column of those is no labels.
-    """
-    values = cells.columns[column]
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
-    if values.type in (pa.binary(), pa.large_binary()):
-        values = values.cast(pa.large_string())
-    if values.null_count == len(values) and not training:
-        return None
-    if pa.types.is_nested(values.type):
-        raise cells.fault(0, column, f"is of type {values.type}", "Choose another --target.")
-    encoded = pa.concat_arrays(values.chunks).dictionary_encode(null_encoding="encode")
-    codes, distinct = as_numpy(encoded.indices), encoded.dictionary
-    names = (distinct if typed else trimmed(distinct)).to_pylist()
-    missing = [
-        name in (None, "") or name != name or (not typed and name.lower() == "nan")
-        for name in names
-    ]
-    if training and any(missing):
-        row = int(np.array(missing)[codes].argmax())
-        raise cells.fault(row, column, "has no label", "Fill the cell in, or delete the row.")
-    if all(missing):
-        return None
-    if isinstance(names[0], int | float) and not any(missing):
-        return as_numpy(distinct)[codes]
-    text = ["" if absent else str(name) for name, absent in zip(names, missing, strict=True)]
+def read_labels(cells: Cells, at: int, *, typed: bool, training: bool) -> Coded:
+    """A batch's labels: as they are stored, or as text. Outside training, "" is a missing one."""
+    stored = cells.plain(at)
+    if pa.types.is_nested(stored.type):
+        raise cells.fault(0, at, f"is of type {stored.type}", "Choose another --target.")
     if typed:
-        return np.array(text)[codes]
-    for code, name in enumerate(text):
-        if "\n" in name:  # stray quotes make one label of all the rows between them
-            row = int((codes == code).argmax())
-            raise cells.fault(row, column, "runs over several lines", "Check its quotes.")
-    if training:
-        _refuse_two_spellings(cells, column, text, codes)
-        _refuse_header_as_row(cells, column, text, codes)
-    return _as_numbers_if_plain(text)[codes]
+        encoded = stored.dictionary_encode(null_encoding="encode")
+        values = ["" if x is None or x != x else x for x in encoded.dictionary.to_pylist()]
+        values = values if is_numeric(stored) else list(map(str, values))
+        codes = as_numpy(encoded.indices)
+    else:
+        values, codes = read_categories(cells, at)
+        values = ["" if name.lower() == "nan" else name for name in values]
+
+    def fault(code: int, cause: str, cure: str) -> InputError:
+        return cells.fault(int((codes == code).argmax()), at, cause, cure)
+
+    if training and "" in values:
+        raise fault(values.index(""), "has no label", "Fill the cell in, or delete the row.")
+    if training and not typed:
+        _refuse_two_spellings(values, fault)
+    return Coded(values, codes)
 
 
-def match_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def coded(labels: np.ndarray) -> Coded:
+    values, codes = np.unique(labels, return_inverse=True)
+    return Coded(values.tolist(), codes.astype(np.int32))
+
+
+def joined_labels(
+    source: str, batches: Sequence[Coded], *, typed: bool, training: bool
+) -> np.ndarray:
+    """One label a row. Where the file has no types, text that is plainly numbers becomes them."""
+    values = list(dict.fromkeys(value for batch in batches for value in batch.values))
+    places = {value: place for place, value in enumerate(values)}
+    if training and not typed:
+        _refuse_two_spellings(
+            values, lambda _, cause, cure: InputError(f"{source}: the target {cause}. {cure}")
+        )
+    names = np.array(values) if typed else _as_numbers_if_plain(values)
+    return np.concatenate(
+        [names[[places[value] for value in values]][codes] for values, codes in batches]
+    )
+
+
+def check_classes(source: str, column: str | None, distinct: int, rows: int = 0) -> None:
+    """Refuse a target that is an identifier or an amount."""
+    if distinct > MOST_CLASSES:
+        cause = f"{distinct:,} or more distinct values, and the limit is {MOST_CLASSES:,} classes"
+    elif rows and distinct > max(_MANY_CLASSES, rows / 2):
+        cause = f"{distinct:,} distinct values in {rows:,} rows, too few rows for each class"
+    else:
+        return
+    if column is None:
+        raise InputError(f"{source}: the labels have {cause}. Give classes, not amounts.")
+    raise InputError(
+        f"{source}: the target {quoted(column)} has {cause}. If it is an identifier or an amount, "
+        f"give --target the column of classes, and give {option('--drop', column)} or "
+        f"{option('--group', column)}."
+    )
+
+
+def match_labels(
+    labels: Sequence[Any] | np.ndarray, classes: Sequence[Any] | np.ndarray
+) -> np.ndarray:
     """Each label's index in classes, or -1. Equal text matches first, then equal value."""
     by_text = {str(name): index for index, name in enumerate(classes)}
     by_value = {_value(name): index for index, name in enumerate(classes)}
-    distinct, codes = np.unique(labels, return_inverse=True)
-    found = [by_text.get(str(name), by_value.get(_value(name), -1)) for name in distinct]
-    return np.array(found, dtype=np.intp)[codes]
+    if isinstance(labels, np.ndarray):
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return match_labels(list(distinct), classes)[codes]
+    found = [by_text.get(str(name), by_value.get(_value(name), -1)) for name in labels]
+    return np.array(found, dtype=np.intp)
 
 
 def _value(label: Any) -> Decimal | str:
     """One key for 1, 1.0, "+1", True and "true"."""
-    text = str(label).strip()
+    text = normalised(label)
     with suppress(InvalidOperation):
         number = Decimal({"true": "1", "false": "0"}.get(text.lower(), text))
         if number.is_finite() and "_" not in text:
@@ -82,21 +113,21 @@ def _as_numbers_if_plain(text: list[str]) -> np.ndarray:
     return np.array(text)
 
 
-def _refuse_two_spellings(cells: Cells, column: int, text: list[str], codes: np.ndarray) -> None:
+def _refuse_two_spellings(text: list[str], fault: Callable[[int, str, str], InputError]) -> None:
     spellings: dict[Decimal | str, str] = {}
     for code, name in enumerate(text):
         first = spellings.setdefault(_value(name), name)
         if first != name:
-            raise cells.fault(
-                int((codes == code).argmax()),
-                column,
-                f'holds "{name}", and an earlier row "{first}"',
+            raise fault(
+                code,
+                f"holds {quoted(name)}, and an earlier row {quoted(first)}",
                 "Spell them alike if they are one class, or give them distinct names.",
             )
 
 
-def _refuse_header_as_row(cells: Cells, column: int, text: list[str], codes: np.ndarray) -> None:
+def refuse_header_as_row(cells: Cells, column: int, labels: Coded) -> None:
     """A header whose features are named by numbers shows only in a label that no row shares."""
+    text, codes = labels
     counts, first = np.bincount(codes), text[codes[0]]
     if cells.header or counts[codes[0]] > 1 or not isinstance(_value(first), str):
         return
@@ -106,6 +137,6 @@ def _refuse_header_as_row(cells: Cells, column: int, text: list[str], codes: np.
         raise cells.fault(
             0,
             column,
-            f'holds "{first}", as no other row does, so the line may be a header',
-            f"If it is, give --target {first}; if not, add a header above it.",
+            f"holds {quoted(first)}, as no other row does, so the line may be a header",
+            f"If it is, give {option('--target', first)}; if not, add a header above it.",
         )

@@ -1,26 +1,107 @@
-"""Parquet files."""
+"""Parquet files and folders, as runs of row groups that can be read apart."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells
+from kernelpipe.tables.cells import Cells, listed
+
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_BUFFER_BYTES = 1 << 16  # for each column; without one, a whole row group is read at once
 
 
-def read_parquet(name: str, content: bytes) -> Cells:
-    """The file's columns, without the unnamed row index that pandas adds to them."""
-    try:
-        table = pyarrow.parquet.ParquetFile(
-            pa.BufferReader(content), page_checksum_verification=True
-        ).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is a damaged Parquet file ({error}). Save it again.") from error
-    kept = [at for at, column in enumerate(table.column_names) if not _is_index(column)]
-    table = table.select(kept)
-    return Cells(
-        tuple(table.column_names), table.columns, True, lambda row: f"{name}, row {row + 1:,}"
-    )
+@dataclass(frozen=True)
+class RowGroups:
+    """Neighbouring row groups of a file. `keys` are the columns that its folders' names hold."""
+
+    path: Path
+    names: tuple[str, ...]
+    keys: dict[str, str]
+    groups: Sequence[int]
+    first_row: int
+    nbytes: int  # about, once read
+    batch_rows: int
+
+    def batches(self) -> Iterator[Cells]:
+        row = self.first_row
+        with _opened(self.path) as file:
+            for batch in file.iter_batches(self.batch_rows, self.groups, use_threads=False):
+                stored, columns = batch.schema.names, batch.columns
+                if tuple(stored) != self.names:
+                    by_name = dict(zip(stored, columns, strict=True))
+                    for name, key in self.keys.items():
+                        by_name.setdefault(name, pa.repeat(key, len(batch)))
+                    columns = [by_name[name] for name in self.names]
+                yield Cells(self.names, columns, True, partial(_place, str(self.path), row))
+                row += len(batch)
 
 
-def _is_index(column: str) -> bool:
-    return column.startswith("__index_level_") or column == "__null_dask_index__"
+def files_in(folder: Path) -> list[Path]:
+    """A folder's data files, with part.2 before part.10. Names that start with _ or . are not."""
+    found = []
+    for entry in sorted(folder.iterdir(), key=_natural):
+        if not entry.name.startswith(("_", ".")) and entry != folder:
+            found += files_in(entry) if entry.is_dir() else [entry]
+    return found
+
+
+def row_groups(root: Path, files: Sequence[Path], size: int) -> Iterator[RowGroups]:
+    """The files' rows in order, in runs of `size` bytes or more, read in batches of that size."""
+    names: tuple[str, ...] = ()
+    for path in files:
+        pairs = (part.partition("=") for part in path.parts[len(root.parts) : -1])
+        keys = {k: "" if key == _NO_KEY else unquote(key) for k, found, key in pairs if found}
+        with _opened(path) as file:
+            metadata, schema = file.metadata, file.schema_arrow
+        own = [name for name in schema.names if not _INDEX.fullmatch(name)]
+        own += [name for name in keys if name not in own]
+        names = names or tuple(own)
+        if odd := set(names) ^ set(own):
+            raise InputError(
+                f"{path} and {files[0]} differ in the columns {listed(sorted(odd))}. "
+                "Give every file in the folder the same ones."
+            )
+        row_bytes = max(1, sum(4 if kind == pa.float32() else 8 for kind in schema.types))
+        start = first_row = rows = nbytes = 0
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            rows += group.num_rows
+            nbytes += max(group.num_rows * row_bytes, group.total_byte_size)
+            if rows and (nbytes >= size or number == metadata.num_row_groups - 1):
+                batch_rows = -(-rows // max(1, round(nbytes / size)))
+                groups = range(start, number + 1)
+                yield RowGroups(path, names, keys, groups, first_row, nbytes, batch_rows)
+                start, first_row, rows, nbytes = number + 1, first_row + rows, 0, 0
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+    with path.open("rb") as file:
+        try:
+            yield pyarrow.parquet.ParquetFile(
+                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError) as error:
+            # Arrow reports bad content as a bare OSError; the system's errors have a number.
+            if isinstance(error, MemoryError | ConnectionError) or getattr(error, "errno", None):
+                raise
+            raise InputError(
+                f"{path} is a damaged Parquet file, or not one at all ({error}). Save it again."
+            ) from None
+
+
+def _natural(path: Path) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), path.name), path.name
+
+
+def _place(name: str, first_row: int, row: int) -> str:
+    return f"{name}, row {first_row + row + 1:,}"

@@ -1,130 +1,194 @@
-"""Scaling columns by statistics of the training rows: x ↦ (x − offset) / spread."""
+"""All that stands between a table and a kernel's rows: filling, scaling and one-hot columns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Matrix, stored_values
+from kernelpipe.kernels.formulas import Matrix, as_matrix, stored_values
 from kernelpipe.limits import available_memory
-from kernelpipe.tables.table import Schema
+from kernelpipe.tables.frames import frame_cells
+from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.labels import match_labels
+from kernelpipe.tables.opening import matched_reader
+from kernelpipe.tables.svmlight import rebased
+from kernelpipe.tables.table import CATEGORY, Column, Parsed, Schema
 
-SCALES = ("standard", "minmax", "none")
 _STRETCH = 1 << 16  # cells worked on at a time, so that their float64 copy stays in cache
-# A column that varies by less than this share of its size varies only by rounding: it is constant.
-_ROUNDING = 4 * np.finfo(np.float64).eps
+# Rows are sparse where one-hot columns would make them this many times wider than the table.
+_SPARSE_FROM = 3
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """All that stands between a data file and a kernel's rows."""
+    """A row is every column but the categories, in order, and then the one-hot columns of those.
+
+    An svmlight file has `columns` only if it is scaled.
+    """
 
     schema: Schema
     scale: str = "none"
-    offset: tuple[float, ...] = ()
-    spread: tuple[float, ...] = ()
+    columns: tuple[Column, ...] = ()
     nonnegative: bool = False  # chi2 takes no negatives, so values under training's least become 0
 
-    def apply(self, rows: Matrix) -> Matrix:
+    @cached_property
+    def numeric(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.kind != CATEGORY)
+
+    @cached_property
+    def categorical(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.kind == CATEGORY)
+
+    @property
+    def width(self) -> int:
+        """The features of a preprocessed row."""
+        return self.schema.width + sum(len(column.categories) - 1 for column in self.categorical)
+
+    @property
+    def is_sparse(self) -> bool:
+        if self.schema.format == "svmlight":
+            return not self._arrays[1].any()
+        return self.width > _SPARSE_FROM * self.schema.width
+
+    def transform(self, X: Any) -> Matrix:
+        """Rows from a data frame with training's columns, or from an array of its features.
+
+        It warns of missing cells and of categories that training never saw.
+        """
+        if not hasattr(X, "columns") and not sparse.issparse(X):
+            X = np.asarray(X)
+        if self.schema.format == "svmlight":
+            X = as_matrix(X)
+            if X.shape[1] < self.width or (X.shape[1] > self.width and isinstance(X, np.ndarray)):
+                raise InputError(
+                    f"X has {X.shape[1]} features, but the model was trained on {self.width}. "
+                    "Give the same columns, in the same order."
+                )
+            return self._scaled(X)
+        cells = frame_cells(X.toarray() if sparse.issparse(X) else X)
+        read = replace(matched_reader("X", cells, self.schema, self.columns), target=None).read(
+            cells
+        )
+        if read is None:
+            raise InputError("X has no rows. Give at least one.")
+        rows, gaps = self.encode(read.rows)
+        for message in gaps.messages():
+            warnings.warn(message, stacklevel=2)
+        return rows
+
+    def encode(self, rows: Parsed, width: int = 0) -> tuple[Matrix, Gaps]:
+        """A batch as a kernel's rows, and what it lacked. svmlight rows get `width` or more."""
+        gaps = Gaps()
+        if not isinstance(rows.numbers, np.ndarray):
+            placed = rebased(rows.numbers, self.schema.index_base, self.schema.width, width)
+            return self._scaled(placed), gaps
+        numbers, missing = rows.numbers, np.isnan(rows.numbers)
+        if missing.any():
+            numbers = np.where(missing, self._arrays[0].astype(self._dtype(numbers)), numbers)
+            for column, count in zip(self.numeric, missing.sum(axis=0).tolist(), strict=True):
+                gaps.missing[column.name] += count
+        numbers = self._scaled(numbers)
+        if not self.categorical:
+            return numbers, gaps
+        places, start = np.empty((len(rows), len(self.categorical)), np.int32), numbers.shape[1]
+        for column, (values, codes), out in zip(
+            self.categorical, rows.categories, places.T, strict=True
+        ):
+            found = _places(values, column.categories)
+            out[:] = np.where(found < 0, -1, found + start)[codes]
+            gaps.note_unseen(column.name, values, np.bincount(codes[out < 0]))
+            start += len(column.categories)
+        return self._with_ones(numbers, places), gaps
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [vars(one) | {"categories": list(one.categories)} for one in self.columns]
+        schema = vars(self.schema) | {"columns": list(self.schema.columns)}
+        plain = {"scale": self.scale, "nonnegative": self.nonnegative}
+        return plain | {"schema": schema, "columns": columns}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
+        if "columns" not in stored:
+            raise InputError("This model's preprocessing is in an older form. Train it again.")
+        schema = Schema(**stored["schema"] | {"columns": tuple(stored["schema"]["columns"])})
+        columns = (Column(**c | {"categories": tuple(c["categories"])}) for c in stored["columns"])
+        return cls(schema, stored["scale"], tuple(columns), stored["nonnegative"])
+
+    @cached_property
+    def _arrays(self) -> np.ndarray:
+        """The numeric columns' fill values, offsets and spreads."""
+        lines = [[column.fill, column.offset, column.spread] for column in self.numeric]
+        return np.array(lines, np.float64).reshape(-1, 3).T.copy()
+
+    def _dtype(self, rows: Matrix) -> np.dtype[Any]:
+        return np.result_type(rows.dtype, self.schema.precision)
+
+    def _scaled(self, rows: Matrix) -> Matrix:
         """The rows scaled in float64. Sparse rows stay sparse unless their zeros move."""
+        dtype, (_, offset, spread) = self._dtype(rows), self._arrays
         if self.scale == "none":
-            return rows
-        width = self.schema.width
-        if not isinstance(rows, np.ndarray) and rows.shape[1] > width:
-            known = sparse.csr_array(self.apply(rows[:, :width]))
-            return sparse.hstack([known, rows[:, width:]], format="csr")
-        offset, spread = np.array(self.offset), np.array(self.spread)
-        dtype = np.result_type(rows.dtype, self.schema.precision)
-        scaled: Matrix
+            return np.ascontiguousarray(rows, dtype) if isinstance(rows, np.ndarray) else rows
+        # Features that training never saw are left as they are.
+        more = 0, rows.shape[1] - len(offset)
+        offset, spread = np.pad(offset, more), np.pad(spread, more, constant_values=1)
         with np.errstate(over="ignore"):
             if isinstance(rows, np.ndarray) or offset.any():
-                scaled = _dense_like(rows, dtype, self.scale)
-                for part in _stretches(rows):
+                scaled: Matrix = self._dense_like(rows, dtype)
+                step = max(1, _STRETCH // max(1, rows.shape[1]))
+                for part in (slice(at, at + step) for at in range(0, rows.shape[0], step)):
                     block = rows[part] if isinstance(rows, np.ndarray) else rows[part].toarray()
-                    np.divide(block - offset, spread, out=scaled[part])
+                    scaled[part] = (block - offset) / spread
             else:
                 scaled = rows.astype(dtype)
                 scaled.data /= spread[scaled.indices]
         values = stored_values(scaled)
-        if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        if np.isinf(values).any():
             raise InputError("Some values overflow when they are scaled. Correct the largest.")
         if self.nonnegative:
             np.maximum(values, 0, out=values)
-        return scaled
+        return sparse.csr_array(scaled) if more[1] else scaled
 
-    def to_json(self) -> dict[str, Any]:
-        lists = {"offset": list(self.offset), "spread": list(self.spread)}
-        return {**vars(self), **lists, "schema": self.schema.to_json()}
+    def _dense_like(self, rows: Matrix, dtype: np.dtype[Any]) -> np.ndarray:
+        size = rows.shape[0] * rows.shape[1] * dtype.itemsize
+        if sparse.issparse(rows) and size > available_memory() / 16:
+            raise InputError(
+                f"--scale {self.scale} would fill in the zeros of these sparse rows, and "
+                f"{rows.shape[0]:,} of them would take {size / 1e9:.1f} GB. Use --scale none."
+            )
+        return np.empty(rows.shape, dtype)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
-        offset, spread = tuple(stored["offset"]), tuple(stored["spread"])
-        schema = Schema.from_json(stored["schema"])
-        return cls(schema, stored["scale"], offset, spread, stored["nonnegative"])
+    def _with_ones(self, numbers: Any, places: np.ndarray) -> Matrix:
+        """The numbers, followed by a 1 in each of a row's places that is not −1."""
+        size, count = numbers.shape
+        if not self.is_sparse:
+            rows = np.zeros((size, self.width), numbers.dtype)
+            rows[:, :count] = numbers
+            rows[np.nonzero(places >= 0)[0], places[places >= 0]] = 1
+            return rows
+        values = np.hstack([numbers, places >= 0])
+        own = np.broadcast_to(np.arange(count, dtype=np.int32), numbers.shape)
+        columns, held = np.hstack([own, places]), values != 0
+        starts = np.concatenate([[0], held.sum(axis=1).cumsum()]).astype(np.int32)
+        return sparse.csr_array((values[held], columns[held], starts), (size, self.width))
 
 
-def fit_preprocessing(
-    rows: Matrix, schema: Schema, scale: str | None, kernel_name: str
-) -> Preprocessing:
-    """Learn the scaling from training rows. None is the default for these rows and this kernel."""
-    if scale is None:
-        as_given = sparse.issparse(rows) or kernel_name in ("chi2", "tanimoto", "precomputed")
-        scale = "none" if as_given else "standard"
-    if scale not in SCALES:
-        raise InputError(f"There is no scale {scale!r}. Choose one of {', '.join(SCALES)}.")
-    if scale == "none":
-        return Preprocessing(schema)
-    if scale == "standard" and kernel_name == "chi2":
+def chosen_scale(scale: str | None, kernel: str, schema: Schema) -> str:
+    """The scale that was asked for, or the default for this file and this kernel."""
+    if scale == "standard" and kernel == "chi2":
         raise InputError(
             "--scale standard makes negative values, which chi2 cannot take. Use minmax or none."
         )
-    low, high = _dense(rows.min(axis=0)), _dense(rows.max(axis=0))
-    # In units of a power of two near each column's size, squares neither overflow nor vanish.
-    unit = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])
-    reach = high / unit - low / unit
-    offset, spread = _moments(rows, unit) if scale == "standard" else (low / unit, reach)
-    with np.errstate(over="ignore"):
-        spread = spread * unit
-    if not np.isfinite(spread).all():
-        raise InputError("A column's range overflows a float. Correct its largest values.")
-    is_constant = (reach <= _ROUNDING) | (spread == 0)
-    offset, spread = np.where(is_constant, low, offset * unit), np.where(is_constant, 1.0, spread)
-    return Preprocessing(
-        schema, scale, tuple(offset.tolist()), tuple(spread.tolist()), kernel_name == "chi2"
-    )
+    as_given = schema.format == "svmlight" or kernel in ("chi2", "tanimoto", "precomputed")
+    return scale or ("none" if as_given else "standard")
 
 
-def _moments(rows: Matrix, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation in its unit, by two passes."""
-    n, width = rows.shape
-    if isinstance(rows, np.ndarray):
-        mean = sum((rows[part] / unit).sum(axis=0) for part in _stretches(rows)) / n
-        squares = sum(np.square(rows[part] / unit - mean).sum(axis=0) for part in _stretches(rows))
-    else:
-        values, columns = rows.data / unit[rows.indices], rows.indices
-        mean = np.bincount(columns, values, width) / n
-        zeros = n - np.bincount(columns, minlength=width)
-        squares = np.bincount(columns, np.square(values - mean[columns]), width) + zeros * mean**2
-    return np.asarray(mean), np.sqrt(squares / n)
-
-
-def _stretches(rows: Matrix) -> Iterator[slice]:
-    step = max(1, _STRETCH // rows.shape[1])
-    return (slice(start, start + step) for start in range(0, rows.shape[0], step))
-
-
-def _dense(line: Any) -> np.ndarray:
-    return np.asarray(line.toarray() if sparse.issparse(line) else line, np.float64).reshape(-1)
-
-
-def _dense_like(rows: Matrix, dtype: np.dtype[Any], scale: str) -> np.ndarray:
-    size = rows.shape[0] * rows.shape[1] * dtype.itemsize
-    if sparse.issparse(rows) and size > available_memory() / 4:
-        raise InputError(
-            f"--scale {scale} would fill in the zeros of these sparse rows, which would then take "
-            f"{size / 1e9:.1f} GB. Use --scale none."
-        )
-    return np.empty(rows.shape, dtype)
+def _places(values: list[str], categories: tuple[str, ...]) -> np.ndarray:
+    """Each value's place among the categories, or −1. Another reader may have made 7 of 007."""
+    known = {category: place for place, category in enumerate(categories)}
+    if all(value in known for value in values):
+        return np.array([known[value] for value in values])
+    return match_labels(values, categories)

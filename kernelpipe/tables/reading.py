@@ -1,114 +1,93 @@
-"""Reading a data file, known by its content: Parquet, svmlight or CSV, gzipped or not."""
+"""A reader: what to take from each batch of a source. It is small, so that tasks can carry it."""
 
-import codecs
-import gzip
-import zlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from kernelpipe.errors import InputError
-from kernelpipe.storage.files import PathLike
-from kernelpipe.tables import columns
-from kernelpipe.tables.cells import Cells, feature_rows
-from kernelpipe.tables.delimited import read_delimited
-from kernelpipe.tables.labels import match_labels, read_labels
-from kernelpipe.tables.parquet import read_parquet
-from kernelpipe.tables.svmlight import is_svmlight, read_svmlight
-from kernelpipe.tables.table import Schema, Table
+import numpy as np
 
-__all__ = ["Schema", "Table", "match_labels", "read_like", "read_table"]
+from kernelpipe.tables.cells import Cells
+from kernelpipe.tables.delimited import Dialect
+from kernelpipe.tables.holdout import hashed_keys
+from kernelpipe.tables.labels import coded, read_labels
+from kernelpipe.tables.source import Batch, cells_of
+from kernelpipe.tables.svmlight import read_svmlight
+from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
+from kernelpipe.tables.text import Lines
+from kernelpipe.tables.values import read_categories, read_numbers
 
 
-def read_table(
-    path: PathLike, *, target: str | None = None, no_target: bool = False, drop: Sequence[str] = ()
-) -> Table:
-    """Read rows to train on. target and drop are column names, or positions from 0."""
-    name = str(path)
-    if target is not None and no_target:
-        raise InputError("--target and --no-target contradict each other. Give one of them.")
-    form, content = _load(path)
-    if form == "svmlight":
-        if drop:
-            raise InputError(f"{name} is an svmlight file, with no columns to drop. Omit --drop.")
-        table = read_svmlight(name, content)
-        return Table(table.rows, None, table.schema) if no_target else table
-    target, drop = None if target is None else str(target), [str(column) for column in drop]
-    set_aside = drop if target is None else [target, *drop]
-    cells = _cells(name, form, content, lambda first: columns.is_header(name, first, set_aside))
-    if target is None and not no_target:
-        raise InputError(
-            f"{name} is a table, so say which column holds the labels with --target COL "
-            f"(-1 is the last), or give --no-target. Its columns are {columns.listed(cells.names)}."
-        )
-    features, label = columns.choose_columns(name, cells, target, drop)
-    rows, precision = feature_rows(cells, features, droppable=True)
-    schema = Schema(
-        form,
-        width=len(features),
-        columns=cells.names,
-        features=tuple(cells.names[at] for at in features),
-        target=None if label is None else cells.names[label],
-        header=cells.header,
-        precision=precision,
-    )
-    if label is None:
-        return Table(rows, None, schema)
-    return Table(rows, read_labels(cells, label, typed=form == "parquet", training=True), schema)
+class Read(NamedTuple):
+    rows: Parsed
+    labels: Coded | None
+    cells: Cells | None
 
 
-def read_like(path: PathLike, schema: Schema) -> Table:
-    """Read rows to score, with their features in training's order, and labels if they are there."""
-    name = str(path)
-    form, content = _load(path, expect_svmlight=schema.format == "svmlight")
-    if (form == "svmlight") != (schema.format == "svmlight"):
-        raise InputError(
-            f"{name} is {form} and the training file was {schema.format}, so their features "
-            f"cannot be matched safely. Save it as {schema.format}."
-        )
-    if form == "svmlight":
-        return read_svmlight(name, content, schema)
-    cells = _cells(name, form, content, lambda first: columns.is_header_like(name, first, schema))
-    features, label = columns.match_columns(name, cells, schema)
-    rows, _ = feature_rows(cells, features, droppable=False)
-    if label is None:
-        return Table(rows, None, schema)
-    return Table(rows, read_labels(cells, label, typed=form == "parquet", training=False), schema)
+@dataclass(frozen=True)
+class Reader:
+    """Columns are given by their positions in the source. For svmlight, any `target` will do."""
 
+    schema: Schema
+    dialect: Dialect | None = None
+    features: tuple[tuple[int, Column], ...] = ()
+    target: int | None = None
+    decimal: str | None = None
+    training: bool = False
+    weight: int | None = None
+    group: int | None = None
+    time: tuple[int, Column] | None = None
+    keep: tuple[tuple[int, str], ...] = ()
 
-def _load(path: PathLike, *, expect_svmlight: bool = False) -> tuple[str, bytes]:
-    """A file's format and its bytes, which for text are valid UTF-8 with no byte-order mark."""
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a data file.") from None
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        return "parquet", content
-    content = content.removeprefix(codecs.BOM_UTF8)
-    try:
-        fault = content.find(b"\0")
-        if not content.isascii():
-            content.decode()
-    except UnicodeDecodeError as error:
-        fault = error.start
-    if fault >= 0:
-        line = content.count(b"\n", 0, fault) + 1
-        raise InputError(
-            f"{path}, line {line:,}: this is not UTF-8 text. "
-            'Save the file as "CSV UTF-8", Parquet or svmlight; only gzip is unpacked.'
-        )
-    return "svmlight" if is_svmlight(content, expected=expect_svmlight) else "csv", content
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for _, column in self.features)
 
+    @property
+    def typed(self) -> bool:
+        return self.dialect is None
 
-def _cells(name: str, form: str, content: bytes, is_header: Callable[[list[str]], bool]) -> Cells:
-    cells = (
-        read_parquet(name, content)
-        if form == "parquet"
-        else read_delimited(name, content, is_header)
-    )
-    if not cells.columns or not len(cells.columns[0]):
-        raise InputError(f"{name} has no rows. Give a file with at least one.")
-    return cells
+    def read(self, batch: Batch) -> Read | None:
+        """The batch's rows, unless it has none."""
+        if self.schema.format == "svmlight":
+            assert isinstance(batch, Lines)
+            rows, given = read_svmlight(batch)
+            labels = None if self.target is None else coded(given)
+            return Read(Parsed(rows), labels, None) if len(given) else None
+        if not len(cells := cells_of(batch, self.dialect)):
+            return None
+        lines = [self._numbers(cells, *one) for one in self.features if one[1].kind != CATEGORY]
+        numbers = np.array(lines).T if lines else np.empty((len(cells), 0), np.float32)
+        texts = (read_categories(cells, at) for at, one in self.features if one.kind == CATEGORY)
+        parsed = Parsed(numbers.astype(np.result_type(numbers, "f4"), copy=False), tuple(texts))
+        if self.target is None:
+            return Read(parsed, None, cells)
+        labels = read_labels(cells, self.target, typed=self.typed, training=self.training)
+        return Read(parsed, labels, cells)
+
+    def weights(self, read: Read) -> np.ndarray | None:
+        if self.weight is None or read.cells is None:
+            return None
+        weights = self._numbers(read.cells, self.weight, Column(""), whole=True)
+        if (weights < 0).any():
+            row = int(weights.argmin())
+            raise read.cells.fault(row, self.weight, "is negative", "Give weights from 0 up.")
+        return weights.astype(np.float64)
+
+    def keys(self, read: Read, seed: int) -> np.ndarray:
+        """What holds rows out and makes folds: their time, or a hash of their group or features."""
+        if read.cells is not None and self.time:
+            return self._numbers(read.cells, *self.time, whole=True).astype(np.float64)
+        if read.cells is None or self.group is None:
+            return hashed_keys(read.rows, seed)
+        groups = read_categories(read.cells, self.group)
+        if "" in groups.values:
+            row = int((groups.codes == groups.values.index("")).argmax())
+            raise read.cells.fault(row, self.group, "is empty", "Give every row a group.")
+        return hashed_keys(Parsed(np.empty((len(read.rows), 0)), (groups,)), seed)
+
+    def _numbers(self, cells: Cells, at: int, column: Column, whole: bool = False) -> np.ndarray:
+        is_feature = self.training and not whole
+        numbers = read_numbers(cells, at, column, self.decimal, training=is_feature)
+        if column.fill is None and not is_feature and np.isnan(numbers).any():
+            row = int(np.isnan(numbers).argmax())
+            raise cells.fault(row, at, "is empty or NaN", "Fill the cell in, or delete the row.")
+        return numbers

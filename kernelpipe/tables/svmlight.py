@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import as_numpy, cast_or_locate
-from kernelpipe.tables.table import Schema, Table
+from kernelpipe.tables.cells import as_numpy, cast_or_locate, quoted
+from kernelpipe.tables.text import Lines
 
+# Layouts and scaling hold a few numbers for every feature, used or not.
+LARGEST_INDEX = 100_000_000
 # After blank lines, comments and rows that are only a label: a label, then an index and a colon.
 _OPENING = re.compile(
     rb"(?:[ \t]*+[-+.\deE]*+[ \t]*+(?:#[^\r\n]*+)?+[\r\n])*+"
@@ -29,18 +31,18 @@ def is_svmlight(content: bytes, *, expected: bool = False) -> bool:
     return bool(_OPENING.match(content) or (expected and _ONLY_LABELS.fullmatch(content)))
 
 
-def read_svmlight(name: str, content: bytes, like: Schema | None = None) -> Table:
-    """Sparse rows and their labels. With like: in its index base, and at least as wide."""
-    lines = _lines(content)
+def read_svmlight(block: Lines) -> tuple[sparse.csr_array, np.ndarray]:
+    """Rows in which a feature's column is its index in the file, and their labels."""
+    name, lines = block.name, _lines(block.content)
     filled = pc.binary_length(lines).cast(pa.bool_())
-    line_of_row = np.flatnonzero(as_numpy(filled)) + 1
+    line_of_row = np.flatnonzero(as_numpy(filled)) + block.first
     words = pc.ascii_split_whitespace(lines.filter(filled))
     pairs = pc.list_slice(words, 1)
     indptr, entries = as_numpy(pairs.offsets), pairs.flatten()
 
     def refuse_label(row: int) -> InputError:
         return InputError(
-            f'{name}, line {line_of_row[row]:,}: the label "{words[row][0].as_py()[:60]}" is not '
+            f"{name}, line {line_of_row[row]:,}: the label {quoted(words[row][0].as_py())} is not "
             "a finite number. Start each line with one, or save text labels in a CSV file."
         )
 
@@ -48,20 +50,17 @@ def read_svmlight(name: str, content: bytes, like: Schema | None = None) -> Tabl
         at: int, cause: str = "is not index:value with a finite value. Correct it"
     ) -> InputError:
         line = line_of_row[np.searchsorted(indptr, at, side="right") - 1]
-        return InputError(f'{name}, line {line:,}: "{entries[at].as_py()[:60]}" {cause}.')
+        return InputError(f"{name}, line {line:,}: {quoted(entries[at].as_py())} {cause}.")
 
     labels = _numbers(pc.list_slice(words, 0, 1).flatten(), pa.float64(), refuse_label)
     halves = pc.split_pattern(entries, ":")
     _require(as_numpy(pc.list_value_length(halves)) == 2, refuse_entry)
     indices = _numbers(pc.list_slice(halves, 0, 1).flatten(), pa.int32(), refuse_entry)
     values = _numbers(pc.list_slice(halves, 1, 2).flatten(), pa.float64(), refuse_entry)
-    base = like.index_base if like else int(indices.min(initial=1) > 0)
     _require(indices >= 0, refuse_entry)
-    width = max(int(indices.max(initial=0)) + 1 - base, like.width if like else 1)
-    columns = indices - base
-    if (columns < 0).any():
-        # Training never saw feature 0, so it goes where any other new feature does: at the end.
-        columns[columns < 0], width = width, width + 1
+    too_large = f"has an index beyond the limit, {LARGEST_INDEX:,}. Number the features from 1"
+    _require(indices <= LARGEST_INDEX, lambda at: refuse_entry(at, too_large))
+    columns, width = indices.copy(), int(indices.max(initial=0)) + 1
     rows = sparse.csr_array((values.copy(), columns, indptr.copy()), shape=(len(labels), width))
     if not rows.has_canonical_format:
         cells = np.repeat(np.arange(len(labels)), np.diff(indptr)) * width + columns
@@ -69,16 +68,24 @@ def read_svmlight(name: str, content: bytes, like: Schema | None = None) -> Tabl
         is_first[np.unique(cells, return_index=True)[1]] = True
         _require(is_first, lambda at: refuse_entry(at, "repeats an index. Give each one once"))
         rows.sort_indices()
+    is_whole = (labels == np.round(labels)).all() and np.abs(labels).max(initial=0) < 2**53
+    return rows, labels.astype(np.int64 if is_whole else np.float64)
+
+
+def rebased(rows: sparse.csr_array, base: int, known: int, width: int = 0) -> sparse.csr_array:
+    """Rows as read, with training's `known` features from `base` first, and `width` or more."""
+    columns, used = rows.indices - base, max(known, rows.shape[1] - base)
+    width = max(width, used + bool((columns < 0).any()))
+    # Training never saw feature 0, so it goes where any other new feature does: at the end.
+    columns[columns < 0] = width - 1
+    rows = sparse.csr_array((rows.data.copy(), columns, rows.indptr.copy()), (rows.shape[0], width))
+    rows.sort_indices()
     rows.eliminate_zeros()
-    is_whole = (labels == np.round(labels)).all() and np.abs(labels).max() < 2**53
-    labels = labels.astype(np.int64 if is_whole else np.float64)
-    return Table(rows, labels, like or Schema("svmlight", width, index_base=base))
+    return rows
 
 
 def _lines(content: bytes) -> Any:
     """The lines, trimmed, without comments and query ids."""
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     buffers = [None, pa.py_buffer(np.array([0, len(content)], np.int64)), pa.py_buffer(content)]
     lines = pc.split_pattern(pa.Array.from_buffers(pa.large_string(), 1, buffers), "\n").flatten()
     if b"#" in content or b"qid:" in content:
@@ -90,8 +97,8 @@ def _numbers(text: pa.Array, kind: pa.DataType, refuse: Callable[[int], InputErr
     numbers = cast_or_locate(text, kind)
     if isinstance(numbers, int):
         raise refuse(numbers)
-    _require(np.isfinite(numbers), refuse)
-    return numbers
+    _require(np.isfinite(as_numpy(numbers)), refuse)
+    return as_numpy(numbers)
 
 
 def _require(is_sound: np.ndarray, refuse: Callable[[int], InputError]) -> None:

@@ -1,60 +1,96 @@
-"""Prediction files."""
+"""Prediction files, written a batch at a time."""
 
-import csv
 import gzip
-import io
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
-from kernelpipe.storage.files import PathLike, check_writable, replacing
-from kernelpipe.tables.delimited import NUMBER
+from kernelpipe.paths import is_url
+from kernelpipe.storage.files import check_writable, make_folder, replacing
+from kernelpipe.tables.table import Coded
+from kernelpipe.tables.values import NUMBERS
 
 _PARQUET = (".parquet", ".pq")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(rf"(?!\s*{NUMBERS}\s*\Z)(?:[\t\r]| *[-+=@])(?s:.)", re.IGNORECASE)
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+# Labels, cells that are carried through, or scores.
+OutputColumn: TypeAlias = Coded | pa.Array | np.ndarray
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work, a path that predictions must not or cannot replace."""
     check_writable(path)
-    path = Path(path)
-    if not path.exists():
-        return
-    if not path.is_file():
+    if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file. Give --out a file name, such as out.csv.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".gz", *_PARQUET)
-    for source in map(Path, inputs):
-        is_part = not is_table and path.resolve().is_relative_to(source.resolve())
-        if is_part or (source.exists() and path.samefile(source)):
+    for source in inputs:
+        is_local = not (is_url(path) or is_url(source))
+        own, other = (path.resolve(), source.resolve()) if is_local else (path, source)
+        is_inside = str(own).startswith(str(other).rstrip("/") + "/")
+        is_same = is_local and path.exists() and source.exists() and path.samefile(source)
+        if is_same or str(own) == str(other) or (is_inside and path.exists() and not is_table):
             raise InputError(f"{path} is one of this command's inputs. Choose another --out.")
 
 
-def write_predictions(
-    path: PathLike, labels: np.ndarray, *, inputs: Iterable[PathLike] = ()
-) -> None:
-    """Write a column "prediction", atomically: Parquet if the name says so, else CSV."""
-    check_output(path, inputs)
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    suffix = path.suffix.lower()
-    with replacing(path) as file:
-        if suffix in _PARQUET:
-            pyarrow.parquet.write_table(pa.table({"prediction": labels}), file)
-        else:
-            distinct, codes = np.unique(labels, return_inverse=True)
-            lines = np.array([_line(str(label)) for label in distinct], object)[codes]
-            content = ("prediction\n" + "".join(lines)).encode()
-            file.write(gzip.compress(content, mtime=0) if suffix == ".gz" else content)
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in _PARQUET
 
 
-def _line(label: str) -> str:
-    """A label as a line of CSV, with an apostrophe first if a spreadsheet would run it."""
-    if label.startswith(_FORMULA_STARTS) and len(label) > 1 and not NUMBER.fullmatch(label):
-        label = "'" + label
-    line = io.StringIO()
-    csv.writer(line).writerow([label])
-    return line.getvalue().removesuffix("\r\n") + "\n"
+def rendered(names: Sequence[str], columns: Sequence[OutputColumn], *, parquet: bool) -> Any:
+    """A batch of rows, ready for a writer: an Arrow table, or lines of CSV."""
+    if parquet:
+        arrays = [pa.array(c.values).take(c.codes) if isinstance(c, Coded) else c for c in columns]
+        return pa.table(arrays, names=list(names))
+    return ("\n".join(map(",".join, zip(*map(_cells, columns), strict=True))) + "\n").encode()
+
+
+@contextmanager
+def table_writer(path: Path, names: Sequence[str]) -> Iterator[Callable[[Any], None]]:
+    """Takes rendered batches. The file appears, whole, only if the block ends well."""
+    make_folder(path.parent)
+    with replacing(path) as file, ExitStack() as stack:
+        sink: Any = None
+
+        def write_table(table: pa.Table) -> None:
+            nonlocal sink
+            sink = sink or stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+            try:
+                sink.write_table(table.cast(sink.schema))
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"A --keep column changes its type from file to file ({error}). "
+                    "Give --out a CSV file."
+                ) from None
+
+        if is_parquet(path):
+            yield write_table
+            return
+        sink = file
+        if path.suffix.lower() == ".gz":
+            sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        sink.write((",".join(map(_cell, names)) + "\n").encode())
+        yield sink.write
+
+
+def _cells(column: OutputColumn) -> Iterable[str]:
+    if isinstance(column, Coded):
+        return list(np.array(list(map(_cell, column.values)), object)[column.codes])
+    if isinstance(column, np.ndarray):
+        return map(repr, column.tolist())
+    return map(_cell, column.to_pylist())
+
+
+def _cell(value: Any) -> str:
+    """A cell of CSV, with an apostrophe first if it is text that a spreadsheet would run."""
+    text = "" if value is None else str(value)
+    if _FORMULA.match(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

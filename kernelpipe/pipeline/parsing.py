@@ -1,0 +1,170 @@
+"""Ingest's one pass over a source. Parsed batches wait in memory or, beyond the room, in files."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.shards import bytes_of
+from kernelpipe.runtime.batches import mapped, seen_by_workers
+from kernelpipe.storage.files import make_folder, replacing
+from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
+from kernelpipe.tables.labels import check_classes, joined_labels
+from kernelpipe.tables.reading import Read, Reader
+from kernelpipe.tables.source import Batch, Part, Source, batches_of
+from kernelpipe.tables.table import CATEGORY, Coded, Parsed
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# A smaller source is parsed sooner than workers could be sent it and send it back.
+CLUSTER_FROM_BYTES = 32 << 20
+
+
+class Waiting(NamedTuple):
+    """A parsed batch, or the file that holds it, and what is known without reading that."""
+
+    held: Parsed | Path
+    rows: int
+    cells: int
+    is_narrow: bool  # float32 holds its numbers
+    has_gaps: bool
+    indices: tuple[int, int]  # for svmlight: the lowest, and one more than the highest
+
+    def load(self) -> Parsed:
+        return self.held if isinstance(self.held, Parsed) else _loaded(self.held)
+
+
+class _Result(NamedTuple):
+    batch: Waiting
+    labels: Coded | None
+    weights: np.ndarray | None
+    keys: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A whole source, parsed. `client` is for further work on its batches, if that pays."""
+
+    batches: list[Waiting]
+    per_row: dict[str, np.ndarray]
+    client: "Client | None"
+
+    @property
+    def rows(self) -> int:
+        return sum(batch.rows for batch in self.batches)
+
+    @property
+    def is_narrow(self) -> bool:
+        return all(batch.is_narrow for batch in self.batches)
+
+
+def parse(
+    source: Source, reader: Reader, seed: int, folder: Path, room: int, client: "Client | None"
+) -> Table:
+    """Parse every row, and check it. `folder` is made only if the rows outgrow `room` bytes."""
+    name, size, held = str(source.path), source.nbytes, 0
+    client = client if size > min(room, CLUSTER_FROM_BYTES) else None
+    # Workers read Parquet for themselves, unless only this machine has it.
+    is_apart = client and source.format == "parquet" and seen_by_workers(source.files[0], client)
+
+    def jobs() -> Iterator[tuple[Part | Batch, Path | None]]:
+        for number, part in enumerate(source.parts() if is_apart else source.batches()):
+            if max(size, held) <= room:
+                yield part, None
+            else:
+                make_folder(folder)
+                yield part, folder / str(number)
+
+    results: list[_Result] = []
+    work = partial(_parse_part, name, reader, seed)
+    for found in mapped(work, jobs(), client, "ingest-parse"):
+        results += found
+        held += sum(_size(r.batch.held) for r in found if isinstance(r.batch.held, Parsed))
+    if not results:
+        raise source.no_rows()
+    batches, labels, weights, keys = zip(*results, strict=True)
+    per_row = {
+        role: np.concatenate(parts)
+        for role, parts in (("weights", weights), ("fold_keys", keys))
+        if parts[0] is not None
+    }
+    if reader.target is not None:
+        distinct = {value for batch in labels for value in batch.values}
+        if reader.training:
+            check_classes(name, reader.schema.target, len(distinct), len(per_row["fold_keys"]))
+        if distinct != {""}:
+            per_row["labels"] = joined_labels(
+                name, labels, typed=reader.typed, training=reader.training
+            )
+    if reader.training and reader.features:
+        warn_of_identifiers(reader.columns, batches[0].load().numbers)
+    is_stored = any(not isinstance(batch.held, Parsed) for batch in batches)
+    return Table(list(batches), per_row, client if is_stored else None)
+
+
+def _parse_part(
+    name: str, reader: Reader, seed: int, job: tuple[Part | Batch, Path | None]
+) -> list[_Result]:
+    part, stem = job
+    results = []
+    for number, read in enumerate(filter(None, map(reader.read, batches_of(part)))):
+        rows, numbers = read.rows, read.rows.numbers
+        if reader.training:
+            _refuse_early(name, reader, read)
+        held = rows if stem is None else _saved(rows, stem.with_name(f"{stem.name}-{number}"))
+        if isinstance(numbers, np.ndarray):
+            cells, lowest = len(rows) * reader.schema.width, 1
+            has_gaps = bool(np.isnan(numbers).any())
+        else:
+            cells, has_gaps, lowest = numbers.nnz, False, int(numbers.indices.min(initial=1))
+        is_narrow, indices = numbers.dtype == np.float32, (lowest, numbers.shape[1])
+        batch = Waiting(held, len(rows), cells, is_narrow, has_gaps, indices)
+        keys = reader.keys(read, seed) if reader.training else None
+        results.append(_Result(batch, read.labels, reader.weights(read), keys))
+    return results
+
+
+def _refuse_early(name: str, reader: Reader, read: Read) -> None:
+    """What one batch shows to be beyond a limit is refused without reading on."""
+    if read.labels:
+        check_classes(name, reader.schema.target, len(read.labels.values))
+    texts = (column for column in reader.columns if column.kind == CATEGORY)
+    for column, (values, _) in zip(texts, read.rows.categories, strict=True):
+        check_categories(name, column.name, len(values))
+
+
+def _size(rows: Parsed) -> int:
+    return bytes_of(rows.numbers) + 4 * len(rows) * len(rows.categories)
+
+
+def _saved(rows: Parsed, path: Path) -> Path:
+    numbers = rows.numbers
+    arrays = [numbers]
+    if not isinstance(numbers, np.ndarray):
+        arrays = [numbers.data, numbers.indices, numbers.indptr]
+    outline = [len(arrays) == 1, numbers.shape, [values for values, _ in rows.categories]]
+    try:
+        with replacing(path, durable=False) as file:
+            file.write(json.dumps(outline).encode() + b"\n")
+            for array in [*arrays, *(codes for _, codes in rows.categories)]:
+                np.save(file, array, allow_pickle=False)
+    except FileNotFoundError:
+        raise InputError(
+            f"A worker cannot see {path.parent}. Give --out a folder or URL that all of them share."
+        ) from None
+    return path
+
+
+def _loaded(path: Path) -> Parsed:
+    with path.open("rb") as file:
+        is_dense, shape, texts = json.loads(file.readline())
+        arrays = [np.lib.format.read_array(file) for _ in range(1 if is_dense else 3)]
+        coded = tuple(Coded(values, np.lib.format.read_array(file)) for values in texts)
+    return Parsed(arrays[0] if is_dense else sparse.csr_array(tuple(arrays), tuple(shape)), coded)

@@ -1,0 +1,53 @@
+"""How a table was read, in words."""
+
+from collections.abc import Iterator
+
+from kernelpipe.tables.cells import listed, quoted
+from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column
+
+_LINES = 60  # in a wider table, columns that are read alike share a line
+
+
+def described(preprocessing: Preprocessing, gaps: Gaps) -> Iterator[str]:
+    """A line for the file, and one for each column."""
+    schema, scale = preprocessing.schema, preprocessing.scale
+    if schema.format == "svmlight":
+        yield f"svmlight, with features from {schema.index_base}; --scale {scale}"
+        return
+    header = "" if schema.header else " with no header"
+    mark = ", decimal commas" if schema.decimal == "," else ""
+    yield f"{'CSV' if schema.format == 'csv' else 'Parquet'}{header}{mark}; --scale {scale}"
+    features = {column.name: column for column in preprocessing.columns}
+    readings = []
+    for name in schema.columns:
+        reading = {schema.target: "the target", schema.weight: "weights"}.get(name, "not a feature")
+        if name in features:
+            reading = _reading(features[name], gaps.missing[name])
+        readings.append((name, reading))
+    if len(readings) <= _LINES:
+        shown = [(quoted(name)[1:-1], reading) for name, reading in readings]
+        width = max(len(name) for name, _ in shown)
+        yield from (f"  {name:<{width}}  {reading}" for name, reading in shown)
+        return
+    alike: dict[str, list[str]] = {}
+    for name, reading in readings:
+        alike.setdefault(reading, []).append(name)
+    yield from (f"  {listed(names)}: {reading}" for reading, names in alike.items())
+
+
+def _reading(column: Column, missing: int) -> str:
+    if column.kind == CATEGORY:
+        words = f"{len(column.categories):,} categories: {listed(column.categories, 4)}"
+        if len({name.casefold() for name in column.categories}) < len(column.categories):
+            words += "; some differ only in letter case"
+        return words
+    words = column.kind
+    if column.kind == DATE:
+        words += f" ({column.date_format or 'ISO 8601'}), as days"
+    if missing:
+        fill = f"{column.fill:.6g}" if column.kind == NUMBER else "the mean"
+        fill = fill if column.kind in (NUMBER, DATE) else str(bool(column.fill)).lower()
+        words += f"; {missing:,} missing, filled with {fill}"
+    return words

@@ -1,0 +1,105 @@
+"""What kind of values a column holds, judged from the first batch in which it has any."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables import dates
+from kernelpipe.tables.cells import Cells, is_text, matching, option, quoted
+from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
+from kernelpipe.tables.values import BOOLEANS, NUMBERS, is_numeric, plain_numbers, present
+
+log = logging.getLogger("kernelpipe")
+
+MOST_CATEGORIES = 1000
+# In fewer rows, values that never repeat are no sign of an identifier.
+MANY_ROWS = 50
+_SAMPLE = 5000
+# Numbers with a unit, a currency or thousands. As categories they would lose their order.
+_AMOUNTS = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€£¥]|\s[a-z]{1,3})?[-)]?"
+_NOT_AMOUNTS = r"\d+(?:\.\d+){2,}"  # versions and addresses
+
+
+def find_kinds(batches: Iterable[Cells], wanted: Sequence[int]) -> dict[int, Column]:
+    """Those of the wanted columns that hold any value. It reads no further than it must."""
+    found: dict[int, Column] = {}
+    for cells in batches:
+        for at in wanted:
+            if at not in found and (kind := _kind(cells, at)):
+                form = date_format(cells, at) if kind == DATE else None
+                found[at] = Column(cells.names[at], kind, date_format=form)
+        if len(found) == len(wanted):
+            break
+    return found
+
+
+def date_format(cells: Cells, at: int, earlier: str | None = None) -> str | None:
+    """The one way to read a column of dates. Where two fit, only training's can settle it."""
+    values, held = present(cells.plain(at))
+    forms = dates.formats_of(values) if len(values) else [earlier]
+    if len(forms) > 1 and earlier not in forms:
+        cause = f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
+        raise cells.fault(int(held.argmax()), at, cause, "Write dates as 2024-01-31.")
+    return earlier if earlier in forms else forms[0]
+
+
+def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> None:
+    """Refuse a text column that identifies rows more than it describes them."""
+    if distinct > MOST_CATEGORIES:
+        cause = f"{distinct:,} or more distinct values, and the limit is {MOST_CATEGORIES:,}"
+    elif rows >= MANY_ROWS and distinct > 0.9 * rows:
+        cause = f"{distinct:,} distinct values in {rows:,} rows, as an identifier would"
+    else:
+        return
+    raise InputError(
+        f"{source}: the text column {quoted(column)} has {cause}. Leave it out with "
+        f"{option('--drop', column)}, or keep its rows together with {option('--group', column)}."
+    )
+
+
+def warn_of_identifiers(columns: Sequence[Column], numbers: np.ndarray) -> None:
+    """A row's number can give its label away, in a file that is sorted by label."""
+    if len(numbers) < MANY_ROWS:
+        return
+    sample = numbers[:_SAMPLE]
+    counts_up = (np.diff(sample, axis=0) == 1).all(axis=0)
+    for at, column in enumerate(c for c in columns if c.kind != CATEGORY):
+        is_named = re.search(r"(?i:(?:^|[_ .])id)$|[a-z]I[dD]$", column.name)
+        if column.kind == NUMBER and (counts_up[at] or is_named):
+            log.warning(
+                "Column %s looks like an identifier, yet is a feature. If it is one, give %s.",
+                quoted(column.name),
+                option("--drop", column.name),
+            )
+
+
+def _kind(cells: Cells, at: int) -> str | None:
+    values = cells.plain(at)
+    if is_text(values):
+        numbers = plain_numbers(opening := values[:_SAMPLE])
+        is_plain = numbers is not None and not np.isnan(numbers[0])
+        if is_plain and not matching(opening, r"0\d+").true_count:
+            return NUMBER
+    values = present(values)[0]
+    if not len(values):
+        return None
+    if not is_text(values):
+        if not is_numeric(values) and not dates.is_dated(values):
+            raise cells.wrong_type(at)
+        return DATE if dates.is_dated(values) else BOOLEAN if values.type == "bool" else NUMBER
+    distinct = values[:_SAMPLE].unique()
+
+    def share(pattern: str) -> float:
+        return float(matching(distinct, pattern).true_count / len(distinct))
+
+    if share(r"0\d+") and share(r"\d+") == 1:
+        return CATEGORY  # codes, such as 02139
+    # Most cells decide. The others are then faults to name, and never a reason to retype it all.
+    if share(dates.DATES) >= 0.5:
+        return DATE
+    if share(f"{NUMBERS}|-?inf|{_AMOUNTS}") - share(_NOT_AMOUNTS) >= 0.5:
+        return NUMBER
+    return BOOLEAN if share(BOOLEANS) > 0.5 else CATEGORY

@@ -1,0 +1,132 @@
+"""A data source, known by its content, as a stream of parts that can be parsed apart.
+
+Where the parts begin and end follows from the source alone, never from limits or workers.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables.cells import Cells
+from kernelpipe.tables.delimited import Dialect
+from kernelpipe.tables.dialect import Hints, find_dialect
+from kernelpipe.tables.parquet import RowGroups, files_in, row_groups
+from kernelpipe.tables.svmlight import is_svmlight
+from kernelpipe.tables.text import Lines, blocks
+
+# Larger batches spread each one's overhead, and take several times their size while being parsed.
+BATCH_BYTES = 8 << 20
+MOST_COLUMNS = 100_000
+_OPENING_BYTES = 1 << 18
+
+Batch: TypeAlias = Lines | Cells
+Part: TypeAlias = Lines | RowGroups
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    format: str  # "csv", "parquet" or "svmlight"
+    files: tuple[Path, ...]
+    stamps: tuple[tuple[int, Any], ...]  # each file's size and time when it was opened
+    encoding: str
+    dialect: Dialect | None = None
+
+    def parts(self, size: int = BATCH_BYTES) -> Iterator[Part]:
+        if self.format == "parquet":
+            return row_groups(self.path, self.files, size)
+        # As cells and numbers, text takes several times its size.
+        if self.dialect:
+            skip, is_cut = self.dialect.skip, self.dialect.is_cut
+            return blocks(self.path, self.encoding, size // 2, skip, is_cut)
+        return blocks(self.path, self.encoding, size // 2)
+
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+        for part in self.parts(size):
+            yield from batches_of(part)
+
+    def cells(self) -> Iterator[Cells]:
+        """A table's batches that hold rows, of which there is at least one."""
+        is_empty = True
+        for batch in self.batches():
+            if len(cells := cells_of(batch, self.dialect)):
+                is_empty = False
+                self._check_width(len(cells.names))
+                yield cells
+        if is_empty:
+            raise self.no_rows()
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly what the rows take once read."""
+        if self.format == "parquet":
+            return sum(part.nbytes for part in self.parts())
+        return self.stamps[0][0]
+
+    def digest(self) -> str:
+        """A name for the content, which must not have changed since the source was opened."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            digest.update(repr(path.parts[len(self.path.parts) :]).encode())
+            with path.open("rb") as file:
+                while content := file.read(BATCH_BYTES):
+                    digest.update(content)
+        if _stamps(self.files) != self.stamps:
+            raise InputError(f"{self.path} changed while it was read. Run the command again.")
+        return digest.hexdigest()
+
+    def no_rows(self) -> InputError:
+        return InputError(f"{self.path} has no rows. Give a file with at least one.")
+
+    def _check_width(self, width: int) -> None:
+        if width > MOST_COLUMNS:
+            raise InputError(
+                f"{self.path} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "Save data that wide as svmlight."
+            )
+
+
+def open_source(
+    path: Path, encoding: str, hints: Hints, *, expect_svmlight: bool = False
+) -> Source:
+    try:
+        if path.is_dir():
+            files = tuple(files_in(path))
+            return Source(path, "parquet", files, _stamps(files), encoding)
+        source = Source(path, "parquet", (path,), _stamps((path,)), encoding)
+        if not path.is_file():
+            raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
+        with path.open("rb") as file:
+            mark = file.read(5)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        cause = error.strerror or "No such file, or no right to read it"
+        raise InputError(f"{path}: {cause}. Give the path of a data file.") from None
+    if mark.startswith(b"PAR1") and not mark[4:].decode("latin-1").isprintable():
+        return source
+    stream: Any = blocks(path, encoding, _OPENING_BYTES)
+    with closing(stream):
+        opening = next(stream, Lines(str(path), 1, b""))
+    if is_svmlight(opening.content, expected=expect_svmlight):
+        return replace(source, format="svmlight")
+    dialect = find_dialect(opening, hints)
+    source._check_width(len(dialect.names))
+    return replace(source, format="csv", dialect=dialect)
+
+
+def batches_of(part: Part | Batch) -> Iterator[Batch]:
+    return part.batches() if isinstance(part, RowGroups) else iter([part])
+
+
+def cells_of(batch: Batch, dialect: Dialect | None) -> Cells:
+    if isinstance(batch, Cells):
+        return batch
+    assert dialect is not None
+    return dialect.cells(batch)
+
+
+def _stamps(files: tuple[Path, ...]) -> tuple[tuple[int, Any], ...]:
+    return tuple((found.st_size, found.st_mtime) for found in (path.stat() for path in files))
