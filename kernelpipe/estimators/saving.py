@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.storage.files import PathLike
@@ -45,19 +44,6 @@ def load(path: PathLike, function: KernelFunction | None) -> Saved:
         parameters["class_weight"] = dict(parameters["class_weight"])
     preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
     return Saved(model, parameters, meta.get("feature_names"), preprocessing)
-
-
-def columns_as_trained(X: Any, preprocessing: Preprocessing) -> Any:
-    """A data frame's features, picked by the names in the training file's header."""
-    schema = preprocessing.schema
-    if not hasattr(X, "columns"):
-        return X
-    if not schema.header or not all(isinstance(name, str) for name in X.columns):
-        return np.asarray(X)
-    missing = [name for name in schema.features if name not in X.columns]
-    if missing:
-        raise InputError(f"The model was trained with the columns {missing}. Add them.")
-    return np.asarray(X[list(schema.features)])
 
 
 def stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -242,9 +242,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> Matrix:
         if self.preprocessing_:
-            X = saving.columns_as_trained(X, self.preprocessing_)
-        rows = as_matrix(validate_data(self, X, reset=False, **ROWS))
-        return self.preprocessing_.apply(rows) if self.preprocessing_ else rows
+            return self.preprocessing_.transform(X)
+        return as_matrix(validate_data(self, X, reset=False, **ROWS))
 
     def _threads(self) -> Any:
         if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:
@@ -281,7 +280,7 @@ def load_model(path: PathLike, kernel: KernelFunction | None = None) -> KernelSV
 def _scaled(
     function: Callable[[Matrix], np.ndarray], preprocessing: Preprocessing | None, rows: Matrix
 ) -> np.ndarray:
-    return function(preprocessing.apply(rows) if preprocessing else rows)
+    return function(preprocessing.transform(rows) if preprocessing else rows)
 
 
 def _print_progress(progress: Progress) -> None:
