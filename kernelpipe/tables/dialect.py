@@ -3,8 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from kernelpipe.errors import InputError
@@ -27,20 +27,23 @@ _NO_VALUE = re.compile(f"{MISSING}|-?inf", re.IGNORECASE)
 class Hints:
     """What the options, or a model, lead one to expect of a file's first line."""
 
-    names: Collection[str] = ()  # a header would hold these
-    aside: Collection[str] = ()  # columns that are not features, and may be named anything
+    names: Sequence[str] = ()  # a header would hold these
+    given: Collection[str] = ()  # the columns that options give, by name or by position
     values: Collection[str] = ()  # a row might hold these, and a header would not
 
 
 def find_dialect(lines: Lines, hints: Hints) -> Dialect:
     samples = {mark: list(islice(records(lines, mark), _RECORDS)) for mark in _SEPARATORS + " "}
     separator = max(_SEPARATORS, key=lambda mark: _merit(samples[mark]))
-    # Spaces separate cells only where nothing else does.
-    if _width(samples[separator]) == 1 and _merit(samples[" "])[1]:
+    # Spaces separate cells only where nothing else does, and not under a lone column's name.
+    uncommented = [row.cells for row in samples[" "] if not row.cells[0].startswith("#")]
+    if _width(samples[separator]) == 1 and uncommented and len(uncommented[0]) > 1:
         separator = " "
     sample = samples[separator]
     if not sample:
         raise InputError(f"{lines.name} has no rows. Give a file with at least one.")
+    named = [column for column in hints.given if position(column, _width(sample)) is None]
+    hints = replace(hints, names=[*hints.names, *named])
     titles = _titles(sample, hints)
     header = _is_header(lines.name, sample[len(titles) :], hints)
     if not header:
@@ -90,11 +93,11 @@ def _titles(sample: list[Record], hints: Hints) -> list[Record]:
 
 def _is_named(cells: list[str], hints: Hints) -> bool:
     """Whether a record holds most of the expected names, and not just as numbers by chance."""
-    wanted = set(map(folded, hints.names))
-    found = wanted.intersection(map(folded, cells))
-    if not found or 2 * len(found) < len(wanted):
+    wanted = dict.fromkeys(map(folded, hints.names))
+    found = [cell for cell in map(folded, cells) if cell in wanted]
+    if not found or 2 * len(set(found)) < len(wanted):
         return False
-    return not all(map(_TYPED.fullmatch, found)) or len(found) == len(wanted) > 1
+    return not all(map(_TYPED.fullmatch, found)) or found == list(wanted)
 
 
 def _is_header(name: str, sample: list[Record], hints: Hints) -> bool:
@@ -102,9 +105,9 @@ def _is_header(name: str, sample: list[Record], hints: Hints) -> bool:
     if _is_named(first, hints):
         return True
     width = len(first) - (not first[-1])
-    aside = {position(column, width) for column in hints.aside}
+    aside = {position(column, width) for column in hints.given}
     cells = [cell for at, cell in enumerate(first) if at not in aside]
-    if hints.aside and len(cells) > 2 and cells == [str(at) for at in range(len(cells))]:
+    if len(cells) > 2 and cells == [str(at) for at in range(len(cells))]:
         raise InputError(
             f"{name}: the first line counts 0, 1, 2, so it could be a header or a row. "
             "Name the target, or put a header of words on the first line."

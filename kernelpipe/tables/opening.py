@@ -33,8 +33,8 @@ def open_training(
 ) -> tuple[Source, Reader]:
     """A source whose columns are what the settings say, and of the kinds that their cells show."""
     given = {role: name for role in _ROLES if (name := getattr(settings, role)) is not None}
-    aside = [*given.values(), *settings.drop]
-    source = open_source(path, settings.encoding, Hints([*aside, *settings.categorical], aside))
+    hints = Hints(given=[*given.values(), *settings.drop, *settings.categorical])
+    source = open_source(path, settings.encoding, hints)
     if source.format == "svmlight":
         _refuse_column_options(source, settings)
         target = 0 if labelled and not settings.no_target else None
@@ -100,8 +100,12 @@ def open_later(
     """A source of rows to score, matched to training's columns and, if asked, its weights."""
     name, is_sparse = str(path), schema.format == "svmlight"
     is_renamed = schema.header and settings.target and not settings.target.lstrip("-").isdigit()
-    names = [column.name for column in columns] if schema.header else settings.keep
-    hints = Hints(names, (), {value for column in columns for value in column.categories})
+    names = [column.name for column in columns] if schema.header else []
+    hints = Hints(
+        names,
+        () if names else settings.keep,
+        {value for column in columns for value in column.categories},
+    )
     source = open_source(path, settings.encoding, hints, expect_svmlight=is_sparse)
     if (source.format == "svmlight") != is_sparse:
         raise InputError(
