@@ -30,31 +30,25 @@ def refine_pairs(
     journal: Journal | None,
 ) -> list[PairFit]:
     """Refine every pair: on workers, side by side on threads, or one after another."""
-    workers, fits = operator.workers, {}
-    earlier = journal.finished if journal else {}
+    workers, earlier = operator.workers, journal.finished if journal else {}
+    fits = journal.proved() if journal and operator.is_fixed else {}
     if isinstance(operator, LocalKernel):
         members = [pairs.rows[places] for places in pairs.members]
         operator = sharing_classes(operator, members, budget.space.memory)
-    if not operator.is_fixed:
-        starts = [
-            twins.merge(earlier[pair].coefficients) if pair in earlier else start
-            for pair, start in enumerate(starts)
-        ]
-    else:
-        fits = dict(earlier)
     for pair, fit in fits.items():
         history.note(pair, fit.gap or 0.0, True)
     left = [pair for pair in range(len(pairs.names)) if pair not in fits]
 
     def job(pair: int, budget: Budget, is_sent: bool) -> tuple:
         log = journal and journal.log_of(pair, is_sent)
-        return pairs.problem(pair), starts[pair], budget, pairs.near, log
+        start = twins.merge(earlier[pair].coefficients) if pair in earlier else starts[pair]
+        return pairs.problem(pair), start, budget, pairs.near, log
 
     def keep(pair: int, fit: PairFit) -> None:
         fits[pair] = fit._replace(coefficients=twins.share_out(fit.coefficients))
         history.note(pair, fit.gap or 0.0, True)
         if journal:
-            journal.finish(pair, fits[pair])
+            journal.finish(pair, fits[pair], operator.is_fixed)
 
     def solve(pair: int) -> None:
         def on_round(state: State) -> None:
@@ -92,10 +86,7 @@ def refine_pair(
 ) -> PairFit:
     if not len(problem.rows):
         return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
-    first: Any = start
-    if saved := log and log.open():
-        is_sound = operator.is_fixed and np.array_equal(saved.rows, problem.rows)
-        first = saved if is_sound else Coefficients(saved.rows, saved.beta)
+    first: Any = (log and log.open(problem.rows, operator.is_fixed)) or start
     if isinstance(first, Coefficients):
         beta = np.zeros(operator.size)
         beta[first.rows] = first.values

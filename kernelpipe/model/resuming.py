@@ -1,5 +1,6 @@
 """What a fit keeps as it goes, so that after a crash it does only what is left."""
 
+import math
 import threading
 import time
 import uuid
@@ -23,6 +24,7 @@ Arrays = dict[str, np.ndarray]
 class Shelf(Protocol):
     """Named sets of arrays, each whole or absent. Tasks can carry it."""
 
+    def lent(self) -> "Shelf": ...
     def names(self) -> list[str]: ...
     def get(self, name: str) -> Arrays | None: ...
     def put(self, name: str, arrays: Arrays) -> None: ...
@@ -46,15 +48,20 @@ class PairLog:
     def __init__(self, shelf: Shelf, pair: int, may_exist: bool) -> None:
         self.shelf, self.name, self.may_exist = shelf, f"pair-{pair}", may_exist
 
-    def open(self) -> Snapshot | None:
+    def open(self, rows: np.ndarray, is_fixed: bool) -> Snapshot | Coefficients | None:
+        """Residuals count only if the kernel is fixed, both now and when they were kept."""
         arrays = self.shelf.get(self.name) if self.may_exist else None
-        self.pace = _Pace()
-        return Snapshot(**arrays) if arrays else None
+        self.pace, self.kept = _Pace(), Snapshot._fields if is_fixed else ("rows", "beta")
+        if not arrays:
+            return None
+        if is_fixed and "residual" in arrays and np.array_equal(arrays["rows"], rows):
+            return Snapshot(**arrays)
+        return Coefficients(arrays["rows"], arrays["beta"])
 
     def note(self, state: State) -> None:
         def write() -> None:
             if state.snapshot.beta.any():
-                self.shelf.put(self.name, state.snapshot._asdict())
+                self.shelf.put(self.name, {n: getattr(state.snapshot, n) for n in self.kept})
 
         if state.cause or not state.finished:
             self.pace.save(write, now=state.finished)
@@ -87,12 +94,17 @@ class Journal:
 
     def log_of(self, pair: int, is_sent: bool) -> PairLog:
         """A task that is sent may be a second attempt, so it always looks for the first one's."""
-        return PairLog(self.shelf, pair, is_sent or f"pair-{pair}" in self.names)
+        shelf = self.shelf.lent() if is_sent else self.shelf
+        return PairLog(shelf, pair, is_sent or f"pair-{pair}" in self.names)
 
-    def finish(self, pair: int, fit: PairFit) -> None:
+    def proved(self) -> dict[int, PairFit]:
+        return {pair: fit for pair, fit in self.finished.items() if fit.gap != math.inf}
+
+    def finish(self, pair: int, fit: PairFit, is_fixed: bool) -> None:
+        """A gap found on entries that may change is no proof for a later fit."""
         if fit.cause is None:
             with self._lock:
-                self._unsaved[pair] = fit
+                self._unsaved[pair] = fit if is_fixed else fit._replace(gap=math.inf)
                 self._pace.save(self._flush)
 
     def _flush(self) -> None:

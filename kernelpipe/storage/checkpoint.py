@@ -1,7 +1,9 @@
 """A fit's checkpoint: a folder of NumPy archives, each replaced whole."""
 
-import zipfile
-from dataclasses import dataclass
+import io
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,16 @@ class Checkpoint:
     """The folder is named for the work, and is made when there is first something to keep."""
 
     path: Path
+    is_lent: bool = False
 
     @classmethod
     def within(cls, folder: Path, identity: str) -> "Checkpoint":
-        return cls(folder / f"checkpoint-{VERSION}-{identity[:32]}")
+        return cls(folder.absolute() / f"checkpoint-{VERSION}-{identity[:32]}")
+
+    def lent(self) -> "Checkpoint":
+        """For a worker, which keeps nothing unless it shares the folder."""
+        make_folder(self.path)
+        return replace(self, is_lent=True)
 
     def names(self) -> list[str]:
         return [file.stem for file in self.path.glob("*.npz")]
@@ -29,15 +37,28 @@ class Checkpoint:
     def get(self, name: str) -> dict[str, np.ndarray] | None:
         """None if it is missing or fails its checksum: then its work is done again."""
         try:
-            with (self.path / f"{name}.npz").open("rb") as file:
-                return dict(np.load(file, allow_pickle=False))
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+            stored = (self.path / f"{name}.npz").read_bytes()
+        except FileNotFoundError:
             return None
+        if len(stored) <= 4 or _checksum(memoryview(stored)[:-4]) != stored[-4:]:
+            return None
+        return dict(np.load(io.BytesIO(stored), allow_pickle=False))
 
     def put(self, name: str, arrays: dict[str, Any]) -> None:
-        make_folder(self.path)
-        with replacing(self.path / f"{name}.npz", durable=False) as file:
-            np.savez(file, **arrays)
+        if not self.is_lent:
+            make_folder(self.path)
+        np.savez(archive := io.BytesIO(), **arrays)
+        with (
+            suppress(FileNotFoundError),
+            replacing(self.path / f"{name}.npz", durable=False) as file,
+        ):
+            file.write(archive.getbuffer())
+            file.write(_checksum(archive.getbuffer()))
 
     def drop(self, name: str) -> None:
         (self.path / f"{name}.npz").unlink(missing_ok=True)
+
+
+def _checksum(archive: memoryview) -> bytes:
+    """Of the whole file: the archive's own checksums leave out its directory."""
+    return zlib.crc32(archive).to_bytes(4, "little")

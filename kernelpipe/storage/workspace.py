@@ -26,7 +26,7 @@ def workspace(model: Path) -> Iterator[Workspace]:
     """Hold a model's folder against other writers. Work stays in it until it is done."""
     with writing(model):
         MODEL.occupant(model)
-        work = Workspace(model / WORK)
+        work = Workspace(model.absolute() / WORK)
         had_folder, had_work = model.exists(), work.path.exists()
         try:
             yield work
