@@ -50,7 +50,7 @@ def _remote(protocol: str, rest: str) -> Any:
     # Azure's container@account is the one harmless use of a name before the host.
     login = r"[^/]*@" if protocol in ("http", "https") else r"[^/@]*:.*@"
     if "?" in rest or re.match(login, rest):
-        raise InputError(f"A {protocol}:// URL has a password or a query in it. {_CREDENTIALS}")
+        raise InputError(f"The {protocol}:// URL has a password or a query. {_CREDENTIALS}")
     # fsspec would take these for a pattern, even when it removes files.
     if re.search(r"/.*[*\[]|\*", rest):
         raise InputError(f"{protocol}://{rest} has * or [ in it. Name one file or folder.")

@@ -155,6 +155,24 @@ def test_a_task_that_kills_its_workers_is_explained(client, tmp_path):
     client.wait_for_workers(2)
 
 
+def test_workers_that_stay_paused_for_memory_are_reported(client, tmp_path, monkeypatch):
+    def pause_at(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+
+    def pause(done, total):
+        client.run(pause_at, 1e-9)
+
+    def slow_linear(A, B):
+        time.sleep(0.05)
+        return A @ B.T
+
+    monkeypatch.setattr("kernelpipe.runtime.retrying.PAUSED_FOR_GOOD", 0.5)
+    kernel = Kernel("custom", function=slow_linear)
+    with pytest.raises(OSError, match=r"paused.*--memory-limit"):
+        write_gram(X, tmp_path, kernel, tile=5, client=client, progress=pause)
+    client.run(pause_at, 0.8)
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
         local_cluster(port=taken.getsockname()[1])

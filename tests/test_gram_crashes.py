@@ -116,7 +116,7 @@ def test_a_second_job_on_one_store_is_refused(tmp_path):
 def test_a_store_too_large_for_the_disk_is_refused_with_its_cure(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=10_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    cure = r"needs 28.9 kB .* 10.0 kB free. With --dtype float32 --layout upper it takes 8.5 kB"
+    cure = r"needs 28.9 kB .* 10 kB free. With --dtype float32 --layout upper it takes 8.48 kB"
     with pytest.raises(InputError, match=cure):
         write_gram(X, tmp_path / "gram", RBF, tile=10)
     assert not list(tmp_path.iterdir())

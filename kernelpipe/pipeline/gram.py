@@ -227,25 +227,22 @@ def _check_disk(job: TileJob, is_new: bool) -> None:
     grid, free = job.grid, free_bytes(job.grid.path)
     if free is None or (needed := grid.nbytes if is_new else grid.bytes_lacking()) <= free:
         return
+    from kernelpipe.pipeline.costs import size  # Here, as that module loads the file readers.
+
     smaller = {"--dtype float32": replace(grid, dtype=np.dtype(np.float32))}
     if job.symmetric:
         smaller["--layout upper"] = replace(grid, layout="upper")
         smaller[" ".join(smaller)] = replace(smaller["--dtype float32"], layout="upper")
     cures = [
-        f"With {options} it takes {_size(other.nbytes)}. "
+        f"With {options} it takes {size(other.nbytes)}. "
         for options, other in smaller.items()
         if is_new and other.nbytes <= free
     ]
     raise InputError(
-        f"The Gram store at {grid.path} needs {_size(needed)} more, but its disk has {_size(free)} "
+        f"The Gram store at {grid.path} needs {size(needed)} more, but its disk has {size(free)} "
         f"free. {''.join(cures[:1])}Free some space, or give --out another disk or an object "
         "store. For `run`, lower --disk-limit."
     )
-
-
-def _size(count: int) -> str:
-    power = min(4, (len(str(count)) - 1) // 3)
-    return f"{count / 1000**power:,.1f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def _check_columns(X: AnyRows, Y: AnyRows, layout: str) -> None:

@@ -61,6 +61,8 @@ def local_cluster(
     from distributed import LocalCluster
     from distributed.deploy.utils import nprocesses_nthreads
 
+    from kernelpipe.runtime.memory import check_worker
+
     for option, count in (("--workers", workers), ("--threads", threads)):
         if count is not None and count < 1:
             raise InputError(f"{option} is {count}. It must be 1 or more.")
@@ -72,6 +74,7 @@ def local_cluster(
     workers = workers or (max(1, cores // threads) if threads else nprocesses_nthreads(cores)[0])
     if memory_limit is None or memory_limit == "auto":
         memory_limit = available_memory() // workers
+    check_worker(parse_bytes(memory_limit))
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=threads or max(1, cores // workers),

@@ -21,6 +21,12 @@ ATTEMPTS, PAUSE = 5, 0.3
 WINDOW = 3
 # Seconds between looks at which workers there are.
 ROLL_CALL = 0.5
+# Dask pauses a worker that is near its memory limit. After so many seconds it will not recover.
+PAUSED_FOR_GOOD = 30
+_PAUSED = (
+    "Every worker is paused, as it is near its memory limit. Raise the workers' --memory-limit, "
+    "and run the same job again: it resumes."
+)
 
 
 def results_of(
@@ -36,7 +42,7 @@ def results_of(
     flying: dict[int, tuple[Future, Job]] = {}
     landed: SimpleQueue[Future] = SimpleQueue()
     workers: dict[str, int] = {}
-    failures, again, looked = 0, False, -ROLL_CALL
+    failures, again, looked, last_awake = 0, False, -ROLL_CALL, time.monotonic()
     with explaining_failures(client):
         try:
             while waiting or flying:
@@ -61,6 +67,10 @@ def results_of(
                         raise result
                 except Empty:
                     _check_connected(client)
+                    if not _all_paused(client):
+                        last_awake = time.monotonic()
+                    elif time.monotonic() > last_awake + PAUSED_FOR_GOOD:
+                        raise ChildProcessError(_PAUSED) from None
                     continue
                 except (CancelledError, OSError):
                     # Dask cancels the tasks whose rows are lost, and sending to a dead worker
@@ -72,8 +82,8 @@ def results_of(
                     waiting.extendleft(reversed(_recall(client, flying)))
                     time.sleep(PAUSE)
                     continue
-                failures = 0
                 yield flying.pop(id(future))[1], result
+                failures, last_awake = 0, time.monotonic()
         finally:
             _recall(client, flying)
 
@@ -107,6 +117,11 @@ def _check_connected(client: "Client") -> None:
             "The connection to the Dask scheduler is lost. "
             "Start the cluster again, and run the same job again: it resumes."
         ) from None
+
+
+def _all_paused(client: "Client") -> bool:
+    workers = client.scheduler_info(n_workers=-1).get("workers", {})
+    return {worker["status"] for worker in workers.values()} == {"paused"}
 
 
 def _recall(client: "Client", flying: dict[int, tuple["Future", Job]]) -> list[Job]:

@@ -33,7 +33,7 @@ Task: TypeAlias = Callable[["TileJob", Position, Sides], Any]
 STRETCH_BYTES = 16 << 20
 # Seconds that a batch of tiles should take. Dask spends about 5 ms on each, and towards the end
 # they shorten, so that the workers finish together.
-LONGEST_BATCH, SHORTEST_BATCH = 0.5, 0.05
+LONGEST_BATCH, SHORTEST_BATCH = 0.5, 0.1
 MOST_IN_BATCH = 256
 
 
