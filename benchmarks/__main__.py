@@ -14,7 +14,17 @@ from benchmarks.trial import PEERS
 from benchmarks.workloads import NINE, Workload
 from kernelpipe.limits import available_cores
 
-SUITES = ("public", "large", "varied", "small", "gram", "start", "nystrom", "commands")
+SUITES: tuple[str, ...] = (
+    "public",
+    "large",
+    "varied",
+    "small",
+    "gram",
+    "start",
+    "nystrom",
+    "commands",
+)
+SUITES += ("workers", "memory", "plans", "reading")
 
 
 def main() -> None:
@@ -57,6 +67,14 @@ def main() -> None:
             sets(["a9a", "ijcnn1", "connect4", "letter"], ["defaults"])
         ),
         "commands": commands.commands,
+        "workers": lambda: import_module("benchmarks.workers").on_workers(
+            sets(["fashion"], ["10-classes"]), options.seed
+        ),
+        "plans": lambda: import_module("benchmarks.plans").plans(
+            chain(sets(NINE), generated.varied(varied, options.seed))
+        ),
+        "reading": lambda: import_module("benchmarks.reading").reading(),
+        "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (
         f"{name} {metadata.version(name)}" for name in ("kernelpipe", "numba", "scikit-learn")

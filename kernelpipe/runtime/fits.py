@@ -10,7 +10,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS, Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.precomputed import Store
-from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.model.fitting import Fit, fit_classifier
 from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
@@ -34,7 +34,7 @@ def fit_anywhere(
     **rest: Any,
 ) -> Fit:
     """fit_classifier, with the entries read from `gram`, or from X if that is a store itself."""
-    check_fits(X.shape[0])
+    check_fits(X.shape[0], 0 if isinstance(X, Store) else bytes_of(X) / X.shape[0], client)
     options = replace(options, memory_limit=working_memory(options.memory_limit, client))
     if isinstance(X, Store):
         gram = X
