@@ -34,6 +34,8 @@ class Outcome:
     cause: str | None
     landmarks: int
     history: list[dict[str, Any]]
+    # Whether its rows had weights of their own.
+    weighted: bool = False
 
 
 @dataclass(frozen=True, eq=False)

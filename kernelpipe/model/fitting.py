@@ -94,6 +94,7 @@ def fit_classifier(
         cause=cause,
         landmarks=0 if landmarks is None else len(landmarks),
         history=history.entries,
+        weighted=weights is not None,
     )
     model = _assemble(X, kernel, classes, codes, fits, options.tol, outcome)
     entries = tally.computed - before.computed, tally.read - before.read

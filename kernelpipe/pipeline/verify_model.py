@@ -52,6 +52,8 @@ def verify_model(
             f"The rows have labels that the model lacks: {listed(np.unique(labels[codes < 0]))}."
         )
         return _record(Audit(None, None, [fault]))
+    if model.outcome.weighted and "weights" not in data.per_row:
+        raise InputError("This model's rows had weights. Name their column with --weight.")
     weights = meta["params"].get("class_weight")
     options = FitOptions(
         C=meta["params"]["C"], class_weight=dict(weights) if isinstance(weights, list) else weights
@@ -61,8 +63,6 @@ def verify_model(
         found = audit(model, data.rows, codes, data.per_row.get("weights"), options, operator)
     if found.kkt_gap is not None:
         log.info("Gap %.3g (tol %g), objective %.8g.", found.kkt_gap, model.tol, found.objective)
-    if found.faults and not meta["preprocessing"]:
-        log.warning("Sample weights given in Python are not stored, so these rows have none.")
     return _record(found._replace(faults=faults + found.faults))
 
 

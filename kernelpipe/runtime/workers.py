@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.runtime.heap import reuse_freed_memory
 from kernelpipe.runtime.retrying import results_of
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def _work(
     """function(operator, *shared, *job), and the kernel entries that it computed and read."""
     from distributed import get_worker
 
+    reuse_freed_memory()
     with threads.using(1):
         operator = recipe.operator().for_one_task(get_worker().state.nthreads)
         result = function(operator, *shared.values, *job.values)
