@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,8 +34,7 @@ def mapped(
     """function of each job, in order. Each worker is sent the function once, and keeps it."""
     jobs = iter(jobs)
     if client is None:
-        while some := list(islice(jobs, _PER_THREAD * threads.count())):
-            yield from threads.parallel_map(function, some)
+        yield from _on_threads(function, jobs)
         return
     sent: list[Future] = []
 
@@ -86,6 +86,19 @@ def map_rows(
     step = max(256, int(1e9 * TASK_SECONDS / nanoseconds_each)) if client else rows.shape[0]
     batches = (part[at : at + step] for part in parts for at in range(0, part.shape[0], step))
     return np.concatenate(list(mapped(function, batches, client, "predict")))
+
+
+def _on_threads(function: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Result]:
+    """One thread draws the next jobs, which may mean reading a file, while the others work."""
+
+    def draw() -> list[Job]:
+        return list(islice(jobs, _PER_THREAD * threads.count()))
+
+    some = draw()
+    while some:
+        steps: list[Any] = [draw, *(partial(function, job) for job in some)]
+        some, *results = threads.parallel_map(call, steps)
+        yield from results
 
 
 def _run(job: Job, function: Callable[[Job], Result]) -> Result:

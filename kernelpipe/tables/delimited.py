@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import Cells, as_numpy
-from kernelpipe.tables.text import LONGEST_LINE, Lines
+from kernelpipe.tables.text import LONGEST_LINE, Lines, count_of
 
 
 class Record(NamedTuple):
@@ -44,7 +44,7 @@ class Dialect:
             raise self._ragged(lines, error) from None
         # A quote left open swallows the lines after it, and the reader does not complain.
         if b'"' in lines.content and (
-            len(table) != lines.content.count(b"\n") or lines.content.count(b'"') % 2
+            len(table) != count_of(b"\n", lines.content) or count_of(b'"', lines.content) % 2
         ):
             self._check_quotes(lines)
         columns = _without_blank_rows([pa.concat_arrays(c.chunks) for c in table.columns])
@@ -52,7 +52,7 @@ class Dialect:
 
     def is_cut(self, content: bytes) -> bool:
         """Whether these lines end inside a quoted cell."""
-        if b'"' not in content or not content.count(b'"') % 2:
+        if b'"' not in content or not count_of(b'"', content) % 2:
             return False
         return any(not cell[2] for cell in self._quoted.finditer(content))
 
@@ -66,7 +66,7 @@ class Dialect:
         content = lines.content
         if self.separator == " ":
             content = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", content))
-        elif b'"' in content and b' "' in content:
+        elif b'"' in content and b" " in content and b' "' in content:
             content = self._quoted.sub(rb"\1", content)
         return Lines(lines.name, lines.first, content)
 

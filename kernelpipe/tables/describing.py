@@ -6,6 +6,7 @@ from kernelpipe.tables.cells import listed, quoted
 from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column
+from kernelpipe.tables.values import look_alike
 
 _LINES = 60  # in a wider table, columns that are read alike share a line
 
@@ -40,8 +41,8 @@ def described(preprocessing: Preprocessing, gaps: Gaps) -> Iterator[str]:
 def _reading(column: Column, missing: int) -> str:
     if column.kind == CATEGORY:
         words = f"{len(column.categories):,} categories: {listed(column.categories, 4)}"
-        if len({name.casefold() for name in column.categories}) < len(column.categories):
-            words += "; some differ only in letter case"
+        if alike := look_alike(column.categories):
+            words += f"; {listed(alike, 4)} look alike, but are kept apart"
         return words
     words = column.kind
     if column.kind == DATE:

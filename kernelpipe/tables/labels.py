@@ -1,5 +1,6 @@
 """Labels: kept as their file gives them, and matched across files by meaning."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -10,9 +11,11 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.options import MOST_CLASSES
-from kernelpipe.tables.cells import Cells, as_numpy, option, quoted
+from kernelpipe.tables.cells import Cells, as_numpy, listed, option, quoted
 from kernelpipe.tables.table import Coded
-from kernelpipe.tables.values import is_numeric, normalised, read_categories
+from kernelpipe.tables.values import is_numeric, look_alike, normalised, read_categories
+
+log = logging.getLogger("kernelpipe")
 
 _MANY_ROWS = 10  # in fewer, a class of one row is no surprise
 _MANY_CLASSES = 30  # among fewer, classes of one or two rows are no sign of a wrong column
@@ -56,6 +59,10 @@ def joined_labels(
     if training and not typed:
         _refuse_two_spellings(
             values, lambda _, cause, cure: InputError(f"{source}: the target {cause}. {cure}")
+        )
+    if training and (alike := look_alike(map(str, values))):
+        log.warning(
+            "%s: the labels %s look alike, but are separate classes.", source, listed(alike)
         )
     names = np.array(values) if typed else _as_numbers_if_plain(values)
     return np.concatenate(

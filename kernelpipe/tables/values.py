@@ -137,6 +137,16 @@ def normalised(cell: object) -> str:
     return "" if cell is None else unicodedata.normalize("NFC", str(cell).strip())
 
 
+def look_alike(names: Iterable[str]) -> list[str]:
+    """Those that differ from another only in letter case, letter width or a last full stop."""
+    alike: dict[str, list[str]] = {}
+    for name in filter(None, names):
+        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(
+            name
+        )
+    return [name for group in alike.values() if len(group) > 1 for name in group]
+
+
 def is_numeric(values: pa.Array) -> bool:
     kind = values.type
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
