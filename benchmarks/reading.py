@@ -23,7 +23,7 @@ CSV_BYTES, SVMLIGHT_BYTES = 10**9, 10**8
 MEMORY_LIMIT = "500MB"
 
 
-def reading(seed: int) -> Iterator[dict[str, Any]]:
+def reading(seed: int = 1) -> Iterator[dict[str, Any]]:
     generator = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as folder:
         table, rows = Path(folder, "table.csv"), Path(folder, "rows.svm")

@@ -35,6 +35,12 @@ def _gram(settings: Settings) -> Record:
     return gram(settings)
 
 
+def _plan(settings: Settings) -> Record:
+    from kernelpipe.pipeline.plan import plan
+
+    return plan(settings)
+
+
 def _verify(settings: Settings) -> Record:
     from kernelpipe.pipeline.verify import verify
 
@@ -88,6 +94,18 @@ COMMANDS = (
             "where": WHERE,
         },
         _gram,
+    ),
+    Command(
+        "plan",
+        "Estimate the time, memory and disk that training will take",
+        ["data"],
+        {
+            "output": ("out", "overwrite", "disk_limit"),
+            "data": (*DATA, "holdout"),
+            "model": MODEL,
+            "where": WHERE,
+        },
+        _plan,
     ),
     Command(
         "verify",

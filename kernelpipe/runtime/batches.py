@@ -40,7 +40,8 @@ def mapped(
 
     def submit(some: list[tuple[int, Job]], again: bool) -> list["Future"]:
         if again or not sent:
-            sent[:] = client.scatter([function], broadcast=True, hash=False)
+            key = f"{stage}-setup-{uuid.uuid4().hex}"
+            sent[:] = client.scatter({key: function}, broadcast=True).values()
         name = f"{stage}-{uuid.uuid4().hex}"
         # In a partial, so that Dask does not search the job for futures and keys.
         return [client.submit(partial(_run, job), sent[0], key=(name, n)) for n, job in some]
