@@ -73,7 +73,7 @@ def main() -> None:
         "plans": lambda: import_module("benchmarks.plans").plans(
             chain(sets(NINE), generated.varied(varied, options.seed))
         ),
-        "reading": lambda: import_module("benchmarks.reading").reading(),
+        "reading": lambda: import_module("benchmarks.reading").reading(options.seed),
         "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (

@@ -18,6 +18,8 @@ from kernelpipe.solver.refine import Budget, State, refine
 
 # Nanoseconds of kernel entries under which a class pair is mostly Python.
 BRIEF_PAIR = 4e5
+# Up to so many pairs' round trips overlap, and cost no more than one.
+OVERLAPPING = 6
 
 
 def refine_pairs(
@@ -58,7 +60,7 @@ def refine_pairs(
 
     # A pair takes about a tenth of its Gram matrix.
     nanoseconds = operator.cost * pairs.typical_size**2 / 10
-    if workers and len(left) > 1 and workers.repays(nanoseconds):
+    if workers and len(left) > 1 and workers.repays(nanoseconds * min(len(left), OVERLAPPING)):
         memory = budget.space.memory * threads.count() // workers.threads_each
         jobs = _Lazily(
             lambda n: job(left[n], budget._replace(space=Space(memory)), True), len(left)
