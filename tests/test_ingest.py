@@ -102,6 +102,13 @@ def test_a_late_fault_names_its_line_and_leaves_nothing(tmp_path):
     assert os.listdir(tmp_path) == ["data"]
 
 
+def test_a_row_group_gives_the_same_rows_whether_or_not_it_is_read_whole(tmp_path):
+    rows = np.random.default_rng(0).random((900_000, 2))
+    for size in (900_000, 200_000):
+        pd.DataFrame(rows, columns=["a", "b"]).to_parquet(tmp_path / "data", row_group_size=size)
+        np.testing.assert_array_equal(dense(read(tmp_path / "data", no_target=True)), rows)
+
+
 def test_ingest_holds_a_few_batches_however_many_there_are(tmp_path):
     rows = np.random.default_rng(0).random((5_000, 50))
     (tmp_path / "data").mkdir()

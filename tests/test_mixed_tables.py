@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from kernelpipe import load_model
+from kernelpipe.pipeline import results, run
 from kernelpipe.pipeline.metrics import score
+from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 
 TRAIN = "train data --target label --drop id --out model --overwrite"
@@ -111,12 +114,13 @@ def test_what_differs_at_prediction_is_counted_and_named(command):
     save(text())
     command(TRAIN)
     later = mixed(5).assign(city="Rome", member=None, extra=1, label=["yes", "no", "", "?", "no"])
-    later.to_csv("data", index=False)
+    save(later.to_csv(index=False) + ",,,,,,\n")
     done = command(PREDICT)
     assert done.record["unseen_categories"] == {"city": 5}
     assert done.record["missing_cells"]["member"] == 5
     assert (done.record["scored_rows"], done.record["unmatched_labels"]) == (3, ["?"])
     assert '"Rome"' in done.messages and '"extra"' in done.messages
+    assert "every cell empty get no prediction: 1 " in done.messages
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -145,6 +149,20 @@ def test_predicts_scores_are_scikit_learns(command, flowers, write_csv, classes)
     np.testing.assert_allclose(rates, np.transpose(expected))
     assert record["baseline_accuracy"] == pd.Series(labels).value_counts(normalize=True).max()
     assert record["baseline_score"] == 0.5
+
+
+def test_a_run_scores_its_latest_rows_by_the_metric(command):
+    frame = mixed().assign(joined=range(120))
+    frame.to_csv("data", index=False)
+    options = {"target": "label", "drop": ["id"], "time": "joined", "metric": "roc_auc"}
+    job = run.ingest(Settings("data", out="out", landmarks=0, **options), None)
+    stored = run.gram(job, None)
+    record = results.evaluate(job, stored, None, run.refine(job, stored, None, None))
+    latest = frame[96:]
+    with warnings.catch_warnings(action="ignore"):
+        values = load_model(record["model"]).decision_function(latest)
+    assert record["score"] == pytest.approx(metrics.roc_auc_score(latest.label, values))
+    assert record["baseline_accuracy"] == (latest.label == frame.label[:96].mode()[0]).mean()
 
 
 def test_ranking_metrics_treat_ties_as_scikit_learn_does():

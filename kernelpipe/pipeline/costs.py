@@ -122,7 +122,7 @@ def cost_table(costs: dict[str, Any]) -> list[dict[str, str]]:
     return table
 
 
-def size(count: int) -> str:
+def size(count: float) -> str:
     """A number of bytes in the unit that suits it."""
     for power, unit in enumerate(["B", "kB", "MB", "GB", "TB", "PB"]):
         if count < 999.5 * 1000**power:

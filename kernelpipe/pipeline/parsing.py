@@ -17,7 +17,7 @@ from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
 from kernelpipe.tables.labels import check_classes, joined_labels
 from kernelpipe.tables.reading import Read, Reader
-from kernelpipe.tables.source import Batch, Part, Source, batches_of
+from kernelpipe.tables.source import BATCH_BYTES, Batch, Part, Source, batches_of
 from kernelpipe.tables.table import CATEGORY, Coded, Parsed
 
 if TYPE_CHECKING:
@@ -71,8 +71,13 @@ def parse(
     """Parse every row, and check it. `folder` is made only if the rows outgrow `room` bytes."""
     name, size, held = str(source.path), source.nbytes, 0
     client = client if size > min(room, CLUSTER_FROM_BYTES) else None
-    # Workers read Parquet for themselves, unless only this machine has it.
-    is_apart = client and source.format == "parquet" and seen_by_workers(source.files[0], client)
+    # Workers read Parquet for themselves, if they can see it and have room for its row groups.
+    is_apart = (
+        client
+        and source.format == "parquet"
+        and source.working_bytes <= max(room, 2 * BATCH_BYTES)
+        and seen_by_workers(source.files[0], client)
+    )
 
     def jobs() -> Iterator[tuple[Part | Batch, Path | None]]:
         for number, part in enumerate(source.parts() if is_apart else source.batches()):

@@ -58,6 +58,7 @@ class Predictor:
         if (read := self.reader.read(batch)) is None:
             return None
         rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
+        gaps.blank_rows = read.cells.blank if read.cells else 0
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
         return self.predicted(rows, kept, read.labels, gaps)
 

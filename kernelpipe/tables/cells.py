@@ -21,6 +21,7 @@ class Cells:
     columns: Sequence[pa.Array]
     header: bool
     place: Callable[[int], str]
+    blank: int = 0  # rows of empty cells, which were left out
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0

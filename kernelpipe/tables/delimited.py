@@ -48,7 +48,8 @@ class Dialect:
         ):
             self._check_quotes(lines)
         columns = _without_blank_rows([pa.concat_arrays(c.chunks) for c in table.columns])
-        return Cells(self.names, columns, self.header, partial(_place, lines, self.separator))
+        place = partial(_place, lines, self.separator)
+        return Cells(self.names, columns, self.header, place, len(table) - len(columns[0]))
 
     def is_cut(self, content: bytes) -> bool:
         """Whether these lines end inside a quoted cell."""

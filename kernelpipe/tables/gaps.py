@@ -18,6 +18,7 @@ class Gaps:
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
+    blank_rows: int = 0
 
     def note_unseen(self, column: str, values: list[str], counts: np.ndarray) -> None:
         if counts.any():
@@ -25,6 +26,7 @@ class Gaps:
             self.examples[column] = [values[at] for at in counts.nonzero()[0][:_EXAMPLES]]
 
     def add(self, other: "Gaps") -> None:
+        self.blank_rows += other.blank_rows
         self.missing += other.missing
         self.unseen += other.unseen
         for column, values in other.examples.items():
@@ -32,11 +34,13 @@ class Gaps:
             self.examples[column] = list(dict.fromkeys(known + values))[:_EXAMPLES]
 
     def messages(self) -> Iterator[str]:
+        if self.blank_rows:
+            yield f"Rows with every cell empty get no prediction: {self.blank_rows:,} of them."
         if missing := +self.missing:
             counts = [f"{n:,} in {quoted(name)}" for name, n in missing.most_common(_MOST_NAMED)]
             more = f", and in {len(missing) - len(counts):,} more columns"
             yield (
-                f"Missing cells get training's mean: {', '.join(counts)}"
+                f"Missing cells are filled as in training: {', '.join(counts)}"
                 f"{more if len(missing) > len(counts) else ''}."
             )
         for column, count in self.unseen.items():

@@ -17,6 +17,7 @@ from kernelpipe.tables.cells import Cells, listed
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 _BUFFER_BYTES = 1 << 16  # for each column; without one, a whole row group is read at once
+_PAGES_BYTES = 3 << 20  # what an open column holds: a dictionary, and a page packed and unpacked
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,38 @@ class RowGroups:
     nbytes: int  # about, once read
     batch_rows: int
 
+    @property
+    def working_bytes(self) -> int:
+        """About the memory that reading them takes."""
+        return min(self.nbytes, _PAGES_BYTES * len(self.names))
+
     def batches(self) -> Iterator[Cells]:
         row = self.first_row
         with _opened(self.path) as file:
-            for batch in file.iter_batches(self.batch_rows, self.groups, use_threads=False):
-                stored, columns = batch.schema.names, batch.columns
-                if tuple(stored) != self.names:
+            stored = tuple(file.schema_arrow.names)
+            for columns in self._stored_columns(file):
+                if stored != self.names:
                     by_name = dict(zip(stored, columns, strict=True))
                     for name, key in self.keys.items():
-                        by_name.setdefault(name, pa.repeat(key, len(batch)))
+                        by_name.setdefault(name, pa.repeat(key, len(columns[0])))
                     columns = [by_name[name] for name in self.names]
                 yield Cells(self.names, columns, True, partial(_place, str(self.path), row))
-                row += len(batch)
+                row += len(columns[0])
+
+    def _stored_columns(self, file: pyarrow.parquet.ParquetFile) -> Iterator[list[pa.Array]]:
+        """Batches by whichever way holds less: all columns in step, or each of them whole."""
+        count = file.metadata.num_columns
+        if self.nbytes > self.working_bytes or any(t.num_fields for t in file.schema_arrow.types):
+            for batch in file.iter_batches(self.batch_rows, self.groups, use_threads=False):
+                yield batch.columns
+            return
+        whole, step = [], -(-count // 16)
+        for start in range(0, count, step):
+            some = range(start, min(start + step, count))
+            whole += file.reader.read_row_groups(self.groups, some, use_threads=False).columns
+        for start in range(0, len(whole[0]), self.batch_rows):
+            # Copied, as a slice would take its whole column along to a worker.
+            yield [pa.concat_arrays(c.slice(start, self.batch_rows).chunks) for c in whole]
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from kernelpipe.tables.cells import Cells
 from kernelpipe.tables.delimited import Dialect
@@ -47,6 +48,13 @@ class Reader:
 
     def read(self, batch: Batch) -> Read | None:
         """The batch's rows, unless it has none."""
+        try:
+            return self._read(batch)
+        finally:
+            # Arrow would keep what it has freed, where NumPy cannot use it.
+            pa.default_memory_pool().release_unused()
+
+    def _read(self, batch: Batch) -> Read | None:
         if self.schema.format == "svmlight":
             assert isinstance(batch, Lines)
             rows, given = read_svmlight(batch)

@@ -4,6 +4,7 @@ Where the parts begin and end follows from the source alone, never from limits o
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.dialect import Hints, find_dialect
 from kernelpipe.tables.parquet import RowGroups, files_in, row_groups
 from kernelpipe.tables.svmlight import is_svmlight
-from kernelpipe.tables.text import Lines, blocks
+from kernelpipe.tables.text import Lines, blocks, count_of
 
 # Larger batches spread each one's overhead, and take several times their size while being parsed.
 BATCH_BYTES = 8 << 20
@@ -35,15 +36,16 @@ class Source:
     stamps: tuple[tuple[int, Any], ...]  # each file's size and time when it was opened
     encoding: str
     dialect: Dialect | None = None
+    swell: float = 1.0  # how many times its size a block of text takes while it is parsed
 
     def parts(self, size: int = BATCH_BYTES) -> Iterator[Part]:
         if self.format == "parquet":
             return row_groups(self.path, self.files, size)
-        # As cells and numbers, text takes several times its size.
+        size = max(1, int(size / self.swell))
         if self.dialect:
             skip, is_cut = self.dialect.skip, self.dialect.is_cut
-            return blocks(self.path, self.encoding, size // 2, skip, is_cut)
-        return blocks(self.path, self.encoding, size // 2)
+            return blocks(self.path, self.encoding, size, skip, is_cut)
+        return blocks(self.path, self.encoding, size)
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         for part in self.parts(size):
@@ -66,6 +68,12 @@ class Source:
         if self.format == "parquet":
             return sum(part.nbytes for part in self.parts())
         return self.stamps[0][0]
+
+    @property
+    def working_bytes(self) -> int:
+        """About the memory that it takes to read any one part of a Parquet source."""
+        parts = row_groups(self.path, self.files, BATCH_BYTES)
+        return max(part.working_bytes for part in parts)
 
     def digest(self) -> str:
         """A name for the content, which must not have changed since the source was opened."""
@@ -100,8 +108,7 @@ def open_source(
         source = Source(path, "parquet", (path,), _stamps((path,)), encoding)
         if not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
-        with path.open("rb") as file:
-            mark = file.read(5)
+        mark = _first_bytes(path)
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         cause = error.strerror or "No such file, or no right to read it"
         raise InputError(f"{path}: {cause}. Give the path of a data file.") from None
@@ -111,10 +118,12 @@ def open_source(
     with closing(stream):
         opening = next(stream, Lines(str(path), 1, b""))
     if is_svmlight(opening.content, expected=expect_svmlight):
-        return replace(source, format="svmlight")
+        return replace(source, format="svmlight", swell=_swell(opening, ":", 48))
     dialect = find_dialect(opening, hints)
     source._check_width(len(dialect.names))
-    return replace(source, format="csv", dialect=dialect)
+    return replace(
+        source, format="csv", dialect=dialect, swell=_swell(opening, dialect.separator, 16)
+    )
 
 
 def batches_of(part: Part | Batch) -> Iterator[Batch]:
@@ -126,6 +135,24 @@ def cells_of(batch: Batch, dialect: Dialect | None) -> Cells:
         return batch
     assert dialect is not None
     return dialect.cells(batch)
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        mark = file.read(5)
+        try:
+            file.seek(-len(mark), os.SEEK_END)
+            file.read()
+        except ValueError:
+            raise InputError(
+                f"The server of {path} cannot send parts of a file. Download it, and give the copy."
+            ) from None
+    return mark
+
+
+def _swell(opening: Lines, mark: str, bytes_per_cell: int) -> float:
+    cells = count_of(mark.encode(), opening.content) + count_of(b"\n", opening.content)
+    return max(2.0, bytes_per_cell * cells / len(opening.content))
 
 
 def _stamps(files: tuple[Path, ...]) -> tuple[tuple[int, Any], ...]:
