@@ -1,8 +1,10 @@
 """How much a process may hold: the driver by its limit, and a worker by its own."""
 
+import math
 from typing import TYPE_CHECKING
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.outofcore import LEAST_HELD
 from kernelpipe.limits import available_memory, parse_bytes
 
 if TYPE_CHECKING:
@@ -22,10 +24,10 @@ ROW_BYTES = 250
 def working_memory(memory_limit: int | float | str, client: "Client | None") -> int:
     """Bytes that any one process of the job may work in."""
     own = available_memory() // 4 if memory_limit == "auto" else parse_bytes(memory_limit)
-    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
-    limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+    limits = _worker_limits(client)
+    check_worker(max(limits, default=math.inf))
     spare = (WORKER_SHARE * max(limit - IDLE_WORKER, limit / 8) for limit in limits)
-    return int(min([own, *spare]))
+    return int(min([own, available_memory(), *spare]))
 
 
 def room(memory_limit: int | float | str, client: "Client | None") -> int:
@@ -33,11 +35,30 @@ def room(memory_limit: int | float | str, client: "Client | None") -> int:
     return int(ROWS_SHARE * working_memory(memory_limit, client))
 
 
-def check_fits(rows: int) -> None:
-    """Refuse a fit whose few numbers for each row are already beyond this machine."""
-    if ROW_BYTES * rows > available_memory():
+def check_worker(limit: float, held: float = 0) -> None:
+    """Refuse a limit under which Dask would pause or kill a worker that holds so many bytes."""
+    if limit < IDLE_WORKER + held:
+        needs = "to load its code" + f" and hold {LEAST_HELD} of these rows" * bool(held)
         raise InputError(
-            f"A fit on {rows:,} rows keeps {ROW_BYTES * rows / 1e9:.3g} GB of numbers on this "
-            f"machine, which has {available_memory() / 1e9:.3g} GB. Start it from a larger one, "
-            f"with --scheduler, or train on {available_memory() // ROW_BYTES:,} rows or fewer."
+            f"A worker may take {limit / 1e6:,.0f} MB, but needs {(IDLE_WORKER + held) / 1e6:,.0f} "
+            f"MB {needs}. Give workers --memory-limit {2 * (IDLE_WORKER + held) / 1e6:.0f}MB or "
+            "more, or work on threads, without --workers or --scheduler."
         )
+
+
+def check_fits(rows: int, row_bytes: float = 0, client: "Client | None" = None) -> None:
+    """Refuse a fit if the least that it must hold is beyond this machine, or every worker."""
+    held, has = min(rows, LEAST_HELD) * row_bytes, available_memory()
+    if (needed := ROW_BYTES * rows + held) > has:
+        cure = f"train on {(has - held) // ROW_BYTES:,.0f} rows or fewer"
+        raise InputError(
+            f"A fit on {rows:,} rows keeps {needed / 1e9:.3g} GB of numbers on this machine, which "
+            f"has {has / 1e9:.3g} GB. Start it from a larger one, with --scheduler, or "
+            f"{cure if held < has / 2 else 'leave columns out with --drop'}."
+        )
+    check_worker(max(_worker_limits(client), default=math.inf), held)
+
+
+def _worker_limits(client: "Client | None") -> list[float]:
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
+    return [worker["memory_limit"] or math.inf for worker in workers]

@@ -84,9 +84,10 @@ class DaskWorkers:
         def submit(left: list[int], again: bool) -> list["Future"]:
             nonlocal common
             if again or self.sent is None:
-                self.sent = self._send(self.recipe)
+                self.sent = self._send("fit-rows", self.recipe)
             if again or common is None:
-                common = self._send(_Arguments(shared)) if shared else _Arguments(())
+                common = _Arguments(shared)
+                common = self._send("fit-columns", common) if shared else common
             # A shard goes to the same worker in each pass, which may have kept it.
             homes, group = sorted(self.client.nthreads()), f"{name}-{uuid.uuid4().hex}"
             return [
@@ -108,9 +109,10 @@ class DaskWorkers:
         if self.sent is not None:
             self.sent.release()
 
-    def _send(self, value: object) -> "Future":
+    def _send(self, name: str, value: object) -> "Future":
+        key = f"{name}-{uuid.uuid4().hex}"
         try:
-            return self.client.scatter([value], hash=False, broadcast=True)[0]
+            return self.client.scatter({key: value}, broadcast=True)[key]
         except TypeError as error:
             raise InputError(
                 "The kernel function cannot be pickled, so workers cannot run it. "

@@ -1,0 +1,182 @@
+"""The `plan` command: the time, memory and disk that training will take, from pilot fits."""
+
+import logging
+import math
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.cached import MOST_BYTES
+from kernelpipe.kernels.outofcore import BYTE_COST, LEAST_HELD
+from kernelpipe.kernels.streamed import HELD_SHARE
+from kernelpipe.limits import available_memory, parse_bytes
+from kernelpipe.pipeline.costs import size
+from kernelpipe.pipeline.ingest import fit_options
+from kernelpipe.pipeline.pilots import Pilot, foresee, run_pilots
+from kernelpipe.pipeline.sampling import sample
+from kernelpipe.pipeline.where import working
+from kernelpipe.runtime.memory import ROW_BYTES, ROWS_SHARE, check_fits, working_memory
+from kernelpipe.settings import Settings
+from kernelpipe.solver.descent import LARGEST_BLOCK
+from kernelpipe.solver.landmarks import useful_count
+from kernelpipe.storage.files import free_bytes
+
+log = logging.getLogger("kernelpipe")
+
+# To start Python and load the compiled code.
+START_SECONDS, START_BYTES = 0.7, 280_000_000
+# The share of a two-class fit that no second core helps with.
+SERIAL_SHARE = 0.25
+# Passes over streamed rows for a class pair whose support vectors can all be held.
+PASSES = 20
+# What a checkpoint keeps for a row, and a model for a coefficient.
+CHECKPOINT_BYTES, COEFFICIENT_BYTES = 33, 12
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fit that is foreseen, the size of its rows, and what one process may work in."""
+
+    fit: Pilot
+    classes: int
+    row_bytes: float
+    memory: int
+
+    @property
+    def pairs(self) -> int:
+        return math.comb(self.classes, 2)
+
+    @property
+    def data_bytes(self) -> float:
+        return self.fit.rows * self.row_bytes
+
+    @property
+    def streams(self) -> bool:
+        return self.data_bytes > ROWS_SHARE * self.memory
+
+    @property
+    def model_bytes(self) -> float:
+        return self.fit.support * (self.row_bytes + 8) + COEFFICIENT_BYTES * self.fit.coefficients
+
+    @property
+    def disk_bytes(self) -> float:
+        dataset = self.data_bytes + 24 * self.fit.rows if self.streams else 0
+        return self.model_bytes + dataset + CHECKPOINT_BYTES * self.fit.rows
+
+    def memory_bytes(self, cores: int) -> float:
+        """The driver's peak. Rows are held as read and as laid out; blocks keep to the limit."""
+        pair_rows = 2 * self.fit.rows / self.classes
+        columns = min(MOST_BYTES, 4 * pair_rows * self.fit.coefficients / self.pairs)
+        blocks = min(cores, self.pairs) * (2 * min(pair_rows, LARGEST_BLOCK) ** 2 + columns / 2)
+        rows = min(self.data_bytes, ROWS_SHARE * self.memory)
+        working = min(self.memory, 2 * rows + blocks)
+        return START_BYTES + working + ROW_BYTES * self.fit.rows + 2 * self.model_bytes
+
+    def fit_seconds(self, pilot_cores: int, cores: int) -> float:
+        serial = SERIAL_SHARE / self.pairs
+        slower = (serial + (1 - serial) / cores) / (serial + (1 - serial) / pilot_cores)
+        held = max(LEAST_HELD, HELD_SHARE * self.memory / self.row_bytes)
+        passes = PASSES * (self.pairs + self.fit.coefficients / held) if self.streams else 0
+        return self.fit.seconds * slower + passes * self.data_bytes * BYTE_COST / 1e9 / cores
+
+
+def plan(settings: Settings) -> dict[str, Any]:
+    started = time.perf_counter()
+    with working(settings) as client, tempfile.TemporaryDirectory("-kernelpipe") as folder:
+        seconds = {"start": START_SECONDS + time.perf_counter() - started}
+        memory, here = working_memory(settings.memory_limit, client), threads.count()
+        cores = (client and sum(client.nthreads().values())) or here
+        data, share, seconds["ingest"] = sample(settings, Path(folder, "data"))
+        labels, row_bytes = np.asarray(data.labels), data.rows.nbytes / len(data.rows)
+        rows = round(len(labels) / share)
+        check_fits(rows, row_bytes, client)
+        options = replace(fit_options(settings, labels), memory_limit=memory)
+        if settings.landmarks == "auto":
+            landmarks = useful_count(rows, options.most_landmarks)
+        else:
+            landmarks = options.checked_landmarks(rows)
+        pilots = run_pilots(data, options)
+    counted = rows if data.weights is None else round(np.count_nonzero(data.weights) / share)
+    fit = foresee(pilots, counted, landmarks if settings.no_refine else counted)
+    job = Job(fit._replace(rows=rows), len(np.unique(labels)), row_bytes, memory)
+    seconds["fit"] = min(job.fit_seconds(here, cores), settings.max_time or math.inf)
+    store = _store_bytes(settings, rows, landmarks, data.rows.dtype.itemsize)
+    record = {
+        "rows": rows,
+        "features": data.rows.shape[1],
+        "n_support": round(fit.support),
+        "kernel_entries": round(fit.entries),
+        "streams": job.streams,
+        "cores": cores,
+        "seconds": sum(seconds.values()),
+        "stage_seconds": seconds,
+        "memory_bytes": round(job.memory_bytes(here)),
+        "disk_bytes": round(job.disk_bytes),
+        "run_disk_bytes": round(job.data_bytes + job.model_bytes + store),
+        "predict_rows_per_second": cores / here / fit.seconds_per_prediction,
+        "pilots": [pilot._asdict() for pilot in pilots],
+    }
+    log.info("%s", _described(record, share, fit.is_finished))
+    _refuse_if_too_large(job, record, settings)
+    return record
+
+
+def _store_bytes(settings: Settings, rows: int, landmarks: int, itemsize: int) -> float:
+    """A run's Gram store: the whole matrix if it keeps to the limit, else the landmarks' part."""
+    training, limit = rows * (1 - settings.holdout), parse_bytes(settings.disk_limit)
+    whole = training**2 * itemsize
+    return whole if whole <= limit else min(limit, training * landmarks * itemsize)
+
+
+def _refuse_if_too_large(job: Job, record: dict[str, Any], settings: Settings) -> None:
+    needed, has = record["memory_bytes"], available_memory()
+    if needed > has:
+        spare = has - replace(job, memory=0).memory_bytes(1)
+        cure = (
+            f"Give --memory-limit {spare // 1e6:.0f}MB or less."
+            if spare >= 1e6
+            else f"The model alone takes {size(job.model_bytes)}. Keep it small with "
+            "--no-refine, or start the job from a larger machine."
+        )
+        raise InputError(
+            f"This job needs about {size(needed)} of memory, and this machine has {size(has)}. "
+            + cure
+        )
+    place = settings.out or Path.cwd()
+    if (free := free_bytes(place)) is not None and job.disk_bytes > free:
+        raise InputError(
+            f"This job needs about {size(job.disk_bytes)} of disk, and {place} has "
+            f"{size(free)} free. Free some space, or give --out a larger disk or a URL."
+        )
+
+
+def _described(record: dict[str, Any], share: float, is_finished: bool) -> str:
+    stages = ", ".join(f"{name} {_time(s)}" for name, s in record["stage_seconds"].items())
+    lines = [
+        f"Estimates, from pilot fits on up to {record['pilots'][-1]['rows']:,} of "
+        f"{'about ' * (share < 1)}{record['rows']:,} rows:",
+        f"  time        {_time(record['seconds'])} on {record['cores']} cores ({stages})",
+        f"  memory      {size(record['memory_bytes'])} on this machine"
+        + ", with the rows streamed from disk" * record["streams"],
+        f"  disk        {size(record['disk_bytes'])} for train, "
+        f"{size(record['run_disk_bytes'])} for run",
+        f"  model       {record['n_support']:,} support vectors",
+        f"  prediction  {record['predict_rows_per_second']:,.0f} rows a second",
+        "The time may be three times too long or too short."
+        if is_finished
+        else "The last pilot was stopped short, so the fit may take far longer. "
+        "Scale the columns, lower -C, or set --max-time.",
+    ]
+    return "\n".join(lines)
+
+
+def _time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
