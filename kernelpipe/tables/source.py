@@ -66,7 +66,7 @@ class Source:
     def nbytes(self) -> int:
         """Roughly what the rows take once read."""
         if self.format == "parquet":
-            return sum(part.nbytes for part in self.parts())
+            return sum(part.nbytes for part in row_groups(self.path, self.files, BATCH_BYTES))
         return self.stamps[0][0]
 
     @property
