@@ -33,13 +33,15 @@ class Shelf(Protocol):
 
 class _Pace:
     def __init__(self) -> None:
-        self.due = time.monotonic() + INTERVAL
+        self.due, self.cost = time.monotonic() + INTERVAL, math.inf
 
     def save(self, write: Callable[[], None], now: bool = False) -> None:
         started = time.monotonic()
         if now or started >= self.due:
             write()
-            self.due = started + max(INTERVAL, (time.monotonic() - started) / SHARE)
+            # The quickest so far, or one stall of the disk would leave many rounds unsaved.
+            self.cost = min(self.cost, time.monotonic() - started)
+            self.due = started + max(INTERVAL, self.cost / SHARE)
 
 
 class PairLog:

@@ -13,8 +13,9 @@ from kernelpipe.pipeline.ingest import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
 
 FIRST_ROWS = 500
-# Pilots double until one takes this long. Longer ones see further, and keep the user waiting.
-ENOUGH_SECONDS = 0.6
+# Pilots double until one takes this long, or up to three times that if it is still a small share
+# of the job. Longer ones see further, and keep the user waiting.
+ENOUGH_SECONDS, ENOUGH_SHARE = 0.6, 0.02
 # A pilot is stopped after this long, and then tells only the least that a fit takes.
 MOST_SECONDS = 8.0
 # Twice the rows take about four times as long at most. Beyond this, code was being compiled.
@@ -36,7 +37,7 @@ class Pilot(NamedTuple):
     is_finished: bool = True
 
 
-def run_pilots(data: Prepared, options: FitOptions) -> list[Pilot]:
+def run_pilots(data: Prepared, options: FitOptions, all_rows: int) -> list[Pilot]:
     order, pilots = _mixed(data, options.random_state), list[Pilot]()
     options = replace(options, max_time=MOST_SECONDS)
     count = max(FIRST_ROWS, 4 * len(np.unique(np.asarray(data.labels))))
@@ -46,7 +47,8 @@ def run_pilots(data: Prepared, options: FitOptions) -> list[Pilot]:
         if not pilots or pilot.seconds > SUSPECT_GROWTH * pilots[-1].seconds:
             pilot = _pilot(data, rows, options)
         pilots.append(pilot)
-        is_enough = pilot.seconds > ENOUGH_SECONDS and len(pilots) > 1
+        deserved = min(ENOUGH_SHARE * foresee(pilots, all_rows).seconds, 3 * ENOUGH_SECONDS)
+        is_enough = pilot.seconds > max(ENOUGH_SECONDS, deserved) and len(pilots) > 1
         if len(rows) == len(order) or is_enough or not pilot.is_finished:
             return pilots
         count *= 2
@@ -63,7 +65,9 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
         return (rows / last.rows) ** min(max(power, 0), 1)
 
     more = min(growth(earlier.support, last.support), most_support / max(last.support, 1))
-    entries = last.entries * more * rows / last.rows
+    # Where far rows are skipped, or blocks outgrow the pilots, fewer are computed for each row.
+    each = min(more, growth(earlier.entries / earlier.rows, last.entries / last.rows))
+    entries = last.entries * math.sqrt(more * each) * rows / last.rows
     # Fixed costs fill the small pilots, so further entries are priced as the last ones added were.
     average = last.seconds / max(last.entries, 1)
     added = last.entries - earlier.entries
@@ -75,7 +79,7 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
         last.coefficients * min(more, growth(earlier.coefficients, last.coefficients)),
         entries,
         last.seconds + price * (entries - last.entries),
-        last.seconds_per_prediction * more,
+        last.seconds_per_prediction * math.sqrt(more * each),
         last.is_finished,
     )
 

@@ -101,7 +101,7 @@ def plan(settings: Settings) -> dict[str, Any]:
             landmarks = useful_count(rows, options.most_landmarks)
         else:
             landmarks = options.checked_landmarks(rows)
-        pilots = run_pilots(data, options)
+        pilots = run_pilots(data, options, rows)
     counted = rows if data.weights is None else round(np.count_nonzero(data.weights) / share)
     fit = foresee(pilots, counted, landmarks if settings.no_refine else counted)
     job = Job(fit._replace(rows=rows), len(np.unique(labels)), row_bytes, memory)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # What a worker takes before it holds any row: Python, NumPy, Numba and Dask.
 IDLE_WORKER = 250_000_000
+# The same once it has read tables and run every kind of task.
+BUSY_WORKER = 350_000_000
 # Dask pauses a worker at 80% of its limit, and tasks need room for their results.
 WORKER_SHARE = 0.5
 # Of its working memory, a process gives this share to rows. Split by a layout, they take as much
@@ -26,7 +28,7 @@ def working_memory(memory_limit: int | float | str, client: "Client | None") -> 
     own = available_memory() // 4 if memory_limit == "auto" else parse_bytes(memory_limit)
     limits = _worker_limits(client)
     check_worker(max(limits, default=math.inf))
-    spare = (WORKER_SHARE * max(limit - IDLE_WORKER, limit / 8) for limit in limits)
+    spare = (WORKER_SHARE * max(limit - BUSY_WORKER, limit / 8) for limit in limits)
     return int(min([own, available_memory(), *spare]))
 
 

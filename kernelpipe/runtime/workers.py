@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.runtime.heap import reuse_freed_memory
+from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import results_of
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ def _work(
     """function(operator, *shared, *job), and the kernel entries that it computed and read."""
     from distributed import get_worker
 
-    reuse_freed_memory()
-    with threads.using(1):
+    with on_worker():
         operator = recipe.operator().for_one_task(get_worker().state.nthreads)
         result = function(operator, *shared.values, *job.values)
     return result, operator.tally.computed, operator.tally.read
