@@ -16,7 +16,7 @@ from kernelpipe.settings import Settings
 def stages(flowers, tmp_path):
     def run_all(**changes):
         given = {"data": tmp_path / "flowers.csv", "target": "label", "out": tmp_path / "out"}
-        job = run.ingest(Settings(**given | changes))
+        job = run.ingest(Settings(**given | changes), None)
         stored = run.gram(job, None)
         start = run.nystrom(job, stored, None)
         metrics = results.evaluate(job, stored, start, run.refine(job, stored, start, None))

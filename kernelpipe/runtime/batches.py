@@ -13,7 +13,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
-from kernelpipe.runtime.heap import reuse_freed_memory
+from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import explaining_failures, results_of
 
 if TYPE_CHECKING:
@@ -103,8 +103,7 @@ def _on_threads(function: Callable[[Job], Result], jobs: Iterator[Job]) -> Itera
 
 
 def _run(job: Job, function: Callable[[Job], Result]) -> Result:
-    reuse_freed_memory()
-    with threads.using(1):
+    with on_worker():
         return function(job)
 
 

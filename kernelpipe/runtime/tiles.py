@@ -17,7 +17,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards
-from kernelpipe.runtime.heap import reuse_freed_memory
+from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import WINDOW, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
@@ -174,14 +174,13 @@ def _send(client: "Client", job: TileJob) -> "Future":
         ) from error
 
 
+@on_worker()
 def _run(task: Task, job: TileJob, batch: np.ndarray) -> tuple[list[Any], float]:
-    reuse_freed_memory()
     start, sides = time.perf_counter(), job.sides()
     # This also stops a dead driver's tasks from writing into a store that has been replaced since.
     if not GRAM.holds(job.grid.path, job.identity):
         raise InputError(
             f"A worker cannot see {job.grid.path}. Use a folder or URL that all share."
         )
-    with threads.using(1):
-        results = [task(job, (i, j), sides) for i, j in batch.tolist()]
+    results = [task(job, (i, j), sides) for i, j in batch.tolist()]
     return results, time.perf_counter() - start
