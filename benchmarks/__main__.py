@@ -24,7 +24,7 @@ SUITES: tuple[str, ...] = (
     "nystrom",
     "commands",
 )
-SUITES += ("workers", "memory", "plans", "reading")
+SUITES += ("workers", "memory", "plans", "reading", "tune")
 
 
 def main() -> None:
@@ -74,6 +74,9 @@ def main() -> None:
             chain(sets(NINE), generated.varied(varied, options.seed))
         ),
         "reading": lambda: import_module("benchmarks.reading").reading(options.seed),
+        "tune": lambda: import_module("benchmarks.tuning").searches(
+            sets(["a9a", "ijcnn1"], ["defaults"])
+        ),
         "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (

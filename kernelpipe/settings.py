@@ -8,7 +8,7 @@ import codecs
 import difflib
 import math
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -64,9 +64,14 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _degrees(value: Any) -> list[int]:
-    items = value.split(",") if isinstance(value, str) else _listed(value)
-    return _checked(sorted({_whole(1, 32).convert(item) for item in items}), bool(items))
+def _several(kind: Kind, expected: str, least: int = 0) -> Kind:
+    """A list, or values joined by commas."""
+
+    def convert(value: Any) -> list[Any]:
+        items = value.split(",") if isinstance(value, str) else _listed(value)
+        return _checked(list(dict.fromkeys(map(kind.convert, items))), len(items) >= least)
+
+    return Kind(expected, "N,N,...", convert)
 
 
 def _encoding(value: Any) -> str:
@@ -95,7 +100,9 @@ _ENCODING = Kind("a text encoding, such as utf-8, cp1252 or utf-16", "NAME", _en
 _METRICS = _choice("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WEIGHTS = _choice("balanced", otherwise=Kind("LABEL=W pairs, W above 0", "LABEL=W,...", _weights))
-_DEGREES = Kind("whole numbers from 1 to 32, such as 2,3,4", "N,N,...", _degrees)
+_DEGREES = _several(_whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
+_CS = _several(POSITIVE, "numbers above 0, such as 1,8,64")
+_GAMMAS = _several(_GAMMA, "numbers from 0 up, scale or auto, such as 0.5,2")
 
 
 def _option(default: Any, kind: Kind, description: str) -> Any:
@@ -132,9 +139,9 @@ class Settings:
         None, _choice("standard", "minmax", "none"), "By default standard for tables, else none"
     )
     holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
-    metric: str = _option("accuracy", _METRIC, "The score to report beside accuracy")
+    metric: str = _option("accuracy", _METRIC, "The score to report, and to tune for")
     keep: list[str] = _option([], COLUMNS, "A column to copy to the output; may be repeated")
-    scores: bool = _option(False, SWITCH, "Add each row's scores to the output")
+    scores: bool = _option(False, SWITCH, "Add scores, and any probabilities, to the output")
 
     kernel: str = _option("rbf", _KERNEL, "The kernel")
     gamma: float | str = _option("scale", _GAMMA, "The kernel's gamma")
@@ -149,6 +156,11 @@ class Settings:
     no_refine: bool = _option(False, SWITCH, "Stop at the Nyström model")
     max_time: float | None = _option(None, POSITIVE, "Seconds after which the solver stops")
     seed: int = _option(0, _whole(0, 2**32 - 1), "Seeds every random choice")
+
+    calibrate: bool = _option(False, SWITCH, "Add probabilities, fitted to held-out scores")
+    folds: int = _option(5, _whole(2, 100), "The folds of a search or a calibration")
+    C_grid: list[float] = _option([], _CS, "The values of C to try; by default, five")
+    gamma_grid: list[float | str] = _option([], _GAMMAS, "By default, five around scale")
 
     tile: int | None = _option(None, _whole(1), "Rows and columns in a tile")
     dtype: str | None = _option(None, _choice("float32", "float64"), "By default, the rows' own")
@@ -190,6 +202,9 @@ class Settings:
 
 OPTIONS = {option.name: option for option in fields(Settings)}
 
+# In a search these settings take lists, under their usual names.
+GRIDS = {"C": "C_grid", "gamma": "gamma_grid"}
+
 # A flag for one of these also silences the file's value of its rivals.
 _RIVALS = [
     ({"target"}, {"no_target"}),
@@ -200,19 +215,22 @@ _RIVALS = [
 
 def flag(name: str) -> str:
     """How a setting is spelt on the command line."""
+    name = name.removesuffix("_grid")
     return "-C" if name == "C" else "--" + name.replace("_", "-")
 
 
-def combine(config: Path | str | None, flags: Mapping[str, Any]) -> Settings:
-    """The settings of a job file, if there is one, with the flags laid over them."""
-    from_file = _read_config(located(config)) if config else {}
+def combine(
+    config: Path | str | None, flags: Mapping[str, Any], taken: Collection[str] = ()
+) -> Settings:
+    """A job file's settings, if there is one, under the flags of a command that takes these."""
+    from_file = _read_config(located(config), taken) if config else {}
     for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
         if one & flags.keys():
             from_file = {name: value for name, value in from_file.items() if name not in other}
     return Settings(**{**from_file, **flags})
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -226,7 +244,10 @@ def _read_config(path: Path) -> dict[str, Any]:
             near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
             cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
             raise InputError(f'{path}: there is no setting "{name}". {cure}')
-        value = _convert(name, given, f"{path}: {name}")
+        place, name = f"{path}: {name}", GRIDS[name] if GRIDS.get(name) in taken else name
+        if name in GRIDS and isinstance(given, list) and taken and name not in taken:
+            continue  # A search's grid, of no concern to this command.
+        value = _convert(name, given, place)
         if isinstance(value, Path) and not value.is_absolute():
             value = path.parent / (value.as_posix() if is_url(path) else value)
         values[name] = value

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from kernelpipe.cli import main as cli
-from kernelpipe.cli.commands import COMMANDS, DATA, MODEL, WHERE
+from kernelpipe.cli.commands import CALIBRATION, COMMANDS, DATA, MODEL, WHERE
 from kernelpipe.cli.parser import Command, Record
 from kernelpipe.settings import Settings
 
@@ -25,7 +25,7 @@ RUN = Command(
     {
         "output": ("out", "disk_limit", "degrees"),
         "data": (*DATA, "test", "holdout", "metric"),
-        "model": MODEL,
+        "model": (*MODEL, *CALIBRATION),
         "where": WHERE,
     },
     _run,

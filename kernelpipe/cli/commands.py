@@ -1,11 +1,12 @@
 """The commands that need no Prefect, and the settings that each one takes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from kernelpipe.cli.parser import Command, Record
-from kernelpipe.settings import Settings
+from kernelpipe.settings import GRIDS, Settings
 
 log = logging.getLogger("kernelpipe")
 
@@ -13,44 +14,18 @@ COLUMNS = ("target", "no_target", "drop", "encoding")
 DATA = (*COLUMNS, "categorical", "weight", "group", "time", "scale")
 KERNEL = ("kernel", "gamma", "degree", "coef0")
 MODEL = ("C", *KERNEL, "tol", "class_weight", "landmarks", "no_refine", "max_time", "seed")
+CALIBRATION = ("calibrate", "folds")
 LOCAL = ("workers", "threads", "memory_limit")
 WHERE = ("scheduler", *LOCAL)
 
 
-def _train(settings: Settings) -> Record:
-    from kernelpipe.pipeline.train import train
+def _stage(module: str, name: str | None = None) -> Callable[[Settings], Record]:
+    """A function of kernelpipe.pipeline, imported only if its command is chosen."""
 
-    return train(settings)
+    def action(settings: Settings) -> Record:
+        return getattr(import_module(f"kernelpipe.pipeline.{module}"), name or module)(settings)
 
-
-def _predict(settings: Settings) -> Record:
-    from kernelpipe.pipeline.predict import predict
-
-    return predict(settings)
-
-
-def _gram(settings: Settings) -> Record:
-    from kernelpipe.pipeline.gram_file import gram
-
-    return gram(settings)
-
-
-def _plan(settings: Settings) -> Record:
-    from kernelpipe.pipeline.plan import plan
-
-    return plan(settings)
-
-
-def _verify(settings: Settings) -> Record:
-    from kernelpipe.pipeline.verify import verify
-
-    return verify(settings)
-
-
-def _compare(settings: Settings) -> Record:
-    from kernelpipe.pipeline.costs import compare
-
-    return compare(settings)
+    return action
 
 
 @contextmanager
@@ -73,15 +48,40 @@ COMMANDS = (
         "train",
         "Train on every row of a file, without Prefect",
         ["data"],
-        {"output": ("out", "overwrite"), "data": DATA, "model": (*MODEL, "gram"), "where": WHERE},
-        _train,
+        {
+            "output": ("out", "overwrite"),
+            "data": DATA,
+            "model": (*MODEL, *CALIBRATION, "gram"),
+            "where": WHERE,
+        },
+        _stage("train"),
+    ),
+    Command(
+        "tune",
+        "Search C and gamma by cross-validation, then train the best on every row",
+        ["data"],
+        {
+            "output": ("out", "overwrite"),
+            "search": (*GRIDS.values(), "metric", *CALIBRATION),
+            "data": DATA,
+            "model": [name for name in MODEL if name not in GRIDS],
+            "where": WHERE,
+        },
+        _stage("tune"),
     ),
     Command(
         "predict",
         "Predict each row of a file, and score the result if it has labels",
         ["model", "data"],
         {"output": ("out", "keep", "scores", "metric"), "data": COLUMNS, "where": WHERE},
-        _predict,
+        _stage("predict"),
+    ),
+    Command(
+        "export",
+        "Write a model as a LIBSVM model file",
+        ["model"],
+        {"output": ("out",)},
+        _stage("export"),
     ),
     Command(
         "gram",
@@ -93,7 +93,7 @@ COMMANDS = (
             "kernel": KERNEL,
             "where": WHERE,
         },
-        _gram,
+        _stage("gram_file", "gram"),
     ),
     Command(
         "plan",
@@ -105,21 +105,21 @@ COMMANDS = (
             "model": MODEL,
             "where": WHERE,
         },
-        _plan,
+        _stage("plan"),
     ),
     Command(
         "verify",
         "Check a Gram store, or a model against its data, from scratch",
         ["stored"],
-        {"data": ("data", "against", *COLUMNS, "seed"), "where": WHERE},
-        _verify,
+        {"data": ("data", "against", *COLUMNS, "weight", "seed"), "where": WHERE},
+        _stage("verify"),
     ),
     Command(
         "compare",
         "Measure explicit lifting against the kernel trick",
         ["data"],
         {"data": (*DATA, "seed"), "kernel": ("degrees", "gamma", "coef0")},
-        _compare,
+        _stage("costs", "compare"),
     ),
     Command(
         "cluster",

@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None, commands: Sequence[Command] = COMMAN
     log.propagate = False
     earlier = signal.signal(signal.SIGTERM, _terminate)
     try:
-        return _finish(command.action(combine(config, flags)), as_json)
+        return _finish(command.action(combine(config, flags, command.names)), as_json)
     except InputError as error:
         log.error("Error: %s", error)
         return BAD_INPUT

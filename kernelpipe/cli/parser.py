@@ -25,6 +25,10 @@ class Command:
     options: dict[str, Sequence[str]]
     action: Callable[[Settings], Record | AbstractContextManager[Record]]
 
+    @property
+    def names(self) -> set[str]:
+        return {*self.arguments, *(name for names in self.options.values() for name in names)}
+
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelpipe import threads
@@ -166,7 +167,11 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             if gram is not None:
                 GramOrigin(gram.attrs["fingerprint"], kernel.to_json()).is_turned(gram)
             fit = fit_anywhere(
-                *(rows, given.y, kernel, options, client),
+                rows,
+                given.y,
+                kernel,
+                options,
+                client,
                 gram=gram,
                 weights=given.weights,
                 progress=_print_progress if self.verbose else None,
@@ -199,6 +204,11 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             return one_against_rest(scores, len(self.classes_))
         return scores
 
+    @available_if(lambda self: self.model_.sigmoids is not None)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows × classes. Only a model that was trained with --calibrate has this method."""
+        return self.model_.probabilities(self._each_row(self.model_.scores, X))
+
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Store the model as arrays and JSON. Another model there is replaced only on request."""
         check_is_fitted(self)
@@ -208,6 +218,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             saving.Saved(self.model_, self.get_params(), names, self.preprocessing_),
             overwrite,
         )
+
+    def to_sklearn(self) -> Any:
+        """The model and any preprocessing as scikit-learn's own objects, with no kernelpipe."""
+        from kernelpipe.exports.sklearn import to_sklearn
+
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        return to_sklearn(self.model_, self.preprocessing_, self.get_params(), names)
 
     def _adopt(self, model: Classifier, names: Any, preprocessing: Preprocessing | None) -> None:
         self.model_, self.preprocessing_ = model, preprocessing

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,7 @@ from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.limits import available_memory
+from kernelpipe.model.calibration import probabilities
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import winners
 
@@ -38,6 +39,24 @@ class Outcome:
     weighted: bool = False
 
 
+class TrainingRows(NamedTuple):
+    """Some of the rows that the model was fitted among, ascending, and their operator."""
+
+    operator: KernelOperator
+    rows: np.ndarray
+
+
+Scorable: TypeAlias = Matrix | Store | TrainingRows
+
+
+class _Terms(NamedTuple):
+    """An operator whose `columns` are the model's vectors, and the coefficients in that order."""
+
+    operator: KernelOperator
+    columns: np.ndarray
+    coefficients: sparse.csr_array
+
+
 @dataclass(frozen=True, eq=False)
 class Classifier:
     """The score of class pair p is K(x, vectors) @ coefficients[:, p] + intercepts[p].
@@ -56,86 +75,102 @@ class Classifier:
     tol: float
     outcome: Outcome
     origin: GramOrigin | None = None
+    # Each pair's sigmoid, if the model is calibrated.
+    sigmoids: np.ndarray | None = None
 
     @property
     def cost(self) -> float:
         """Roughly the nanoseconds that it takes to score a row."""
         return 50 + self._prepared[0].cost * len(self.support) + self.coefficients.nnz / 20
 
-    def predict(self, X: Matrix | Store) -> np.ndarray:
+    def predict(self, X: Scorable) -> np.ndarray:
         """The class that the float64 scores vote for."""
 
-        def vote(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
-            best, doubtful = winners(
-                *self._score(operator, rows, operator.precision), len(self.classes)
-            )
-            if operator.precision != FLOAT64 and doubtful.any():
-                again = self._score(operator, rows[doubtful], FLOAT64)
+        def vote(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+            precision = terms.operator.precision
+            best, doubtful = winners(*self._score(terms, rows, precision), len(self.classes))
+            if precision != FLOAT64 and doubtful.any():
+                again = self._score(terms, rows[doubtful], FLOAT64)
                 best[doubtful] = winners(*again, len(self.classes))[0]
             return best
 
         return self.classes[self._in_batches(X, vote)]
 
-    def scores(self, X: Matrix | Store) -> np.ndarray:
+    def scores(self, X: Scorable) -> np.ndarray:
         """Rows × pairs, each within tol of its float64 value, and of the same sign."""
 
-        def score(operator: KernelOperator, rows: np.ndarray) -> np.ndarray:
+        def score(terms: _Terms, rows: np.ndarray) -> np.ndarray:
             def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                values, errors = self._score(operator, rows, operator.precision)
+                values, errors = self._score(terms, rows, terms.operator.precision)
                 return values, ~(errors < np.minimum(np.abs(values), self.tol)).all(axis=1)
 
             # Where a few rows show that float32 will mostly not do, it is not tried on the rest.
             if (
-                operator.precision == FLOAT64
+                terms.operator.precision == FLOAT64
                 or len(rows) < 512
                 or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5
             ):
-                return self._score(operator, rows, FLOAT64).values
+                return self._score(terms, rows, FLOAT64).values
             values, doubtful = attempt(rows)
-            values[doubtful] = self._score(operator, rows[doubtful], FLOAT64).values
+            values[doubtful] = self._score(terms, rows[doubtful], FLOAT64).values
             return values
 
         return self._in_batches(X, score)
 
-    def _score(self, operator: KernelOperator, rows: np.ndarray, dtype: np.dtype) -> Product:
-        is_store = isinstance(operator, PrecomputedKernel)
-        columns, coefficients = (
-            (self.support, self.coefficients) if is_store else self._prepared[1:]
-        )
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Rows × classes, from a calibrated model's scores."""
+        assert self.sigmoids is not None
+        return probabilities(scores, self.sigmoids, len(self.classes))
+
+    def _score(self, terms: _Terms, rows: np.ndarray, dtype: np.dtype) -> Product:
         allowance = 1e-3 * self.tol if dtype != FLOAT64 else 1e-14
-        values, errors = operator.product(rows, columns, coefficients, dtype, allowance)
+        values, errors = terms.operator.product(rows, *terms[1:], dtype, allowance)
         values += self.intercepts
         return Product(values, errors)
 
     def _in_batches(
-        self, X: Matrix | Store, work: Callable[[KernelOperator, np.ndarray], np.ndarray]
+        self, X: Scorable, work: Callable[[_Terms, np.ndarray], np.ndarray]
     ) -> np.ndarray:
+        def in_near_order(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+            threads.check_cancelled()
+            order = terms.operator.near_order(rows) if len(rows) >= 256 else None
+            if order is None:
+                return work(terms, rows)
+            return work(terms, order)[np.argsort(order)]
+
+        length = max(64, BATCH_CELLS // max(len(self.intercepts), 32))
+        if isinstance(X, TrainingRows):
+            terms = self._terms(X.operator, self.support)
+            parts = np.split(X.rows, range(length, len(X.rows), length))
+            return np.concatenate([in_near_order(terms, rows) for rows in parts])
         if not isinstance(X, np.ndarray | sparse.csr_array):
             stored = self._stored(X)
-            bands = list(map(np.arange, stored.edges, stored.edges[1:]))
-            return np.concatenate(threads.parallel_map(partial(work, stored), bands))
-        X, size = self._conformed(X), X.shape[0]
-        base = self._prepared[0]
-        held = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // size
-        length = max(64, BATCH_CELLS // max(held, len(self.intercepts), 32))
-        count = -(-size // length)
+            terms, bands = (
+                self._terms(stored, self.support),
+                map(np.arange, stored.edges, stored.edges[1:]),
+            )
+            return np.concatenate(threads.parallel_map(partial(work, terms), list(bands)))
+        rows, size = self._conformed(X), X.shape[0]
+        base, terms = self._prepared
+        held = rows.shape[1] if isinstance(rows, np.ndarray) else rows.nnz // size
+        count = -(-size // min(length, max(64, BATCH_CELLS // max(held, 1))))
         if size >= 1024:
             count += -count % threads.count()
 
         def batch(number: int) -> np.ndarray:
-            threads.check_cancelled()
-            operator = base.against(
-                X[number * size // count : (number + 1) * size // count] if count > 1 else X
-            )
-            rows = np.arange(operator.size)
-            order = operator.near_order(rows) if len(rows) >= 256 else None
-            if order is None:
-                return work(operator, rows)
-            found = work(operator, order)
-            found[order] = found.copy()
-            return found
+            span = slice(number * size // count, (number + 1) * size // count)
+            operator = base.against(rows[span] if count > 1 else rows)
+            return in_near_order(terms._replace(operator=operator), np.arange(operator.size))
 
         return np.concatenate(threads.parallel_map(batch, range(count)))
+
+    def _terms(self, operator: KernelOperator, columns: np.ndarray) -> _Terms:
+        order = operator.near_order(columns)
+        if order is None:
+            return _Terms(operator, columns, self.coefficients)
+        sorter = np.argsort(columns)
+        places = sorter[np.searchsorted(columns, order, sorter=sorter)]
+        return _Terms(operator, order, self.coefficients[places])
 
     def _stored(self, store: Store) -> PrecomputedKernel:
         """The operator on a store of new rows against the training rows."""
@@ -161,19 +196,11 @@ class Classifier:
         return X
 
     @cached_property
-    def _prepared(self) -> tuple[LocalKernel, np.ndarray, sparse.csr_array]:
-        """The operator on the vectors, their order, and the coefficients in that order."""
-        operator: LocalKernel
-        columns, coefficients = np.arange(len(self.support)), self.coefficients
-        if self.kernel.name == "precomputed" or not len(columns):
-            return ArrayKernel(np.empty((0, 0)), self.support), columns, coefficients
-        operator = operator_for(self.kernel, self.vectors)
-        order = operator.near_order(columns)
-        return (
-            (operator, columns, coefficients)
-            if order is None
-            else (operator, order, coefficients[order])
-        )
+    def _prepared(self) -> tuple[LocalKernel, _Terms]:
+        operator: LocalKernel = ArrayKernel(np.empty((0, 0)), self.support)
+        if self.kernel.name != "precomputed" and len(self.support):
+            operator = operator_for(self.kernel, self.vectors)
+        return operator, self._terms(operator, np.arange(len(self.support)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -182,6 +209,7 @@ class Classifier:
         """The model as JSON and arrays."""
         meta = {"kernel": self.kernel.to_json(), "features": self.n_features, "tol": self.tol}
         arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
+        arrays |= {} if self.sigmoids is None else {"sigmoids": self.sigmoids}
         for name, matrix in (("vectors", self.vectors), ("coefficients", self.coefficients)):
             if isinstance(matrix, np.ndarray):
                 arrays[name] = matrix
@@ -209,6 +237,7 @@ class Classifier:
             raise InputError(FUNCTION_MISSING)
         return cls(
             origin=origin,
+            sigmoids=arrays.get("sigmoids"),
             kernel=Kernel.from_json(meta["kernel"], function),
             n_features=meta["features"],
             vectors=matrix("vectors", meta["features"]),

@@ -92,7 +92,10 @@ def refine_pair(
     if isinstance(first, Coefficients):
         beta = np.zeros(operator.size)
         beta[first.rows] = first.values
-        beta = np.clip(beta[problem.rows], problem.lower, problem.upper)
+        beta = beta[problem.rows]
+        # A start that was scaled or summed can be a hair short of its bound, and would seem free.
+        beta = np.where(beta >= problem.upper * (1 - 1e-12), problem.upper, beta)
+        beta = np.where(beta <= problem.lower * (1 - 1e-12), problem.lower, beta)
         first = balanced(beta, np.abs(beta))
     for state in refine(problem, operator, first, budget, near):
         if log:

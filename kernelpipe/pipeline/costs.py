@@ -48,7 +48,7 @@ def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any
     with threads.using(1):
         entries = [
             entry
-            for degree in settings.degrees
+            for degree in sorted(settings.degrees)
             for entry in _both_methods(replace(kernel, degree=degree), sample)
         ]
     costs = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelpipe.pipeline.gram import GramRecord, inputs_folder, write_gram
 from kernelpipe.pipeline.ingest import ingest, ingest_like
-from kernelpipe.pipeline.progress import TileLog
+from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 
@@ -32,7 +32,7 @@ def gram(settings: Settings) -> dict[str, Any]:
             preprocessing=data.preprocessing.to_json(),
             overwrite=settings.overwrite,
             client=client,
-            progress=TileLog(),
+            progress=CountLog("tiles written"),
         )
     log.info("The Gram matrix of %s is in %s: %s.", source, out, describe(written))
     return vars(written) | {"gamma": data.kernel.gamma, "gram": str(out)}

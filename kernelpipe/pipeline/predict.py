@@ -12,7 +12,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.metrics import RANKING
-from kernelpipe.pipeline.scores import Tally, decide
+from kernelpipe.pipeline.scores import Tally, decide, decided
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.settings import Settings
@@ -64,10 +64,15 @@ class Predictor:
 
     def predicted(self, rows: Any, kept: list[Any], labels: Coded | None, gaps: Gaps) -> Predicted:
         ranks = self.ranks and labels is not None
-        classes, scores = decide(self.model, rows, self.with_scores or ranks)
-        columns = [*kept, Coded(self.model.classes.tolist(), classes)]
+        model, numbers = self.model, []
         if self.with_scores:
-            columns += list(scores.reshape(len(classes), -1).T.copy())
+            pairs = model.scores(rows)
+            classes, scores = decided(pairs, len(model.classes))
+            chances = [] if model.sigmoids is None else [model.probabilities(pairs)]
+            numbers = list(np.column_stack([scores, *chances]).T.copy())
+        else:
+            classes, scores = decide(model, rows, ranks)
+        columns = [*kept, Coded(model.classes.tolist(), classes), *numbers]
         output = rendered(self.names, columns, parquet=self.parquet)
         return Predicted(output, classes.astype(np.int16), scores if ranks else None, labels, gaps)
 
@@ -112,9 +117,10 @@ def predict(settings: Settings) -> dict[str, Any]:
 def _own_names(model: Classifier, settings: Settings) -> tuple[str, ...]:
     if not settings.scores:
         return ("prediction",)
-    if len(model.classes) == 2:
-        return "prediction", "score"
-    return "prediction", *(f"score_{name}" for name in model.classes.tolist())
+    classes = model.classes.tolist()
+    scores = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
+    chances = [] if model.sigmoids is None else [f"probability_{name}" for name in classes]
+    return "prediction", *scores, *chances
 
 
 def _opened(settings: Settings, meta: dict[str, Any], base: Predictor) -> tuple[Source, Predictor]:

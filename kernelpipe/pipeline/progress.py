@@ -37,16 +37,17 @@ class GapLog:
         log.info("%7.1f s [%s] gap %.2g, to reach %g%s", seconds, bar, gap, self.tol, suffix)
 
 
-class TileLog:
-    """Logs how many tiles are written, after each silence."""
+class CountLog:
+    """Logs how many things are done, after each silence."""
 
-    def __init__(self) -> None:
+    def __init__(self, what: str) -> None:
+        self.what = what
         self.shown_at = time.monotonic()
 
-    def __call__(self, done: int, tiles: int) -> None:
+    def __call__(self, done: int, total: int) -> None:
         if time.monotonic() >= self.shown_at + QUIET_SECONDS:
             self.shown_at = time.monotonic()
-            log.info("  %s of %s tiles written", f"{done:,}", f"{tiles:,}")
+            log.info("  %s of %s %s", f"{done:,}", f"{total:,}", self.what)
 
 
 @contextmanager

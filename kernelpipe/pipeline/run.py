@@ -23,7 +23,7 @@ from kernelpipe.pipeline.folders import DEFAULT_OUT, RunFolder, check_run_folder
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
 from kernelpipe.pipeline.ingest import Prepared
-from kernelpipe.pipeline.progress import TileLog
+from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
@@ -70,6 +70,7 @@ def stored_data(path: Path, kernel: Kernel) -> Prepared:
         rows=stored.rows,
         labels=stored.per_row["labels"],
         weights=stored.per_row.get("weights"),
+        fold_keys=stored.per_row.get("fold_keys"),
         preprocessing=Preprocessing.from_json(stored.details["preprocessing"]),
         kernel=kernel,
     )
@@ -103,8 +104,8 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
     folder, details = RunFolder(out, identity[:12]), {"preprocessing": data.preprocessing.to_json()}
     for path, part in ((folder.dataset, data), (folder.held_out, test)):
         if part:
-            content = fingerprint(rows_fingerprint(part.rows), part.labels, part.weights, details)
-            per_row = {"labels": part.labels, "weights": part.weights}
+            per_row = {name: getattr(part, name) for name in ("labels", "weights", "fold_keys")}
+            content = fingerprint(rows_fingerprint(part.rows), *per_row.values(), details)
             write_dataset(path, content, part.rows, per_row, details)
     counts = *data.rows.shape, test.rows.shape[0] if test else 0
     log.info("%s rows of %s features to train on, %s held out.", *(f"{n:,}" for n in counts))
@@ -137,7 +138,7 @@ def gram(run: Run, client: "Client | None") -> Stored:
         preprocessing=data.preprocessing.to_json(),
         overwrite=True,
         client=client,
-        progress=TileLog(),
+        progress=CountLog("tiles written"),
     )
     kind = "The whole matrix" if columns is None else "Rows × landmarks, to fit --disk-limit"
     log.info("%s: %s.", kind, describe(written))
@@ -153,7 +154,7 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
         run.folder.model if is_final else run.folder.nystrom,
         fingerprint(run.identity, stored.landmarks),
         data,
-        replace(run.settings, no_refine=True),
+        replace(run.settings, no_refine=True, calibrate=run.settings.calibrate and is_final),
         client,
         beside=partial(stored.beside, run, True),
         landmarks=stored.landmarks,

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.classifier import Classifier, Scorable
 from kernelpipe.model.votes import one_against_rest, winners
 from kernelpipe.pipeline.metrics import RANKING, confusion, from_confusion, from_scores
 from kernelpipe.tables.cells import listed, quoted
@@ -22,11 +21,15 @@ MOST_UNMATCHED = 100
 MOST_SHOWN = 26
 
 
-def decide(model: Classifier, rows: Matrix, with_scores: bool) -> tuple[np.ndarray, Any]:
+def decide(model: Classifier, rows: Scorable, with_scores: bool) -> tuple[np.ndarray, Any]:
     """Each row's class by its place and, if wanted, scores laid out as decision_function's."""
     if not with_scores:
         return np.searchsorted(model.classes, model.predict(rows)), None
-    pairs, classes = model.scores(rows), len(model.classes)
+    return decided(model.scores(rows), len(model.classes))
+
+
+def decided(pairs: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same, from the class pairs' scores."""
     scores = -pairs[:, 0] if classes == 2 else one_against_rest(pairs, classes)
     return winners(pairs, np.zeros_like(pairs), classes)[0], scores
 

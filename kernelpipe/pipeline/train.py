@@ -12,7 +12,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.classifier import Classifier
-from kernelpipe.model.fitting import Fit
+from kernelpipe.pipeline.folds import Folds, calibration
 from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.where import working
@@ -68,6 +68,7 @@ class Trained:
             "converged": outcome.converged,
             "stopped_short": not self.finished,
             "cause": None if self.finished else outcome.cause or NYSTROM_CUT_SHORT,
+            "calibrated": model.sigmoids is not None,
             "reused": self.reused,
             "resumed": self.resumed,
             "kernel_entries": self.kernel_entries,
@@ -105,8 +106,9 @@ def train(settings: Settings) -> dict[str, Any]:
 
 def _as_in(gram: GramStore, settings: Settings) -> Settings:
     """The settings with the store's kernel and scaling, which options may repeat but not change."""
-    stored = dict(gram.attrs["kernel"], scale=(gram.attrs["preprocessing"] or {}).get("scale"))
-    stored |= {"kernel": stored.pop("name"), "scale": stored["scale"] or "none"}
+    scale = (gram.attrs["preprocessing"] or {}).get("scale", "none")
+    stored: dict[str, Any] = gram.attrs["kernel"] | {"scale": scale}
+    stored["kernel"] = stored.pop("name")
     for name, value in stored.items():
         if getattr(settings, name) not in (value, OPTIONS[name].default):
             raise InputError(
@@ -127,7 +129,16 @@ def work_identity(data: Prepared, settings: Settings) -> str:
         data.preprocessing.to_json(),
         data.kernel.to_json(),
         _parameters(data, settings),
+        *([settings.folds, data.fold_keys] if settings.calibrate else []),
     )
+
+
+def finished_model(
+    path: Path, identity: str, settings: Settings
+) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
+    """What is stored at path, if it is this work and finished. Raises if it may not be replaced."""
+    stored = read_model(path) if holds_model(path, identity, overwrite=settings.overwrite) else None
+    return stored if stored and stored[0]["finished"] else None
 
 
 def fit_once(
@@ -142,6 +153,7 @@ def fit_once(
     landmarks: np.ndarray | None = None,
     start: np.ndarray | None = None,
     keep_duals: bool = False,
+    about: dict[str, Any] | None = None,
 ) -> Trained:
     """Reuse the model at path if it is this work and finished; else resume it, or fit it anew."""
     assert data.labels is not None
@@ -149,19 +161,21 @@ def fit_once(
     if gram is not None:
         # Another function may have made the store since, under the same name.
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
-    if holds_model(path, identity, overwrite=settings.overwrite):
-        meta, arrays = read_model(path)
-        if meta["finished"]:
-            duals = arrays.pop(DUALS, None)
-            model = Classifier.from_parts(meta["classifier"], arrays)
-            earlier = Trained(model, len(data.labels), duals)
-            log.info("Reused, as the same work was done before. %s", earlier.summary())
-            return earlier
+    if stored := finished_model(path, identity, settings):
+        meta, arrays = stored
+        model = Classifier.from_parts(meta["classifier"], arrays)
+        earlier = Trained(model, len(data.labels), arrays.get(DUALS))
+        log.info("Reused, as the same work was done before. %s", earlier.summary())
+        return earlier
     checkpoint = Checkpoint.within(path / WORK, identity)
     if checkpoint.names():
         log.info("Going on from the checkpoint in %s.", path)
     fit = fit_anywhere(
-        *(data.rows, data.labels, data.kernel, options, client),
+        data.rows,
+        data.labels,
+        data.kernel,
+        options,
+        client,
         gram=gram,
         beside=beside,
         weights=data.weights,
@@ -172,22 +186,18 @@ def fit_once(
     )
     in_time = options.max_time is None or fit.seconds["nystrom"] < options.max_time
     finished = fit.model.outcome.converged if options.refine else in_time
-    _save(path, identity, fit, finished, keep_duals, data, settings)
-    spent = fit.resumed, fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
-    log.info("%s", trained.summary())
-    return trained
-
-
-def _save(
-    path: Path,
-    identity: str,
-    fit: Fit,
-    finished: bool,
-    keep_duals: bool,
-    data: Prepared,
-    settings: Settings,
-) -> None:
+    if settings.calibrate:
+        log.info("Calibrating on %d folds.", settings.folds)
+        with timed(fit.seconds, "calibrate"):
+            folds = Folds.of(
+                data,
+                settings,
+                client,
+                Checkpoint.within(path / WORK, fingerprint(identity, "folds")),
+                gram,
+            )
+            sigmoids = calibration(folds, data.kernel, client)
+        fit = fit._replace(model=replace(fit.model, sigmoids=sigmoids))
     classifier, arrays = fit.model.to_parts()
     meta = {
         "classifier": classifier,
@@ -196,7 +206,11 @@ def _save(
         "finished": finished,
     }
     arrays |= {DUALS: fit.duals} if keep_duals else {}
-    save_model(path, meta, arrays, identity=identity, overwrite=settings.overwrite)
+    save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
+    spent = fit.resumed, fit.kernel_entries, fit.entries_read, fit.seconds
+    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
+    log.info("%s", trained.summary())
+    return trained
 
 
 def _parameters(data: Prepared, settings: Settings) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Independent pieces of work, on threads or on a cluster, with few of them in memory at once."""
 
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -43,8 +44,10 @@ def mapped(
             key = f"{stage}-setup-{uuid.uuid4().hex}"
             sent[:] = client.scatter({key: function}, broadcast=True).values()
         name = f"{stage}-{uuid.uuid4().hex}"
-        # In a partial, so that Dask does not search the job for futures and keys.
-        return [client.submit(partial(_run, job), sent[0], key=(name, n)) for n, job in some]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # Only a few are in flight.
+            # In a partial, so that Dask does not search the job for futures and keys.
+            return [client.submit(partial(_run, job), sent[0], key=(name, n)) for n, job in some]
 
     early: dict[int, Any] = {}
     following = 0

@@ -146,13 +146,13 @@ def open_as_given(
         has_zero = any(0 in read_svmlight(block)[0].indices for block in blocks)
         schema = replace(reader.schema, index_base=int(not has_zero))
         return source, Reader(schema, target=None if settings.no_target else 0)
-    schema, cells = reader.schema, next(source.cells())
+    schema, cells, weight = reader.schema, next(source.cells()), reader.weight
     if not (names and schema.header):
         names = [column.name for column in reader.columns]
     schema = replace(schema, width=len(names), precision="float32")
     reader = matched_reader(str(path), cells, schema, [Column(name) for name in names])
-    keep = _positions(str(path), cells, settings, "keep")
-    return source, replace(reader, dialect=source.dialect, keep=_named(cells, keep))
+    keep = _named(cells, _positions(str(path), cells, settings, "keep"))
+    return source, replace(reader, dialect=source.dialect, keep=keep, weight=weight)
 
 
 def matched_reader(

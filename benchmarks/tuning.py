@@ -1,0 +1,75 @@
+"""`tune` beside GridSearchCV with the fastest peer, and beside a plain loop over KernelSVC."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVC
+
+from benchmarks.fits import Row
+from benchmarks.workloads import Workload
+from kernelpipe import KernelSVC
+from kernelpipe.pipeline.ingest import ingest
+from kernelpipe.pipeline.tune import tune
+from kernelpipe.settings import Settings
+from kernelpipe.tables.holdout import folds
+
+ROWS = 20_000
+
+
+def searches(workloads: Iterable[Workload]) -> Iterator[Row]:
+    """All get the default grid and the same five folds, and end by fitting the best setting."""
+    for workload in workloads:
+        X, y = workload.X[:ROWS], workload.y[:ROWS]
+        KernelSVC().fit(X, y).predict(X)  # Compiled code is loaded.
+        with tempfile.TemporaryDirectory() as name:
+            data, columns = Path(name, "rows.parquet"), {f"x{n}": x for n, x in enumerate(X.T)}
+            pyarrow.parquet.write_table(pyarrow.table(columns | {"y": y}), data)
+            settings = Settings(data=data, target="y", scale="none", out=Path(name, "model"))
+            keys = ingest(settings, Path(name), None).fold_keys
+            start = time.perf_counter()
+            record = tune(settings)
+            ours = time.perf_counter() - start
+        grid = {name: sorted({one[name] for one in record["results"]}) for name in ("C", "gamma")}
+        sides = folds(keys, 5)
+        middle = {name: values[2:3] for name, values in grid.items()}
+        peer = min(_peers(), key=lambda peer: _search(*peer, middle, sides[:2], X, y)[0])
+        theirs, their_score = _search(*peer, grid, sides, X, y)
+        loop, _ = _search(KernelSVC(), 1, grid, sides, X, y)
+        yield {
+            "workload": f"{workload.name}, {len(y):,} rows",
+            "tune s": ours,
+            "peer": f"{type(peer[0]).__module__.partition('.')[0]}, n_jobs={peer[1]}",
+            "peer s": theirs,
+            "× peer": theirs / ours,
+            "loop s": loop,
+            "× loop": loop / ours,
+            "best score": f"{record['best']['score']:.4f}",
+            "peer's": f"{their_score:.4f}",
+        }
+
+
+def _peers() -> Iterator[tuple[Any, int]]:
+    """Each with the n_jobs of its search."""
+    yield SVC(cache_size=2000), -1
+    if find_spec("sklearnex"):
+        from sklearnex import svm
+
+        yield from ((svm.SVC(cache_size=cache), jobs) for cache in (200, 2000) for jobs in (1, -1))
+
+
+def _search(
+    estimator: Any, jobs: int, grid: dict[str, Any], sides: Any, X: np.ndarray, y: np.ndarray
+) -> tuple[float, float]:
+    with warnings.catch_warnings(action="ignore"):
+        start = time.perf_counter()
+        search = GridSearchCV(estimator, grid, cv=sides, n_jobs=jobs).fit(X, y)
+    return time.perf_counter() - start, search.best_score_

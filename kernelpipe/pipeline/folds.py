@@ -1,0 +1,185 @@
+"""Cross-validation: exact fits that each leave a fold out, as independent tasks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.precomputed import Store
+from kernelpipe.kernels.shards import AnyRows, ListedShards
+from kernelpipe.model.calibration import fit_sigmoids, own_pairs
+from kernelpipe.model.classifier import TrainingRows
+from kernelpipe.model.fitting import Fit, fit_classifier
+from kernelpipe.model.options import FitOptions, class_weights, find_classes
+from kernelpipe.model.resuming import Arrays
+from kernelpipe.pipeline.ingest import Prepared, fit_options
+from kernelpipe.pipeline.metrics import RANKING, score
+from kernelpipe.pipeline.progress import CountLog
+from kernelpipe.pipeline.scores import decide
+from kernelpipe.runtime.batches import mapped
+from kernelpipe.runtime.memory import working_memory
+from kernelpipe.runtime.placing import placed
+from kernelpipe.settings import Settings
+from kernelpipe.storage.checkpoint import Checkpoint
+from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.tables.holdout import folds
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Pair scores that are held at a time.
+SCORE_CELLS = 1 << 24
+_NO_DUALS = np.empty((0, 3))
+
+
+class Series(NamedTuple):
+    """One task: a fold's fits with one kernel, for rising values of C."""
+
+    kernel: Kernel
+    Cs: tuple[float, ...]
+    fold: int
+
+    @property
+    def name(self) -> str:
+        return "fold-" + fingerprint(self.kernel.to_json(), self.Cs, self.fold)[:24]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """All that the tasks share. Each worker is sent it once."""
+
+    rows: AnyRows
+    gram: Store | None
+    codes: np.ndarray
+    weights: np.ndarray | None
+    # For each fold, which rows it trains on, and which it scores.
+    sides: list[tuple[np.ndarray, np.ndarray]]
+    options: FitOptions
+    metric: str
+    checkpoint: Checkpoint
+
+    @classmethod
+    def of(
+        cls,
+        data: Prepared,
+        settings: Settings,
+        client: "Client | None",
+        checkpoint: Checkpoint,
+        gram: Store | None = None,
+    ) -> "Folds":
+        assert data.labels is not None and data.fold_keys is not None
+        (classes, codes), options = find_classes(data.labels), fit_options(settings, data.labels)
+        if isinstance(options.class_weight, dict):
+            by_code = dict(enumerate(class_weights(options, classes, codes)))
+            options = replace(options, class_weight=by_code)
+        sides: list[tuple[np.ndarray, np.ndarray]] = []
+        for side in folds(data.fold_keys, settings.folds, by_time=settings.time is not None):
+            masks = np.zeros((2, len(codes)), bool)
+            masks[0, side[0]] = masks[1, side[1]] = True
+            counted = masks[0] if data.weights is None else masks[0] & (data.weights > 0)
+            if np.count_nonzero(np.bincount(codes[counted])) < 2:
+                raise InputError(
+                    f"Fold {len(sides) + 1} has only one class to learn from. "
+                    "Add rows of the others, or change --folds."
+                )
+            sides.append((masks[0], masks[1]))
+        memory = working_memory(settings.memory_limit, client)
+        memory //= max(client.nthreads().values(), default=1) if client else 1
+        rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
+        options = replace(options, memory_limit=memory)
+        shelf = checkpoint.lent() if client else checkpoint
+        return cls(rows, gram, codes, data.weights, sides, options, settings.metric, shelf)
+
+    def each(
+        self, work: Callable[[Series], Arrays], tasks: Sequence[Series], client: "Client | None"
+    ) -> list[Arrays]:
+        """work's result for each task, with a line of progress now and then."""
+        progress, done = CountLog("folds' tasks done"), count(1)
+
+        def noted(result: Arrays) -> Arrays:
+            progress(next(done), len(tasks))
+            return result
+
+        if client is None:
+            return threads.parallel_map(lambda series: noted(work(series)), tasks)
+        return [noted(result) for result in mapped(work, tasks, client, "fold")]
+
+    def scored(self, series: Series) -> Arrays:
+        """A line for each C: the metric, whether it converged, its support, and its new entries."""
+        saved = self.checkpoint.get(series.name) or {"lines": np.empty((0, 4)), "duals": _NO_DUALS}
+        lines, duals = saved["lines"] * [1, 1, 1, 0], saved["duals"]
+        held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
+        with self._placed(series) as operator:
+            for C in series.Cs[len(lines) :]:
+                # Those at their bound mostly stay there, so the last optimum is scaled up with it.
+                start = duals * [1, 1, C / series.Cs[len(lines) - 1]] if len(lines) else None
+                fit = self._fit(series, C, operator, start if self.options.refine else None)
+                decided = decide(fit.model, TrainingRows(operator, held), self.metric in RANKING)
+                found = score(self.metric, self.codes[held], decided[0], classes, decided[1])
+                line = np.nan if found is None else found, fit.model.outcome.cause is None
+                lines = np.vstack([lines, [*line, len(fit.model.support), fit.kernel_entries]])
+                duals = fit.duals if len(lines) < len(series.Cs) else _NO_DUALS
+                if lines[:, 1].all():
+                    self.checkpoint.put(series.name, {"lines": lines, "duals": duals})
+        return {"lines": lines}
+
+    def pair_scores(self, series: Series) -> Arrays:
+        """The fold's rows' scores in the pairs of their own class."""
+        if saved := self.checkpoint.get(f"{series.name}-scores"):
+            return saved
+        held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
+        with self._placed(series) as operator:
+            model = self._fit(series, series.Cs[0], operator, None).model
+            parts = np.array_split(held, 1 + len(held) * len(model.intercepts) // SCORE_CELLS)
+            scores = [
+                own_pairs(model.scores(TrainingRows(operator, rows)), self.codes[rows], classes)
+                for rows in parts
+                if len(rows)
+            ]
+        found = {"scores": np.vstack(scores)}
+        if model.outcome.cause is None:
+            self.checkpoint.put(f"{series.name}-scores", found)
+        return found
+
+    def baseline(self) -> float:
+        """The mean score of guessing, on each fold, the commonest class among the other rows."""
+        found, classes = [], self.codes.max() + 1
+        for trains, held in self.sides:
+            expected = self.codes[held]
+            guess = np.full(len(expected), np.bincount(self.codes[trains]).argmax())
+            even = np.zeros((len(expected), classes) if classes > 2 else len(expected))
+            found.append(score(self.metric, expected, guess, classes, even))
+        return float(np.mean([value for value in found if value is not None]))
+
+    def _placed(self, series: Series) -> AbstractContextManager[KernelOperator]:
+        source = self.rows if self.gram is None else self.gram
+        return placed(series.kernel, source, self.options.memory // threads.count(), None)
+
+    def _fit(
+        self, series: Series, C: float, operator: KernelOperator, start: np.ndarray | None
+    ) -> Fit:
+        """The fold is left out by giving its rows no weight, so no row is copied."""
+        trains, options = self.sides[series.fold][0], replace(self.options, C=C)
+        if options.class_weight == "balanced":
+            counts = np.bincount(self.codes[trains], minlength=self.codes.max() + 1)
+            balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+            options = replace(options, class_weight=dict(enumerate(balanced)))
+        weights = trains * (1.0 if self.weights is None else self.weights)
+        work = self.rows, self.codes, series.kernel, options, operator
+        return fit_classifier(*work, weights=weights, start=start)
+
+
+def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.ndarray:
+    """The class pairs' sigmoids. Class weights play no part in them, so that rates stay true."""
+    tasks = [Series(kernel, (folds.options.C,), fold) for fold in range(len(folds.sides))]
+    scores = np.vstack([found["scores"] for found in folds.each(folds.pair_scores, tasks, client)])
+    rows = np.concatenate([scored.nonzero()[0] for _, scored in folds.sides])
+    weights = None if folds.weights is None else folds.weights[rows]
+    return fit_sigmoids(scores, folds.codes[rows], weights)
