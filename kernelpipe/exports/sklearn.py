@@ -1,0 +1,86 @@
+"""A fitted scikit-learn estimator, which unpickles and predicts where kernelpipe is absent."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC
+from sklearn.utils import check_array
+
+from kernelpipe.errors import InputError
+from kernelpipe.exports.machine import (
+    Machine,
+    check_scores,
+    dense,
+    fitted_svc,
+    machine_of,
+    probe_rows,
+)
+from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
+from kernelpipe.kernels.formulas import FUNCTION_MISSING
+from kernelpipe.model.classifier import Classifier
+from kernelpipe.tables.preprocessing import Preprocessing
+
+_FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
+_SHARED = ("C", "tol", "class_weight", "decision_function_shape", "break_ties")
+
+
+def to_sklearn(
+    model: Classifier,
+    preprocessing: Preprocessing | None,
+    parameters: dict[str, Any],
+    feature_names: Any,
+) -> SVC | Pipeline:
+    """An SVC, at the end of a Pipeline if anything must come before it."""
+    machine = _held(machine_of(model))
+    check_scores(model, machine)
+    shared = {name: parameters[name] for name in _SHARED if name in parameters}
+    svc = fitted_svc(machine, model.classes, model.n_features, **shared)
+    if preprocessing and preprocessing.schema.format != "svmlight":
+        steps = table_steps(preprocessing, sparse.issparse(machine.vectors))
+        _check_steps(steps, preprocessing, probe_frame(preprocessing))
+        return Pipeline([*steps, ("svc", svc)])
+    densify = sparse.issparse(model.vectors) and not sparse.issparse(machine.vectors)
+    steps = matrix_steps(preprocessing, model.n_features, densify)
+    if preprocessing and steps:
+        _check_steps(steps, preprocessing, probe_rows(model))
+    if machine.kernel.function and (feature_names is not None or model.kernel.name == "custom"):
+        # With a kernel function, SVC neither checks a frame's names nor makes an array of it.
+        floats = partial(check_array, accept_sparse="csr", dtype=np.float64)
+        steps.insert(0, ("check", FunctionTransformer(floats, validate=True, accept_sparse=True)))
+    if feature_names is not None:
+        (steps[0][1] if steps else svc).feature_names_in_ = np.asarray(feature_names, object)
+    return Pipeline([*steps, ("svc", svc)]) if steps else svc
+
+
+def _held(machine: Machine) -> Machine:
+    """The machine with its kernel as SVC takes it."""
+    kernel = machine.kernel
+    if kernel.name == "tanimoto":
+        raise InputError(
+            "Neither scikit-learn nor LIBSVM has a tanimoto kernel. Keep to kernelpipe's own "
+            'predict, or train with kernel="precomputed", which both can hold.'
+        )
+    if kernel.name == "custom" and kernel.function is None:
+        raise InputError(FUNCTION_MISSING)
+    if kernel.name in _FUNCTIONS:
+        kernel = replace(kernel, function=partial(_FUNCTIONS[kernel.name], gamma=kernel.gamma))
+    vectors = dense(machine.vectors) if kernel.name == "chi2" else machine.vectors
+    return machine._replace(kernel=kernel, vectors=vectors)
+
+
+def _check_steps(steps: Steps, preprocessing: Preprocessing, X: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        own, found = preprocessing.transform(X), Pipeline(steps).transform(X)
+    # The model's rows may be float32.
+    if own.shape != found.shape or not abs(own - found).max() <= 1e-6 * max(abs(own).max(), 1):
+        raise InputError(
+            "This release of scikit-learn or pandas does not preprocess rows as the model does. "
+            "Install another, or keep to kernelpipe's own predict."
+        )

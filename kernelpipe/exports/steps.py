@@ -1,0 +1,164 @@
+"""A model's preprocessing as the steps of a scikit-learn Pipeline.
+
+A pickle names the code that it needs, so no step may hold a function of ours, or a lambda.
+"""
+
+import unicodedata
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from itertools import groupby
+from operator import itemgetter
+from operator import methodcaller as call
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.utils.extmath import safe_sparse_dot
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables.cells import listed
+from kernelpipe.tables.labels import match_labels
+from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, Column, Schema
+from kernelpipe.tables.values import MISSING
+
+Steps = list[tuple[str, Any]]
+
+_BLANKS = {rf"(?i)^\s*(?:{MISSING})\s*$": np.nan}
+_BOOLEANS = {r"(?i)^\s*true\s*$": "1", r"(?i)^\s*false\s*$": "0"}
+# The words that pandas.read_csv takes for a missing cell, in any column.
+_PANDAS_BLANKS = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
+
+
+def matrix_steps(preprocessing: Preprocessing | None, width: int, densify: bool) -> Steps:
+    """For rows that are numbers already."""
+    columns = preprocessing.columns if preprocessing else ()
+    steps: Steps = []
+    if densify or any(column.offset for column in columns):
+        # A product with the identity is the one library call that takes both kinds of matrix.
+        same = sparse.eye_array(width, format="csr")
+        steps = _steps(densify=partial(safe_sparse_dot, b=same, dense_output=True))
+    return steps + (_scaling(preprocessing, columns) if preprocessing else [])
+
+
+def table_steps(preprocessing: Preprocessing, is_sparse: bool) -> Steps:
+    """For a data frame with the training file's columns."""
+    runs = groupby(preprocessing.numeric, lambda one: (one.kind == DATE, one.date_format))
+    parts = [
+        (f"numbers{at}", Pipeline(_numbers(preprocessing, list(run))))
+        for at, (_, run) in enumerate(runs)
+    ]
+    if preprocessing.categorical:
+        parts.append(("categories", Pipeline(_categories(preprocessing.categorical, is_sparse))))
+    return [*_naming(preprocessing.schema), ("features", FeatureUnion(parts))]
+
+
+def probe_frame(preprocessing: Preprocessing) -> Any:
+    """A small table like training's, with a missing cell in every column."""
+    pandas, generator, size = _pandas(), np.random.default_rng(0), 16
+    cells: dict[str, list[Any]] = dict.fromkeys(preprocessing.schema.columns, [0] * size)
+    for one in preprocessing.columns:
+        values: Any = (one.fill or 0) + one.spread * generator.random(size)
+        if one.kind == DATE:
+            moments = pandas.to_datetime(np.arange(size) * 3456 + 19_000 * 24, unit="h")
+            values = moments.strftime(one.date_format or "%Y-%m-%d %H:%M")
+        elif one.kind in (BOOLEAN, CATEGORY):
+            values = generator.choice(one.categories or [False, True], size)
+        cells[one.name] = [None, *values.tolist()[1:]]
+    frame = pandas.DataFrame(cells)
+    return frame if preprocessing.schema.header else frame.set_axis(range(len(cells)), axis=1)
+
+
+def _naming(schema: Schema) -> Steps:
+    """Without a header, columns go by position, which leaving out a target in front would shift."""
+    if schema.header:
+        return []
+    names = [name for name in schema.columns if name != schema.target]
+    places = list(map(int, names))
+    pick = call("take", places, axis=1) if places[-1] < len(places) else itemgetter(places)
+    return _steps(frame=_pandas().DataFrame, pick=pick, name=call("set_axis", names, axis=1))
+
+
+def _numbers(preprocessing: Preprocessing, columns: Sequence[Column]) -> Steps:
+    pandas, first = _pandas(), columns[0]
+    steps = _steps(
+        pick=itemgetter([c.name for c in columns]), blanks=call("replace", regex=_BLANKS)
+    )
+    if first.kind == DATE:
+        steps += _steps(
+            trim=call("replace", regex={r"^\s+|\s+$": ""}),
+            parse=call(
+                "apply", pandas.to_datetime, format=first.date_format or "ISO8601", utc=True
+            ),
+            since=call("sub", pandas.Timestamp("1970-01-01", tz="UTC").as_unit("s")),
+            days=call("div", pandas.Timedelta(days=1).as_unit("s")),
+        )
+    else:
+        steps += _steps(booleans=call("replace", regex=_BOOLEANS))
+    steps += _steps(
+        floats=call("astype", "float64"),
+        fill=call("fillna", {c.name: c.fill for c in columns if c.fill is not None}),
+        array=call("to_numpy"),
+    )
+    return steps + _scaling(preprocessing, columns)
+
+
+def _scaling(preprocessing: Preprocessing, columns: Sequence[Column]) -> Steps:
+    if preprocessing.scale == "none":
+        return []
+    offsets, spreads = np.array([(column.offset, column.spread) for column in columns]).T
+    scaler = StandardScaler(with_mean=bool(offsets.any()))
+    scaler.mean_, scaler.scale_, scaler.n_features_in_ = offsets, spreads, len(columns)
+    floor = _steps(floor=partial(np.maximum, 0)) if preprocessing.nonnegative else []
+    return [("scale", scaler), *floor]
+
+
+def _categories(columns: Sequence[Column], is_sparse: bool) -> Steps:
+    if lost := [column.name for column in columns if _PANDAS_BLANKS & set(column.categories)]:
+        warnings.warn(
+            f'The categories of {listed(lost)} include words such as "NA" or "None", which '
+            "pandas.read_csv turns into missing cells. Read with keep_default_na=False.",
+            stacklevel=5,
+        )
+    known = [np.array(column.categories, object) for column in columns]
+    encoder = OneHotEncoder(categories=known, handle_unknown="ignore", sparse_output=is_sparse)
+    encoder.fit(np.array([[column.categories[0] for column in columns]], object))
+    spellings = {column.name: found for column in columns if (found := _spellings(column))}
+    steps = _steps(
+        pick=itemgetter([column.name for column in columns]),
+        text=call("astype", "string"),
+        blanks=call("fillna", ""),
+        trim=call("map", str.strip),
+        accents=call("map", partial(unicodedata.normalize, "NFC")),
+        respell=call("replace", spellings),
+        array=call("to_numpy", object),
+    )
+    return [*steps, ("encode", encoder)]
+
+
+def _spellings(column: Column) -> dict[str, str]:
+    """The category behind each text that pandas may make of one: 007 becomes 7, or 7.0."""
+    read = {"True": "True", "False": "False"}
+    for category in column.categories:
+        with suppress(ValueError):
+            read[str(float(category))] = f"{float(category):.15g}"
+            read[str(int(category))] = str(int(category))
+    places = match_labels(list(read.values()), column.categories)
+    found = {text: column.categories[at] for text, at in zip(read, places, strict=True) if at >= 0}
+    return {text: category for text, category in found.items() if text not in column.categories}
+
+
+def _steps(**functions: Callable[[Any], Any]) -> Steps:
+    return [(name, FunctionTransformer(function)) for name, function in functions.items()]
+
+
+def _pandas() -> Any:
+    try:
+        return import_module("pandas")
+    except ImportError:
+        raise InputError("A table's preprocessing is exported with pandas. Install it.") from None
