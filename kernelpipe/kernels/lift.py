@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.kernels.monomials import monomials
 
 # Lifted values made at a time: few enough to stay in cache, enough to hide Python's overhead.
 _STRETCH = 1 << 16
@@ -41,7 +42,7 @@ def polynomial_lift(kernel: Kernel, X: Matrix) -> np.ndarray:
     variables = math.sqrt(kernel.gamma) * dense.T.astype(np.float64, order="C")
     if kernel.coef0:
         variables = np.vstack([variables, np.full(len(dense), math.sqrt(kernel.coef0))])
-    factors, multinomials = _monomials(len(variables), kernel.degree)
+    factors, multinomials, _, _ = monomials(len(variables), kernel.degree)
     lifted = np.empty((len(factors), len(dense)))
     step = max(1, _STRETCH // len(dense))
     for start in range(0, len(lifted), step):
@@ -50,17 +51,3 @@ def polynomial_lift(kernel: Kernel, X: Matrix) -> np.ndarray:
         for factor in factors[part].T:
             lifted[part] *= variables[factor]
     return lifted.T
-
-
-def _monomials(variables: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each monomial's factors, ascending, and its coefficient in (z₁ + z₂ + …) ^ degree."""
-    factors = np.empty((1, 0), np.intp)
-    last, multinomials = np.zeros(1, np.intp), np.ones(1)
-    for length in range(1, degree + 1):
-        # Each monomial so far is extended by every variable from its last one on.
-        choices = variables - last
-        parent = np.repeat(np.arange(len(last)), choices)
-        last = np.arange(len(parent)) - (np.cumsum(choices) - variables)[parent]
-        factors = np.column_stack([factors[parent], last])
-        multinomials = multinomials[parent] * length / (factors == last[:, None]).sum(axis=1)
-    return factors, multinomials

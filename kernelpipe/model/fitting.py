@@ -18,12 +18,16 @@ from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.model.classifier import Classifier, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions, find_classes, row_bounds
-from kernelpipe.model.pairs import PairFit, Stop, pairs_of
+from kernelpipe.model.pairs import PairFit, Start, Stop, Stretched, pairs_of
 from kernelpipe.model.refining import refine_pairs
 from kernelpipe.model.resuming import Journal, Shelf
 from kernelpipe.model.starts import approximate_pairs, choose_landmarks, from_duals, to_duals
 from kernelpipe.model.twins import Twins, stacked
+from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.refine import Budget
+
+# What two snapshots take for each variable.
+SNAPSHOT_BYTES = 66
 
 
 class Fit(NamedTuple):
@@ -35,6 +39,13 @@ class Fit(NamedTuple):
     seconds: dict[str, float]
     # Whether it went on from a checkpoint.
     resumed: bool
+    snapshots: list[Snapshot | None]
+
+    def stretched(self, factor: float) -> "np.ndarray | list[Start | None]":
+        """A start for the same fit with C so many times as large: bounded values stay bounded."""
+        if not any(self.snapshots):
+            return self.duals * [1, 1, factor]
+        return [snapshot and Stretched(snapshot, factor) for snapshot in self.snapshots]
 
 
 def fit_classifier(
@@ -46,7 +57,8 @@ def fit_classifier(
     *,
     weights: np.ndarray | None = None,
     landmarks: np.ndarray | None = None,
-    start: np.ndarray | None = None,
+    start: np.ndarray | list[Start | None] | None = None,
+    keep_snapshots: bool = False,
     progress: Callable[[Progress], None] | None = None,
     shelf: Shelf | None = None,
 ) -> Fit:
@@ -68,7 +80,9 @@ def fit_classifier(
     starts: Sequence[Any] = [None] * len(pairs.names)
     if start is None and (saved := journal and journal.start()):
         start, landmarks = saved["duals"], saved["landmarks"]
-    if start is not None:
+    if isinstance(start, list):
+        starts = start
+    elif start is not None:
         starts = list(from_duals(start, len(pairs.names), twins))
     else:
         landmarks, share = (
@@ -80,7 +94,9 @@ def fit_classifier(
                 journal.keep_start(lambda: {"duals": to_duals(starts), "landmarks": chosen})
     seconds = {"nystrom": history.seconds}
     if options.refine:
-        budget = Budget(options.tol, Space(options.block_memory), stop, int(options.random_state))
+        keeps = keep_snapshots and SNAPSHOT_BYTES * len(codes) * len(classes) < options.block_memory
+        space, seed = Space(options.block_memory), int(options.random_state)
+        budget = Budget(options.tol, space, stop, seed, keeps)
         with journal or nullcontext():
             fits = refine_pairs(operator, pairs, twins, starts, budget, history, journal)
         starts = [fit.coefficients for fit in fits]
@@ -98,7 +114,8 @@ def fit_classifier(
     )
     model = _assemble(X, kernel, classes, codes, fits, options.tol, outcome)
     entries = tally.computed - before.computed, tally.read - before.read
-    return Fit(model, to_duals(starts), *entries, seconds, bool(journal and journal.names))
+    resumed, snapshots = bool(journal and journal.names), [fit.snapshot for fit in fits]
+    return Fit(model, to_duals(starts), *entries, seconds, resumed, snapshots)
 
 
 def _assemble(

@@ -11,10 +11,19 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.model.twins import Coefficients, Twins
+from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
 
-Start = Coefficients | RoughModel
+
+class Stretched(NamedTuple):
+    """Where the same pair's fit ended, when C was smaller by this factor."""
+
+    snapshot: Snapshot
+    factor: float
+
+
+Start = Coefficients | RoughModel | Stretched
 
 
 class PairFit(NamedTuple):
@@ -23,6 +32,7 @@ class PairFit(NamedTuple):
     objective: float
     gap: float | None = None
     cause: str | None = None
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True)

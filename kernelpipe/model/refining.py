@@ -8,7 +8,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Space
 from kernelpipe.model.history import History
-from kernelpipe.model.pairs import PairFit, Pairs, Start
+from kernelpipe.model.pairs import PairFit, Pairs, Start, Stretched
 from kernelpipe.model.resuming import Journal, PairLog
 from kernelpipe.model.shared import sharing_classes
 from kernelpipe.model.twins import Coefficients, Twins
@@ -92,11 +92,10 @@ def refine_pair(
     if isinstance(first, Coefficients):
         beta = np.zeros(operator.size)
         beta[first.rows] = first.values
-        beta = beta[problem.rows]
-        # A start that was scaled or summed can be a hair short of its bound, and would seem free.
-        beta = np.where(beta >= problem.upper * (1 - 1e-12), problem.upper, beta)
-        beta = np.where(beta <= problem.lower * (1 - 1e-12), problem.lower, beta)
+        beta = problem.boxed(beta[problem.rows])
         first = balanced(beta, np.abs(beta))
+    elif isinstance(first, Stretched):
+        first = first.snapshot.stretched(problem, first.factor)
     for state in refine(problem, operator, first, budget, near):
         if log:
             log.note(state)
@@ -105,7 +104,8 @@ def refine_pair(
     beta = state.snapshot.beta
     support = beta.nonzero()[0]
     coefficients = Coefficients(problem.rows[support], beta[support])
-    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause)
+    kept = state.snapshot if budget.keeps_snapshot else None
+    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause, kept)
 
 
 class _Lazily(Sequence[tuple]):

@@ -58,13 +58,13 @@ def _sample(rows: np.ndarray, count: int, options: FitOptions) -> np.ndarray:
     return np.sort(rows[:count])
 
 
-def to_duals(starts: Sequence[Start]) -> np.ndarray:
+def to_duals(starts: Sequence[Coefficients | RoughModel]) -> np.ndarray:
     """All pairs' starts as one array, with a line (pair, training row, value) for each value.
 
     A Nyström model ends with two lines whose rows are −1 and −2: its intercept, and is_guide.
     """
 
-    def flat(start: Start) -> Coefficients:
+    def flat(start: Coefficients | RoughModel) -> Coefficients:
         if isinstance(start, Coefficients):
             return start
         more = start.intercept, start.is_guide

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -116,11 +116,13 @@ class Folds:
         saved = self.checkpoint.get(series.name) or {"lines": np.empty((0, 4)), "duals": _NO_DUALS}
         lines, duals = saved["lines"] * [1, 1, 1, 0], saved["duals"]
         held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
+        fit: Fit | None = None
         with self._placed(series) as operator:
             for C in series.Cs[len(lines) :]:
-                # Those at their bound mostly stay there, so the last optimum is scaled up with it.
-                start = duals * [1, 1, C / series.Cs[len(lines) - 1]] if len(lines) else None
-                fit = self._fit(series, C, operator, start if self.options.refine else None)
+                factor, start = C / series.Cs[len(lines) - 1], None
+                if len(lines) and self.options.refine:
+                    start = fit.stretched(factor) if fit else duals * [1, 1, factor]
+                fit = self._fit(series, C, operator, start)
                 decided = decide(fit.model, TrainingRows(operator, held), self.metric in RANKING)
                 found = score(self.metric, self.codes[held], decided[0], classes, decided[1])
                 line = np.nan if found is None else found, fit.model.outcome.cause is None
@@ -162,9 +164,7 @@ class Folds:
         source = self.rows if self.gram is None else self.gram
         return placed(series.kernel, source, self.options.memory // threads.count(), None)
 
-    def _fit(
-        self, series: Series, C: float, operator: KernelOperator, start: np.ndarray | None
-    ) -> Fit:
+    def _fit(self, series: Series, C: float, operator: KernelOperator, start: Any) -> Fit:
         """The fold is left out by giving its rows no weight, so no row is copied."""
         trains, options = self.sides[series.fold][0], replace(self.options, C=C)
         if options.class_weight == "balanced":
@@ -173,7 +173,7 @@ class Folds:
             options = replace(options, class_weight=dict(enumerate(balanced)))
         weights = trains * (1.0 if self.weights is None else self.weights)
         work = self.rows, self.codes, series.kernel, options, operator
-        return fit_classifier(*work, weights=weights, start=start)
+        return fit_classifier(*work, weights=weights, start=start, keep_snapshots=series.Cs[-1] > C)
 
 
 def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.ndarray:

@@ -22,6 +22,11 @@ class DualProblem(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
+    def boxed(self, beta: np.ndarray) -> np.ndarray:
+        """β within its bounds, and on them where only rounding has left it short."""
+        beta = np.where(beta >= self.upper * (1 - 1e-14), self.upper, beta)
+        return np.where(beta <= self.lower * (1 - 1e-14), self.lower, beta)
+
     def origin(self) -> "Point":
         return Point(
             self.rows, self.lower, self.upper, np.zeros(len(self.rows)), self.linear.copy()

@@ -50,6 +50,8 @@ class Budget(NamedTuple):
     # Polled often. Once it is true, the solve ends with what it has.
     stop: Callable[[], bool]
     seed: int
+    # Whether the caller wants the last snapshot, to start another solve from.
+    keeps_snapshot: bool = False
 
 
 def refine(
@@ -100,7 +102,7 @@ def _begin(
     budget: Budget,
     near: bool,
 ) -> tuple[Ledger, Descent]:
-    tol, space, stop, seed = budget
+    tol, space, stop, seed, _ = budget
     is_local = isinstance(kernel, LocalKernel)
     cached = kernel
     if isinstance(kernel, LocalKernel) and not stop():
