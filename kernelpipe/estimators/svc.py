@@ -59,6 +59,12 @@ def _dual_coef(model: Classifier) -> Any:
     return sparse.csr_array(found) if sparse.issparse(model.vectors) else found
 
 
+def _coef(model: Classifier) -> Any:
+    if model.kernel.name != "linear":
+        raise AttributeError("coef_ is only available when using a linear kernel")
+    return _sign(model) * (model.coefficients.T @ model.vectors.astype(np.float64))
+
+
 class KernelSVC(ClassifierMixin, BaseEstimator):
     """An exact kernel support vector classifier, with a proof that it is optimal.
 
@@ -91,6 +97,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     objective_ : the dual objective, with LIBSVM's sign, summed over class pairs
     kkt_gap_ : a float64 upper bound on the worst pair's stopping measure; None without refinement
     converged_ : whether that bound is within `tol`; if not, `cause_` says why
+    indefinite_ : whether the kernel was seen to be indefinite, so that the point is only stationary
     n_landmarks_, gamma_ : the values that the fit used
     history_ : the gap over time
     resumed_ : whether the fit went on from its checkpoint
@@ -143,12 +150,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     n_support_ = _from_model(lambda model: model.n_support)
     dual_coef_ = _from_model(_dual_coef)
     intercept_ = _from_model(lambda model: _sign(model) * model.intercepts)
+    coef_ = _from_model(_coef)
     gamma_ = _from_model(lambda model: model.kernel.gamma)
     objective_ = _from_model(lambda model: model.outcome.objective)
     kkt_gap_ = _from_model(lambda model: model.outcome.kkt_gap)
     converged_ = _from_model(lambda model: model.outcome.converged)
     cause_ = _from_model(lambda model: model.outcome.cause)
     n_landmarks_ = _from_model(lambda model: model.outcome.landmarks)
+    indefinite_ = _from_model(lambda model: model.outcome.indefinite)
     history_ = _from_model(lambda model: model.outcome.history)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, gram: Any = None) -> Self:
@@ -180,6 +189,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         self._adopt(fit.model, given.names, None)
         self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
         self.resumed_ = fit.resumed
+        if self.verbose and fit.model.outcome.route:
+            print(fit.model.outcome.route, file=sys.stderr)
         if self.cause_:
             message = f"Stopped at a gap of {self.kkt_gap_:.3g}, above tol: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -239,7 +250,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f'decision_function_shape is {self.decision_function_shape!r}. Give "ovr" or "ovo".'
             )
-        given = {field.name: getattr(self, field.name) for field in fields(FitOptions)}
+        given = {
+            one.name: getattr(self, one.name) for one in fields(FitOptions) if one.name != "route"
+        }
         if not isinstance(self.random_state, Integral):
             given["random_state"] = int(check_random_state(self.random_state).randint(1 << 30))
         return FitOptions(**given)

@@ -58,7 +58,7 @@ def for_one_solve(kernel: LocalKernel, rows: np.ndarray, space: Space) -> LocalK
 def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
     """Whether a solve on so many rows would keep most of the columns that it is likely to use."""
     needed = KEPT_SHARE * rows**2 * kernel.precision.itemsize
-    return kernel.cost >= COSTLY and needed <= min(memory, MOST_BYTES)
+    return kernel.cost >= COSTLY and not kernel.is_lifted and needed <= min(memory, MOST_BYTES)
 
 
 class CachedKernel(Wrapper):

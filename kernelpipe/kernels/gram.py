@@ -9,7 +9,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.computed import ComputedKernel
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, Matrix
 from kernelpipe.kernels.fused import mirror
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.lifted import MOST_DEGREE, LiftedKernel, Route
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel
 from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
 from kernelpipe.kernels.tiled import ArrayKernel, FunctionKernel
 
@@ -19,12 +20,14 @@ FLOAT32_BOUND = 2e-4
 SYMMETRY_SAMPLE = 128
 
 
-def operator_for(kernel: Kernel, X: Matrix) -> ComputedKernel | FunctionKernel | ArrayKernel:
+def operator_for(kernel: Kernel, X: Matrix, route: Route = None) -> LocalKernel:
     """The operator for K(X, X). For a precomputed kernel, X is that matrix."""
     if kernel.function is not None:
         return FunctionKernel(kernel.function, X)
     if kernel.name == "custom":
         raise InputError(FUNCTION_MISSING)
+    if kernel.name == "linear" or (kernel.name == "poly" and 0 < kernel.degree <= MOST_DEGREE):
+        return LiftedKernel(kernel, X, route)
     if kernel.name != "precomputed":
         return ComputedKernel(kernel, X)
     check_square(X)

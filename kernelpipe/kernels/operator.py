@@ -118,6 +118,8 @@ class KernelOperator(ABC):
     keeps_columns = False
     # Whether its entries are sure to be what they were in an earlier process. A user's may not be.
     is_fixed = False
+    # Whether its large products go through an explicit lift; and, if they might, why or why not.
+    is_lifted, route = False, ""
     tally: Tally
     workers: Workers | None = None
     # Builds this operator anew, in another process.
@@ -142,6 +144,10 @@ class KernelOperator(ABC):
 
         Entries are worked out in dtype. Those that sum to less than `allowance` may be left out.
         """
+
+    def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
+        """Roughly what a product takes. `outputs` counts the columns of sparse coefficients."""
+        return self.cost * dtype.itemsize / self.precision.itemsize * rows * columns
 
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         """K(X[rows], X[rows]), in `space`. Of those rows, the `likely` ones will be needed."""
@@ -216,7 +222,10 @@ class Wrapper(LocalKernel):
         self.inner, self.recipe, self.tally = inner, inner.recipe, inner.tally
         self.size, self.precision = inner.size, inner.precision
         self.cost, self.wide_is_free = inner.cost, inner.wide_is_free
-        self.is_fixed = inner.is_fixed
+        self.is_fixed, self.is_lifted, self.route = inner.is_fixed, inner.is_lifted, inner.route
+
+    def nanoseconds(self, *arguments: Any, **named: Any) -> float:
+        return self.inner.nanoseconds(*arguments, **named)
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
@@ -262,7 +271,7 @@ def product_in_parts(
 
     # Only the certificate asks for more than the working precision, or a fit that float32 failed.
     name = "refine-product" if dtype == operator.precision else "certificate"
-    each = operator.cost * dtype.itemsize / operator.precision.itemsize * len(columns)
+    each = operator.nanoseconds(len(rows), len(columns), dtype) / max(1, len(rows))
     operator.in_parts(name, task, rows, columns, (coefficients, dtype, allowance), each, put)
     return found
 

@@ -27,8 +27,7 @@ class ShardedKernel(Wrapper):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
-        each = self.cost * dtype.itemsize / self.precision.itemsize * len(columns)
-        if not self.workers.repays(each * len(rows)):
+        if not self.workers.repays(self.nanoseconds(len(rows), len(columns), dtype)):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         return product_in_parts(self, _product, rows, columns, coefficients, dtype, allowance)
 

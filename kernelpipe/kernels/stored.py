@@ -93,7 +93,12 @@ class StoredKernel(Wrapper):
         )
 
     def _is_quicker(self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype) -> bool:
-        if dtype != FLOAT32 or self.cost < PICK_COST or not self._holds(columns, dtype):
+        if (
+            dtype != FLOAT32
+            or self.cost < PICK_COST
+            or self.is_lifted
+            or not self._holds(columns, dtype)
+        ):
             return False
         tiles = len(self._bands(rows)) * len(self._bands(self.places[columns]))
         reading = tiles * self.store.tile**2 * self.store.dtype.itemsize * BYTE_COST

@@ -30,7 +30,11 @@ class StreamedKernel(OutOfCoreKernel):
         self._held: tuple[np.ndarray, Matrix] = np.empty(0, np.int64), np.empty((0, 0))
         middle = shards.read(shards.count // 2)
         sample = operator_for(kernel, middle[:: 1 + middle.shape[0] // SAMPLE].copy())
+        self.is_lifted, self.route, self._sample = sample.is_lifted, sample.route, sample
         self.precision, self.cost, self.is_fixed = sample.precision, sample.cost, sample.is_fixed
+
+    def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
+        return self._sample.nanoseconds(rows, columns, dtype, outputs)
 
     def gather(self, rows: np.ndarray) -> Matrix:
         """The rows' values. They are remembered, since the next call mostly wants some again."""

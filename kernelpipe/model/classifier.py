@@ -12,6 +12,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction, Matrix
 from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.lifted import Route
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
 from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
 from kernelpipe.kernels.rounding import FLOAT64
@@ -37,6 +38,10 @@ class Outcome:
     history: list[dict[str, Any]]
     # Whether its rows had weights of their own.
     weighted: bool = False
+    # Whether a sample showed the kernel to be indefinite: then the point is only stationary.
+    indefinite: bool = False
+    # Whether products took the lift or the trick, and why, if there was a choice.
+    route: str = ""
 
 
 class TrainingRows(NamedTuple):
@@ -77,11 +82,14 @@ class Classifier:
     origin: GramOrigin | None = None
     # Each pair's sigmoid, if the model is calibrated.
     sigmoids: np.ndarray | None = None
+    route: Route = None
 
     @property
     def cost(self) -> float:
         """Roughly the nanoseconds that it takes to score a row."""
-        return 50 + self._prepared[0].cost * len(self.support) + self.coefficients.nnz / 20
+        operator, sizes = self._prepared[0], (1024, len(self.support))
+        each = operator.nanoseconds(*sizes, operator.precision, len(self.intercepts)) / 1024
+        return 50 + each + self.coefficients.nnz / 20 * (not operator.is_lifted)
 
     def predict(self, X: Scorable) -> np.ndarray:
         """The class that the float64 scores vote for."""
@@ -199,7 +207,7 @@ class Classifier:
     def _prepared(self) -> tuple[LocalKernel, _Terms]:
         operator: LocalKernel = ArrayKernel(np.empty((0, 0)), self.support)
         if self.kernel.name != "precomputed" and len(self.support):
-            operator = operator_for(self.kernel, self.vectors)
+            operator = operator_for(self.kernel, self.vectors, self.route)
         return operator, self._terms(operator, np.arange(len(self.support)))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -236,6 +244,7 @@ class Classifier:
         if meta["kernel"]["name"] == "custom" and function is None and origin is None:
             raise InputError(FUNCTION_MISSING)
         return cls(
+            route=None,
             origin=origin,
             sigmoids=arrays.get("sigmoids"),
             kernel=Kernel.from_json(meta["kernel"], function),

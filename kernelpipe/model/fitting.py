@@ -111,8 +111,9 @@ def fit_classifier(
         landmarks=0 if landmarks is None else len(landmarks),
         history=history.entries,
         weighted=weights is not None,
+        route=operator.route,
     )
-    model = _assemble(X, kernel, classes, codes, fits, options.tol, outcome)
+    model = _assemble(X, kernel, classes, codes, fits, options, outcome)
     entries = tally.computed - before.computed, tally.read - before.read
     resumed, snapshots = bool(journal and journal.names), [fit.snapshot for fit in fits]
     return Fit(model, to_duals(starts), *entries, seconds, resumed, snapshots)
@@ -124,7 +125,7 @@ def _assemble(
     classes: np.ndarray,
     codes: np.ndarray,
     fits: Sequence[PairFit],
-    tol: float,
+    options: FitOptions,
     outcome: Outcome,
 ) -> Classifier:
     pair, rows, values = stacked([fit.coefficients for fit in fits])
@@ -142,6 +143,7 @@ def _assemble(
         vectors=np.empty((0, 0)) if kernel.name == "precomputed" else X[support],
         coefficients=sparse.csr_array((values, (places[rows], pair)), (len(support), len(fits))),
         intercepts=np.array([fit.intercept for fit in fits]),
-        tol=float(tol),
+        tol=float(options.tol),
+        route=options.route,
         outcome=outcome,
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.lifted import Route
 from kernelpipe.limits import available_memory, parse_bytes
 
 # One against one needs classes² / 2 models.
@@ -28,6 +29,8 @@ class FitOptions:
     max_time: float | None = None
     memory_limit: int | float | str = "auto"
     random_state: int = 0
+    # Forces the lift or the trick on rows that are in memory, to compare the two.
+    route: Route = None
 
     def __post_init__(self) -> None:
         for name in ("C", "tol", *(() if self.max_time is None else ("max_time",))):

@@ -38,7 +38,7 @@ class Pilot(NamedTuple):
 
 
 def run_pilots(data: Prepared, options: FitOptions, all_rows: int) -> list[Pilot]:
-    order, pilots = _mixed(data, options.random_state), list[Pilot]()
+    order, pilots = mixed(data, options.random_state), list[Pilot]()
     options = replace(options, max_time=MOST_SECONDS)
     count = max(FIRST_ROWS, 4 * len(np.unique(np.asarray(data.labels))))
     while True:
@@ -84,7 +84,7 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
     )
 
 
-def _mixed(data: Prepared, seed: int) -> np.ndarray:
+def mixed(data: Prepared, seed: int) -> np.ndarray:
     """The rows that count, shuffled, with one of each class first."""
     codes = find_classes(np.asarray(data.labels))[1]
     order = np.random.default_rng(seed).permutation(len(codes))

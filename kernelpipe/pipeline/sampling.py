@@ -66,8 +66,10 @@ def _thinned(settings: Settings) -> Sample | None:
     rows = ListedShards(list(encode(table, preprocessing, [Side(everyone, None)])[0][0].values()))
     seconds += time.perf_counter() - started
     kernel = resolve_kernel(settings.kernel, settings.gamma, settings.degree, settings.coef0, rows)
-    data = Prepared(rows, labels, preprocessing, kernel, table.per_row.get("weights"))
-    return Sample(data, share, seconds / share)
+    weights, keys = table.per_row.get("weights"), table.per_row["fold_keys"]
+    return Sample(
+        Prepared(rows, labels, preprocessing, kernel, weights, keys), share, seconds / share
+    )
 
 
 def _stretches(source: Source, wanted: float) -> tuple[list[Batch], float, float]:

@@ -31,6 +31,7 @@ log = logging.getLogger("kernelpipe")
 
 # A Nyström model that refinement will start from keeps that start under this name.
 DUALS = "duals"
+INDEFINITE = " The kernel is indefinite, so that is a stationary point, and maybe not the best."
 NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
 
 
@@ -66,6 +67,8 @@ class Trained:
             "kkt_gap": outcome.kkt_gap,
             "refined": not settings.no_refine,
             "converged": outcome.converged,
+            "indefinite": outcome.indefinite,
+            "route": outcome.route,
             "stopped_short": not self.finished,
             "cause": None if self.finished else outcome.cause or NYSTROM_CUT_SHORT,
             "calibrated": model.sigmoids is not None,
@@ -82,7 +85,7 @@ class Trained:
         return (
             f"{'Converged' if outcome.converged else 'Not converged'}: gap {outcome.kkt_gap:.3g}, "
             f"objective {outcome.objective:,.8g}, {support:,} support vectors."
-        )
+        ) + INDEFINITE * outcome.indefinite
 
 
 def train(settings: Settings) -> dict[str, Any]:
@@ -209,7 +212,7 @@ def fit_once(
     save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
     spent = fit.resumed, fit.kernel_entries, fit.entries_read, fit.seconds
     trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
-    log.info("%s", trained.summary())
+    log.info("%s", "\n".join(filter(None, [fit.model.outcome.route, trained.summary()])))
     return trained
 
 

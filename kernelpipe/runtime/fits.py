@@ -43,7 +43,8 @@ def fit_anywhere(
             "The Gram store was made from other rows than these, or from rows scaled another "
             "way. Give the same data, in the same order, or make the store again."
         )
-    with placed(kernel, X if gram is None else gram, options.memory, client, beside) as operator:
+    source = X if gram is None else gram
+    with placed(kernel, source, options.memory, client, beside, options.route) as operator:
         fit = fit_classifier(X, labels, kernel, options, operator, **rest)
     if gram is None:
         return fit

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.gram import check_square, operator_for
+from kernelpipe.kernels.lifted import Route
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel
 from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
 from kernelpipe.kernels.sharded import ShardedKernel
@@ -28,6 +29,7 @@ def placed(
     memory: int,
     client: "Client | None",
     beside: Callable[[LocalKernel], LocalKernel] | None = None,
+    route: Route = None,
 ) -> Iterator[KernelOperator]:
     """The operator for K(X, X), with its large work on the client's workers if there are any.
 
@@ -40,9 +42,11 @@ def placed(
     elif isinstance(X, StoredShards) and X.nbytes > ROWS_SHARE * memory:
         operator = StreamedKernel(kernel, X, memory)
     else:
-        operator = _on_all(kernel, X)
+        operator = _on_all(kernel, X, route)
         if isinstance(X, StoredShards):
-            operator.recipe = partial(_on_all, kernel, X)  # Workers read the rows themselves.
+            operator.recipe = partial(
+                _on_all, kernel, X, route
+            )  # Workers read the rows themselves.
         operator = beside(operator) if beside else operator
     # Sending an array of entries would take longer than any work on it.
     if client is None or isinstance(operator, ArrayKernel):
@@ -54,5 +58,5 @@ def placed(
         yield spread
 
 
-def _on_all(kernel: Kernel, X: AnyRows) -> LocalKernel:
-    return operator_for(kernel, X.whole() if isinstance(X, Shards) else X)
+def _on_all(kernel: Kernel, X: AnyRows, route: Route) -> LocalKernel:
+    return operator_for(kernel, X.whole() if isinstance(X, Shards) else X, route)
