@@ -4,6 +4,7 @@ import argparse
 import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from importlib import import_module, metadata
 from itertools import chain
 from pathlib import Path
@@ -24,7 +25,11 @@ SUITES: tuple[str, ...] = (
     "nystrom",
     "commands",
 )
-SUITES += ("workers", "memory", "plans", "reading", "tune")
+SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca")
+_LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
+# Kernels with a small lift, at C = 1.
+LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
+LIFTED |= dict.fromkeys(["ijcnn1", "letter"], _SQUARE)
 
 
 def main() -> None:
@@ -77,6 +82,14 @@ def main() -> None:
         "tune": lambda: import_module("benchmarks.tuning").searches(
             sets(["a9a", "ijcnn1"], ["defaults"])
         ),
+        "lifted": lambda: fits.beside_peers(
+            (
+                replace(each, settings=LIFTED.get(each.name, each.settings))
+                for each in sets(LIFTED, ["linear", "poly"])
+            ),
+            options.peers,
+        ),
+        "pca": lambda: import_module("benchmarks.pca").pca(options.seed),
         "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (

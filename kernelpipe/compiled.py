@@ -66,8 +66,8 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 jit = _compiler(nogil=True)
 # The same, for a loop over rows that allocates nothing, and so need not count references.
 jit_lean = _compiler(nogil=True, _nrt=False)
-# The same as jit, for sums whose error bound holds in any order, so that they can be vectorised.
-jit_any_order = _compiler(nogil=True, fastmath={"reassoc", "contract"})
+# The same again, for sums whose error bound holds in any order, so that they can be vectorised.
+jit_any_order = _compiler(nogil=True, _nrt=False, fastmath={"reassoc", "contract"})
 # Work so short that handing over the interpreter lock would cost more than it frees.
 jit_brief = _compiler()
 # Called from compiled code only. It may not allocate, and so counts no references.

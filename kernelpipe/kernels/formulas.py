@@ -47,6 +47,19 @@ class Kernel:
         """Whether the kernel is exp(−γ·distance): 1 on the diagonal, and near 0 far from it."""
         return self.name in ("rbf", "laplacian", "chi2")
 
+    @property
+    def is_psd(self) -> bool:
+        """Whether the formula alone makes the kernel positive semidefinite."""
+        return self.name in KERNELS and not (
+            self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
+        )
+
+    def in_use(self) -> dict[str, Any]:
+        """The kernel's name, and the parameters that its formula has."""
+        more = {"poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
+        names = ["gamma"] if self.decays else more.get(self.name, [])
+        return {name: getattr(self, name) for name in ["name", *names]}
+
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
 

@@ -10,14 +10,13 @@ from kernelpipe.kernels.computed import ComputedKernel
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, Matrix
 from kernelpipe.kernels.fused import mirror
 from kernelpipe.kernels.lifted import MOST_DEGREE, LiftedKernel, Route
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel
+from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
 from kernelpipe.kernels.tiled import ArrayKernel, FunctionKernel
 
 # A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
 # Errors that happen are some 50 times smaller than that bound, or more.
 FLOAT32_BOUND = 2e-4
-SYMMETRY_SAMPLE = 128
 
 
 def operator_for(kernel: Kernel, X: Matrix, route: Route = None) -> LocalKernel:
@@ -41,18 +40,6 @@ def check_square(X: Any) -> None:
         raise InputError(
             "A precomputed kernel must be the dense, square matrix of the training rows, but this "
             f"one is {X.shape[0]} × {X.shape[1]}{how}."
-        )
-
-
-def check_symmetric(operator: KernelOperator) -> None:
-    """Refuse a kernel of the user's own if a sample shows that K(x, y) is not K(y, x)."""
-    rows = np.unique(np.arange(SYMMETRY_SAMPLE) * operator.size // SYMMETRY_SAMPLE)
-    tile = operator.tile(rows, rows.copy(), FLOAT64)
-    i, j = np.unravel_index(np.abs(tile - tile.T).argmax(), tile.shape)
-    if abs(tile[i, j] - tile[j, i]) > 1e-4 * np.abs(tile).max():
-        raise InputError(
-            f"The kernel is not symmetric: rows {rows[i]} and {rows[j]} give {tile[i, j]:.6g} one "
-            f"way round and {tile[j, i]:.6g} the other. Use the mean of the two."
         )
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.compiled import aligned
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.computed import ComputedKernel
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.moments import Lift, add_moments, weigh
+from kernelpipe.kernels.moments import LANES, Lift, add_moments, walk_for, weigh, weigh_panels
 from kernelpipe.kernels.monomials import monomials
 from kernelpipe.kernels.operator import Product, spans
 from kernelpipe.kernels.rounding import FLOAT64, MARGIN, UNIT
@@ -23,9 +24,9 @@ from kernelpipe.kernels.rounding import FLOAT64, MARGIN, UNIT
 Route: TypeAlias = Literal["lift", "trick"] | None
 
 # Nanoseconds for a row; for each of its monomials, and each further output; and for each weight.
-ROW_COST, MONOMIAL_COST, OUTPUT_COST, WEIGHT_COST = 20.0, 0.7, 0.15, 4.0
-# A column costs this many rows, as its sums are compensated.
-COLUMN_ROWS = 2
+ROW_COST, MONOMIAL_COST, OUTPUT_COST, WEIGHT_COST = 20.0, 1.5, 0.15, 4.0
+# In a panel, for each weight of each output, zeros included.
+PANEL_COST = 0.06
 # The most weights, over all outputs, that are ever held.
 MOST_WEIGHTS = 1 << 22
 # Beyond this degree the multinomial coefficients are no longer whole numbers in float64.
@@ -90,7 +91,12 @@ class LiftedKernel(ComputedKernel):
 
         def multiply(span: slice) -> None:
             threads.check_cancelled()
-            threads.aside(weigh, lift, self.rows, rows[span], weights.values, values[span])
+            work = self.rows, rows[span], weights.values, values[span]
+            if self._by_panels(values.shape[1]):
+                lines = aligned(1, (lift.variables + len(lift.offsets) + 1) * LANES, FLOAT64)[0]
+                threads.aside(weigh_panels, lift, walk_for(lift), *work, lines)
+            else:
+                threads.aside(weigh, lift, walk_for(lift), *work)
 
         threads.parallel_map(
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
@@ -120,7 +126,8 @@ class LiftedKernel(ComputedKernel):
         def add(span: slice) -> np.ndarray:
             threads.check_cancelled()
             sums, indptr = np.zeros((2, width, self.dimension)), terms[0][span.start :]
-            threads.aside(add_moments, lift, self.columns, columns[span], indptr, *terms[1:], sums)
+            work = self.columns, columns[span], indptr, *terms[1:], sums
+            threads.aside(add_moments, lift, walk_for(lift), *work)
             return sums[0] + sums[1]
 
         # Few parts, as each holds every weight, and adds its rounding to them.
@@ -129,7 +136,8 @@ class LiftedKernel(ComputedKernel):
         moments = np.sum(threads.parallel_map(add, list(map(slice, cuts, cuts[1:]))), axis=0)
         masses = np.atleast_1d(self.column_radii[columns] @ abs(coefficients))
         lengths = np.sqrt(np.square(moments) @ abs(scales))
-        weights = _Weights(np.ascontiguousarray((moments * scales).T), masses, lengths)
+        values = (moments * scales).ravel("C" if self._by_panels(width) else "F")
+        weights = _Weights(values, masses, lengths)
         if not isinstance(coefficients, np.ndarray):
             self._made["weights"] = coefficients, columns, weights
         return weights
@@ -153,13 +161,22 @@ class LiftedKernel(ComputedKernel):
         return self.forced == "lift" or self._lifted_cost(rows, columns, outputs) < by_trick
 
     def _lifted_cost(self, rows: int, columns: int, outputs: int) -> float:
-        weights = 0 if outputs else COLUMN_ROWS * columns * self._row_cost(1)
+        weights = 0 if outputs else columns * (ROW_COST + self._costs(1)[0])
         return (
             rows * self._row_cost(outputs) + weights + WEIGHT_COST * self.dimension * (not outputs)
         )
 
     def _row_cost(self, outputs: int) -> float:
-        return ROW_COST + self.work * (MONOMIAL_COST + OUTPUT_COST * outputs * (outputs > 1))
+        return ROW_COST + min(self._costs(outputs))
+
+    def _by_panels(self, outputs: int) -> bool:
+        by_rows, by_panels = self._costs(outputs)
+        return by_panels < by_rows
+
+    def _costs(self, outputs: int) -> tuple[float, float]:
+        by_rows = self.work * (MONOMIAL_COST + OUTPUT_COST * outputs * (outputs > 1))
+        cells = min(self.dimension, MOST_WEIGHTS) * max(outputs, 1)
+        return by_rows, self.variables + PANEL_COST * cells
 
     def _most_held(self) -> int:
         if getattr(self, "_counted", None) is not self.rows:

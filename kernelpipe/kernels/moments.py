@@ -1,4 +1,4 @@
-"""Compiled sums over the monomials of rows, of which only those that are not 0 are ever formed.
+"""Compiled sums over the monomials of rows, a row at a time without its zeros, or by panels.
 
 A row's variables are the constant, if there is one, its dense features, its common sparse ones and
 its rare ones, in that order. So they ascend, and the first few are contiguous.
@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.compiled import inline, jit, jit_any_order
+from kernelpipe.compiled import inline, jit_any_order, jit_lean
 from kernelpipe.kernels.source import Source
+from kernelpipe.kernels.vector import LINE_BYTES, load, splat, store
+
+# Rows in a panel of float64.
+LANES = LINE_BYTES // 8
 
 
 class Lift(NamedTuple):
@@ -25,7 +29,7 @@ class Lift(NamedTuple):
     first_rare: int
 
 
-class _Walk(NamedTuple):
+class Walk(NamedTuple):
     """One row's variables and their values; then inner nodes, with the first that may follow."""
 
     names: np.ndarray
@@ -35,15 +39,14 @@ class _Walk(NamedTuple):
     starts: np.ndarray
 
 
-@jit
-def _walk_for(lift: Lift) -> _Walk:
+def walk_for(lift: Lift) -> Walk:
     inner = len(lift.offsets)
     names, z = np.arange(lift.variables + 1), np.full(lift.variables + 1, lift.constant)
-    return _Walk(names, z, np.zeros(inner, np.int64), np.ones(inner), np.zeros(inner, np.int64))
+    return Walk(names, z, np.zeros(inner, np.int64), np.ones(inner), np.zeros(inner, np.int64))
 
 
 @inline
-def _load(lift: Lift, source: Source, i: int, walk: _Walk) -> tuple[int, int]:
+def _load(lift: Lift, source: Source, i: int, walk: Walk) -> tuple[int, int]:
     """Row i's variables. Returns how many are contiguous, and how many there are."""
     first, row = int(lift.constant != 0), source.dense[i]
     z = walk.z[first:]
@@ -59,7 +62,7 @@ def _load(lift: Lift, source: Source, i: int, walk: _Walk) -> tuple[int, int]:
 
 
 @inline
-def _branch(lift: Lift, count: int, walk: _Walk) -> tuple[int, int]:
+def _branch(lift: Lift, count: int, walk: Walk) -> tuple[int, int]:
     """The stretch of the walk that holds the row's monomials of one degree less."""
     begin, end = 0, 1
     for depth in range(lift.degree - 1):
@@ -83,9 +86,10 @@ def _add(high: np.ndarray, low: np.ndarray, at: np.uint64, term: float) -> None:
     high[at] = total
 
 
-@jit
+@jit_lean
 def add_moments(
     lift: Lift,
+    walk: Walk,
     source: Source,
     columns: np.ndarray,
     indptr: np.ndarray,
@@ -94,7 +98,7 @@ def add_moments(
     sums: np.ndarray,
 ) -> None:
     """Add each column's monomials, times its coefficients, to sums[:, output], in two parts."""
-    walk, last = _walk_for(lift), lift.depths[lift.degree - 1]
+    last = lift.depths[lift.degree - 1]
     for j, i in enumerate(columns):
         run, count = _load(lift, source, i, walk)
         begin, end = _branch(lift, count, walk)
@@ -111,16 +115,17 @@ def add_moments(
 
 @jit_any_order
 def weigh(
-    lift: Lift, source: Source, rows: np.ndarray, weights: np.ndarray, out: np.ndarray
+    lift: Lift, walk: Walk, source: Source, rows: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """out = the rows' monomials @ weights, which is monomials × outputs."""
-    walk, last = _walk_for(lift), lift.depths[lift.degree - 1]
-    names, z, flat, width = walk.names, walk.z, weights.reshape(-1), weights.shape[1]
+    """out = the rows' monomials @ weights, which is monomials × outputs, flattened."""
+    last = lift.depths[lift.degree - 1]
+    names, z, flat, width = walk.names, walk.z, weights, out.shape[1]
     for at, i in enumerate(rows):
         run, count = _load(lift, source, i, walk)
         begin, end = _branch(lift, count, walk)
         totals = out[at]
-        totals[:] = 0
+        for o in range(width):
+            totals[o] = 0
         for m in range(begin, end):
             base, start, total = lift.offsets[last + walk.nodes[m]], walk.starts[m], 0.0
             if width == 1:
@@ -134,3 +139,47 @@ def weigh(
                 value, line = walk.values[m] * z[b], (base + names[b]) * width
                 for o in range(width):
                     totals[o] += value * flat[np.uint64(line + o)]
+
+
+@jit_lean
+def weigh_panels(
+    lift: Lift,
+    walk: Walk,
+    source: Source,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    lines: np.ndarray,
+) -> None:
+    """The same for rows with few zeros, a panel at a time, with weights as outputs × monomials.
+
+    `lines` has one for each variable, then one for each inner node, then one for the totals.
+    """
+    inner, variables = len(lift.offsets), lift.variables
+    leaves, totals = lift.depths[lift.degree - 1], (variables + inner) * LANES
+    dimension, zero = len(weights) // out.shape[1], splat(0.0, load(lines, 0))
+    store(lines, variables * LANES, splat(1.0, zero))
+    for top in range(0, len(rows), LANES):
+        for v in range(variables):
+            store(lines, v * LANES, zero)
+        for lane in range(min(LANES, len(rows) - top)):
+            for b in range(_load(lift, source, rows[top + lane], walk)[1]):
+                lines[np.uint64(walk.names[b] * LANES + lane)] = walk.z[b]
+        # Each node's `starts` becomes its last variable.
+        for depth in range(lift.degree - 1):
+            for node in range(lift.depths[depth], lift.depths[depth + 1]):
+                for v in range(walk.starts[node], variables):
+                    child = lift.depths[depth + 1] + lift.offsets[node] + v
+                    value = load(lines, (variables + node) * LANES) * load(lines, v * LANES)
+                    store(lines, (variables + child) * LANES, value)
+                    walk.starts[child] = v
+        for o in range(out.shape[1]):
+            store(lines, totals, zero)
+            for node in range(leaves, inner):
+                total, base = zero, o * dimension + lift.offsets[node]
+                for v in range(walk.starts[node], variables):
+                    total = total + load(lines, v * LANES) * weights[np.uint64(base + v)]
+                total = load(lines, totals) + total * load(lines, (variables + node) * LANES)
+                store(lines, totals, total)
+            for lane in range(min(LANES, len(rows) - top)):
+                out[top + lane, o] = lines[totals + lane]

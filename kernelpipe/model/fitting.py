@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from kernelpipe.kernels.formulas import KERNELS, Kernel
-from kernelpipe.kernels.gram import check_symmetric
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.mercer import check_sample
 from kernelpipe.kernels.operator import KernelOperator, Space
-from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
+from kernelpipe.kernels.precomputed import Store
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.model.classifier import Classifier, Outcome
 from kernelpipe.model.history import History, Progress
@@ -72,8 +72,7 @@ def fit_classifier(
     history = History(math.comb(len(classes), 2), progress)
     journal = Journal(shelf) if shelf and options.refine else None
     tally, before = operator.tally, replace(operator.tally)
-    if kernel.name not in KERNELS and not isinstance(operator, PrecomputedKernel):
-        check_symmetric(operator)
+    indefinite = not kernel.is_psd and not check_sample(operator).is_psd
     twins = Twins(operator.first_twins(codes), bounds)
     pairs = pairs_of(operator, codes, twins, len(classes))
 
@@ -111,6 +110,7 @@ def fit_classifier(
         landmarks=0 if landmarks is None else len(landmarks),
         history=history.entries,
         weighted=weights is not None,
+        indefinite=indefinite,
         route=operator.route,
     )
     model = _assemble(X, kernel, classes, codes, fits, options, outcome)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.precomputed import Store
 
 
@@ -24,17 +25,10 @@ class GramOrigin(NamedTuple):
                 "were. Make it with `kernelpipe gram TRAINING --against NEW`, or in Python with "
                 "gram_matrix(training, path, Y=new)."
             )
-        theirs, ours = _in_use(store.attrs["kernel"]), _in_use(self.kernel)
+        theirs, ours = Kernel(**store.attrs["kernel"]).in_use(), Kernel(**self.kernel).in_use()
         if theirs != ours:
             raise InputError(
                 f"This Gram store's kernel is {theirs}, and the model was trained with {ours}. "
                 "Make the store again with those values."
             )
         return self.fingerprint != columns
-
-
-def _in_use(kernel: dict[str, Any]) -> dict[str, Any]:
-    """A kernel's name, and the parameters that its formula has."""
-    more = {"poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
-    more |= {name: ["gamma"] for name in ("rbf", "laplacian", "chi2")}
-    return {key: kernel[key] for key in ["name", *more.get(kernel["name"], [])]}

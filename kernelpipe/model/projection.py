@@ -1,0 +1,51 @@
+"""New rows' coordinates along fitted kernel components."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.kernels.dense import times
+from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.tiled import ArrayKernel
+
+
+class Projection(NamedTuple):
+    """x goes to K(x − origin, fitted rows − origin) @ coefficients − offsets."""
+
+    kernel: Kernel
+    origin: np.ndarray | None
+    coefficients: np.ndarray
+    offsets: np.ndarray
+
+    def of_rows(self, fitted: AnyRows, X: Matrix) -> np.ndarray:
+        if self.kernel.name == "precomputed":
+            return self.of_entries(ArrayKernel(X, np.arange(X.shape[1])))
+        X, total, done = moved(X, self.origin), -self.offsets, 0
+        for part in (
+            map(fitted.read, range(fitted.count)) if isinstance(fitted, Shards) else [fitted]
+        ):
+            operator = operator_for(self.kernel, moved(part, self.origin)).against(X)
+            total = total + _times(operator, self.coefficients[done : done + part.shape[0]])
+            done += part.shape[0]
+        return total
+
+    def of_entries(self, operator: KernelOperator) -> np.ndarray:
+        return _times(operator, self.coefficients) - self.offsets
+
+
+def origin_for(kernel: Kernel, X: Any) -> np.ndarray | None:
+    """Linear components are the same about any point, and about the mean they do not cancel."""
+    is_movable = kernel.name == "linear" and isinstance(X, np.ndarray)
+    return X.mean(axis=0, dtype=np.float64) if is_movable else None
+
+
+def moved(X: Any, origin: np.ndarray | None) -> Any:
+    return X if origin is None else np.ascontiguousarray(X - origin)
+
+
+def _times(operator: KernelOperator, coefficients: np.ndarray) -> np.ndarray:
+    dtype = np.promote_types(coefficients.dtype, operator.precision)
+    return times(operator, np.arange(len(coefficients)), coefficients.astype(dtype, copy=False))
