@@ -2,6 +2,7 @@
 
 import os
 import re
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def parse_bytes(size: str | float) -> int:
         raise InputError(f'"{size}" is not a size. Give a positive number of bytes, or "2GB".')
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def format_bytes(count: float) -> str:
+    """A number of bytes in the unit that suits it."""
+    for power, unit in enumerate(["B", "kB", "MB", "GB", "TB", "PB"]):
+        if count < 999.5 * 1000**power:
+            return f"{count / 1000**power:.3g} {unit}"
+    return f"{Decimal(count):.1e} B"
 
 
 @cache

@@ -100,7 +100,8 @@ _ENCODING = Kind("a text encoding, such as utf-8, cp1252 or utf-16", "NAME", _en
 _METRICS = _choice("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WEIGHTS = _choice("balanced", otherwise=Kind("LABEL=W pairs, W above 0", "LABEL=W,...", _weights))
-_DEGREES = _several(_whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
+_WHOLES = _several(_whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
+_DEGREES = replace(_WHOLES, convert=lambda v: sorted(_WHOLES.convert(v)))
 _CS = _several(POSITIVE, "numbers above 0, such as 1,8,64")
 _GAMMAS = _several(_GAMMA, "numbers from 0 up, scale or auto, such as 0.5,2")
 
@@ -165,7 +166,9 @@ class Settings:
     tile: int | None = _option(None, _whole(1), "Rows and columns in a tile")
     dtype: str | None = _option(None, _choice("float32", "float64"), "By default, the rows' own")
     layout: str = _option("full", _choice("full", "upper"), "upper stores one triangle")
-    degrees: list[int] = _option([2, 3, 4], _DEGREES, "The polynomial degrees of the cost log")
+    degrees: list[int] = _option([2, 3, 4], _DEGREES, "The polynomial degrees to compare")
+    compared_kernel: str | None = _option(None, _KERNEL, "By default, both poly and rbf")
+    order: int | None = _option(None, _whole(1, 32), "The order of rbf's Taylor lift, to compare")
 
     scheduler: str | None = _option(None, _text("ADDRESS"), "An existing Dask scheduler")
     workers: int | None = _option(None, _whole(1), "Worker processes in a local cluster")
@@ -204,6 +207,8 @@ OPTIONS = {option.name: option for option in fields(Settings)}
 
 # In a search these settings take lists, under their usual names.
 GRIDS = {"C": "C_grid", "gamma": "gamma_grid"}
+# Settings that take another's name, in the commands that have them.
+_STAND_INS = GRIDS | {"kernel": "compared_kernel"}
 
 # A flag for one of these also silences the file's value of its rivals.
 _RIVALS = [
@@ -215,7 +220,7 @@ _RIVALS = [
 
 def flag(name: str) -> str:
     """How a setting is spelt on the command line."""
-    name = name.removesuffix("_grid")
+    name = next((usual for usual, other in _STAND_INS.items() if other == name), name)
     return "-C" if name == "C" else "--" + name.replace("_", "-")
 
 
@@ -244,7 +249,7 @@ def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
             near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
             cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
             raise InputError(f'{path}: there is no setting "{name}". {cure}')
-        place, name = f"{path}: {name}", GRIDS[name] if GRIDS.get(name) in taken else name
+        place, name = f"{path}: {name}", _STAND_INS[name] if _STAND_INS.get(name) in taken else name
         if name in GRIDS and isinstance(given, list) and taken and name not in taken:
             continue  # A search's grid, of no concern to this command.
         value = _convert(name, given, place)

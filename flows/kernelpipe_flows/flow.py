@@ -74,9 +74,8 @@ def _publish(metrics: dict[str, Any], costs: dict[str, Any]) -> None:
         if isinstance(value, int | float | str)
     ]
     create_table_artifact(figures, key="metrics", description="The model and its scores")
-    create_table_artifact(
-        cost_table(costs), key="costs", description="Explicit lifting against the kernel trick"
-    )
+    about = f"Explicit lifting against the kernel trick. {costs['advice']}"
+    create_table_artifact(cost_table(costs), key="costs", description=about)
 
 
 @contextmanager

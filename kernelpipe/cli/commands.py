@@ -116,10 +116,14 @@ COMMANDS = (
     ),
     Command(
         "compare",
-        "Measure explicit lifting against the kernel trick",
+        "Measure explicit lifts, the kernel trick, Nyström and random features on a sample",
         ["data"],
-        {"data": (*DATA, "seed"), "kernel": ("degrees", "gamma", "coef0")},
-        _stage("costs", "compare"),
+        {
+            "data": (*DATA, "holdout"),
+            "kernel": ("compared_kernel", "degrees", "gamma", "coef0", "order"),
+            "model": ("C", "tol", "class_weight", "landmarks", "max_time", "seed"),
+        },
+        _stage("compare"),
     ),
     Command(
         "cluster",

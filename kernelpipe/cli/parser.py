@@ -76,7 +76,8 @@ def _add_command(choices: Any, command: Command) -> None:
             how = {"action": "append" if kind is COLUMNS else "store", "metavar": kind.metavar}
             if kind is SWITCH:
                 how = {"action": "store_true", "default": None}
-            group.add_argument(flag(name), dest=name, help=_help(name), **how)
+            aliases = ["--degree"] if name == "degrees" and "degree" not in command.names else []
+            group.add_argument(flag(name), *aliases, dest=name, help=_help(name), **how)
 
 
 def _shown(argument: str) -> str:

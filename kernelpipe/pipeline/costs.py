@@ -1,110 +1,53 @@
-"""The cost log: a polynomial Gram matrix by explicit lifting, and by the kernel trick."""
+"""A run's cost log: polynomial Gram matrices by the lift and by the trick, and its advice."""
 
 import logging
-import tempfile
-import time
-import tracemalloc
-from collections.abc import Callable
 from dataclasses import replace
-from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels import lift
 from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
-from kernelpipe.kernels.gram import gram_tile
-from kernelpipe.kernels.shards import AnyRows
-from kernelpipe.pipeline.ingest import ingest
+from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.shards import AnyRows, bytes_of
+from kernelpipe.limits import format_bytes
+from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams
+from kernelpipe.pipeline.comparison.methods import ExactLift, Trick
+from kernelpipe.pipeline.comparison.words import aligned, at_degrees, count
 from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
 
-# More rows steady the timings, but fewer lifts then fit. A lift of this size takes under a second.
-SAMPLE_ROWS = 500
-LARGEST_LIFT_BYTES = 128 * 2**20
-# Quick work is timed again, and its best time kept.
-REPEATS, REPEAT_BELOW_SECONDS = 3, 0.05
+# The bytes of all the lifts that one log builds, and of the rows that all its tricks read. Either
+# takes well under a second.
+LIFTED_BYTES, TRICK_BYTES = 160 * 2**20, 64 * 2**20
 
 HEADINGS = ("degree", "method", "dimension", "operations", "time", "memory", "largest difference")
 
 
-def compare(settings: Settings) -> dict[str, Any]:
-    """The `compare` command: the cost log of the job's data."""
-    with tempfile.TemporaryDirectory() as folder, threads.using(-1):
-        data = ingest(replace(settings, kernel="poly"), Path(folder, "data"), None, labelled=False)
-        return cost_log(data.rows, data.kernel, settings)
-
-
 def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any]:
     """Both methods at each degree, on a sample. `kernel` lends γ and coef0 if it can be lifted."""
-    count = min(SAMPLE_ROWS, rows.shape[0])
-    chosen = np.random.default_rng(settings.seed).choice(rows.shape[0], count, replace=False)
+    (all_rows, features), degrees = rows.shape, settings.degrees
+    row_bytes = 2 * len(degrees) * bytes_of(rows) / all_rows
+    size = min(GRAM_ROWS, all_rows, max(16, int(TRICK_BYTES / row_bytes)))
+    chosen = np.random.default_rng(settings.seed).choice(all_rows, size, replace=False)
     sample = rows[np.sort(chosen)].astype(np.float64)
-    if kernel.name != "poly":
-        kernel = resolve_kernel("poly", "scale", 1, max(kernel.coef0, 0.0), sample)
+    poly = kernel
+    if kernel.name != "poly" or kernel.coef0 < 0:
+        poly = resolve_kernel("poly", "scale", 1, max(kernel.coef0, 0.0), sample)
+    entries, room = [], LIFTED_BYTES
     with threads.using(1):
-        entries = [
-            entry
-            for degree in sorted(settings.degrees)
-            for entry in _both_methods(replace(kernel, degree=degree), sample)
-        ]
-    costs = {
-        "sample_rows": count,
-        "features": sample.shape[1],
-        "gamma": kernel.gamma,
-        "coef0": kernel.coef0,
-        "rows": entries,
-    }
-    _log_table(costs)
+        for each in (replace(poly, degree=degree) for degree in degrees):
+            methods = lift, trick = ExactLift(each, features), Trick(each, features)
+            room -= lift.feature_bytes(size)
+            found = measure_grams(methods if room >= 0 else [trick], sample)
+            entries += [gram_record(method, size, found.get(method)) for method in methods]
+        advice = _advice(kernel, poly, degrees, sample, all_rows)
+    costs = {"sample_rows": size, "features": features, "gamma": poly.gamma, "coef0": poly.coef0}
+    costs |= {"rows": entries, "advice": advice}
+    formula, table = f"({poly.gamma:.4g} x.y + {poly.coef0:g}) ^ degree", cost_table(costs)
+    log.info("The Gram matrix of %s on %d rows:\n%s\n%s", formula, size, aligned(table, 0), advice)
     return costs
-
-
-def _both_methods(kernel: Kernel, X: Matrix) -> list[dict[str, Any]]:
-    rows, features = X.shape
-    dimension = lift.lifted_dimension(kernel, features)
-
-    def by_lifting() -> np.ndarray:
-        lifted = lift.polynomial_lift(kernel, X)
-        return lifted @ lifted.T
-
-    def entry(method: str, dimension: int, operations: int) -> dict[str, Any]:
-        counted = {"dimension": dimension, "operations": operations}
-        unmeasured = {"seconds": None, "peak_bytes": None, "max_error": None, "measured": False}
-        return {"method": method, "degree": kernel.degree, **counted, **unmeasured}
-
-    lifting = entry("lift", dimension, lift.lift_operations(kernel, rows, features))
-    trick = entry("trick", features, lift.trick_operations(kernel, rows, features))
-    # Loading compiled code is no part of the trick's cost.
-    gram_tile(kernel, X, None, np.float64)
-    gram, measures = _measure(lambda: gram_tile(kernel, X, None, np.float64))
-    trick.update(measures, max_error=0.0)
-    lifting["lift_bytes"] = 8 * rows * dimension
-    # The table of monomials takes `degree` numbers a feature, which counts when rows are few.
-    if kernel.coef0 >= 0 and 8 * (rows + 2 * kernel.degree) * dimension <= LARGEST_LIFT_BYTES:
-        lifted_gram, measures = _measure(by_lifting)
-        lifting.update(measures, max_error=float(np.abs(lifted_gram - gram).max()))
-    return [lifting, trick]
-
-
-def _measure(build: Callable[[], np.ndarray]) -> tuple[np.ndarray, dict[str, Any]]:
-    """What `build` returns, with its peak memory and its time."""
-    tracemalloc.start()
-    try:
-        gram, best = _time(build)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    if best < REPEAT_BELOW_SECONDS:
-        best = min(_time(build)[1] for _ in range(REPEATS))
-    return gram, {"seconds": best, "peak_bytes": peak, "measured": True}
-
-
-def _time(build: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
-    start = time.perf_counter()
-    return build(), time.perf_counter() - start
 
 
 def cost_table(costs: dict[str, Any]) -> list[dict[str, str]]:
@@ -112,31 +55,32 @@ def cost_table(costs: dict[str, Any]) -> list[dict[str, str]]:
     table = []
     for entry in costs["rows"]:
         cells = [str(entry["degree"]), entry["method"]]
-        cells += [_count(entry["dimension"]), _count(entry["operations"])]
+        cells += [count(entry["dimension"]), count(entry["operations"])]
         if entry["measured"]:
-            difference = f"{entry['max_error']:.1e}" if entry["method"] != "trick" else "reference"
-            cells += [f"{entry['seconds'] * 1e3:,.2f} ms", size(entry["peak_bytes"]), difference]
+            cells += [f"{entry['seconds'] * 1e3:,.2f} ms", format_bytes(entry["peak_bytes"])]
+            error = "overflow" if entry["max_error"] is None else f"{entry['max_error']:.1e}"
+            cells.append("reference" if entry["method"] == "trick" else error)
         else:
-            cells += ["not measured", f"needs {size(entry['lift_bytes'])}", "not measured"]
+            needs = f"needs {format_bytes(entry['feature_bytes'])}"
+            cells += ["not measured", needs, "not measured"]
         table.append(dict(zip(HEADINGS, cells, strict=True)))
     return table
 
 
-def size(count: float) -> str:
-    """A number of bytes in the unit that suits it."""
-    for power, unit in enumerate(["B", "kB", "MB", "GB", "TB", "PB"]):
-        if count < 999.5 * 1000**power:
-            return f"{count / 1000**power:.3g} {unit}"
-    return f"{Decimal(count):.1e} B"
+def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows: int) -> str:
+    """A fit makes products, not a Gram matrix, so this asks the cost model that routes those."""
 
+    def lifts(kernel: Kernel) -> bool:
+        free, trick = (operator_for(kernel, sample, route) for route in (None, "trick"))
+        product = rows, rows // 16, trick.precision
+        return free.nanoseconds(*product) < trick.nanoseconds(*product)
 
-def _count(count: int) -> str:
-    return f"{count:,}" if count < 10**12 else f"{Decimal(count):.2e}"
-
-
-def _log_table(costs: dict[str, Any]) -> None:
-    lines = [HEADINGS, *(tuple(row.values()) for row in cost_table(costs))]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = "\n".join("  " + "  ".join(map(str.rjust, line, widths)) for line in lines)
-    kernel = f"({costs['gamma']:.4g} x.y + {costs['coef0']:g}) ^ degree"
-    log.info("The Gram matrix of %s on %d rows:\n%s", kernel, costs["sample_rows"], table)
+    lifted = [degree for degree in degrees if lifts(replace(poly, degree=degree))]
+    others = [degree for degree in degrees if degree not in lifted]
+    routes = (("lift", lifted), ("trick", others))
+    ways = ", and ".join(f"by the {route} {at_degrees(some)}" for route, some in routes if some)
+    if own.name in ("linear", "poly"):
+        first = f"Train this kernel by the {'lift' if lifts(own) else 'trick'}, as is the default"
+    else:
+        first = f"Keep to the trick, as the {own.name} kernel has no exact lift of finite size"
+    return f"{first}; on these {rows:,} rows a polynomial kernel should be cheaper to fit {ways}."

@@ -14,6 +14,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, resolve_kernel
 from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.limits import format_bytes
 from kernelpipe.paths import is_url, located
 from kernelpipe.runtime.arrays import as_rows
 from kernelpipe.runtime.cluster import connect, inside_task
@@ -227,21 +228,19 @@ def _check_disk(job: TileJob, is_new: bool) -> None:
     grid, free = job.grid, free_bytes(job.grid.path)
     if free is None or (needed := grid.nbytes if is_new else grid.bytes_lacking()) <= free:
         return
-    from kernelpipe.pipeline.costs import size  # Here, as that module loads the file readers.
-
     smaller = {"--dtype float32": replace(grid, dtype=np.dtype(np.float32))}
     if job.symmetric:
         smaller["--layout upper"] = replace(grid, layout="upper")
         smaller[" ".join(smaller)] = replace(smaller["--dtype float32"], layout="upper")
     cures = [
-        f"With {options} it takes {size(other.nbytes)}. "
+        f"With {options} it takes {format_bytes(other.nbytes)}. "
         for options, other in smaller.items()
         if is_new and other.nbytes <= free
     ]
     raise InputError(
-        f"The Gram store at {grid.path} needs {size(needed)} more, but its disk has {size(free)} "
-        f"free. {''.join(cures[:1])}Free some space, or give --out another disk or an object "
-        "store. For `run`, lower --disk-limit."
+        f"The Gram store at {grid.path} needs {format_bytes(needed)} more, but its disk has "
+        f"{format_bytes(free)} free. {''.join(cures[:1])}Free some space, or give --out another "
+        "disk or an object store. For `run`, lower --disk-limit."
     )
 
 

@@ -15,8 +15,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.cached import MOST_BYTES
 from kernelpipe.kernels.outofcore import BYTE_COST, LEAST_HELD
 from kernelpipe.kernels.streamed import HELD_SHARE
-from kernelpipe.limits import available_memory, parse_bytes
-from kernelpipe.pipeline.costs import size
+from kernelpipe.limits import available_memory, format_bytes, parse_bytes
 from kernelpipe.pipeline.ingest import fit_options
 from kernelpipe.pipeline.pilots import Pilot, foresee, run_pilots
 from kernelpipe.pipeline.sampling import sample
@@ -141,18 +140,18 @@ def _refuse_if_too_large(job: Job, record: dict[str, Any], settings: Settings) -
         cure = (
             f"Give --memory-limit {spare // 1e6:.0f}MB or less."
             if spare >= 1e6
-            else f"The model alone takes {size(job.model_bytes)}. Keep it small with "
+            else f"The model alone takes {format_bytes(job.model_bytes)}. Keep it small with "
             "--no-refine, or start the job from a larger machine."
         )
         raise InputError(
-            f"This job needs about {size(needed)} of memory, and this machine has {size(has)}. "
-            + cure
+            f"This job needs about {format_bytes(needed)} of memory, and this machine has "
+            f"{format_bytes(has)}. {cure}"
         )
     place = settings.out or Path.cwd()
     if (free := free_bytes(place)) is not None and job.disk_bytes > free:
         raise InputError(
-            f"This job needs about {size(job.disk_bytes)} of disk, and {place} has "
-            f"{size(free)} free. Free some space, or give --out a larger disk or a URL."
+            f"This job needs about {format_bytes(job.disk_bytes)} of disk, and {place} has "
+            f"{format_bytes(free)} free. Free some space, or give --out a larger disk or a URL."
         )
 
 
@@ -162,10 +161,10 @@ def _described(record: dict[str, Any], share: float, is_finished: bool) -> str:
         f"Estimates, from pilot fits on up to {record['pilots'][-1]['rows']:,} of "
         f"{'about ' * (share < 1)}{record['rows']:,} rows:",
         f"  time        {_time(record['seconds'])} on {record['cores']} cores ({stages})",
-        f"  memory      {size(record['memory_bytes'])} on this machine"
+        f"  memory      {format_bytes(record['memory_bytes'])} on this machine"
         + ", with the rows streamed from disk" * record["streams"],
-        f"  disk        {size(record['disk_bytes'])} for train, "
-        f"{size(record['run_disk_bytes'])} for run",
+        f"  disk        {format_bytes(record['disk_bytes'])} for train, "
+        f"{format_bytes(record['run_disk_bytes'])} for run",
         f"  model       {record['n_support']:,} support vectors",
         f"  prediction  {record['predict_rows_per_second']:,.0f} rows a second",
         "The time may be three times too long or too short."

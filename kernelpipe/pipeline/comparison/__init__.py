@@ -1,0 +1,1 @@
+"""The parts of the comparison between lifts, the kernel trick and approximations."""

@@ -1,0 +1,81 @@
+"""The sentence of advice that follows from a comparison's figures."""
+
+from collections.abc import Sequence
+
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline.comparison.fits import Trial
+from kernelpipe.pipeline.comparison.winners import Entrant
+from kernelpipe.pipeline.comparison.words import duration, kernel_name
+
+# An approximation is worth naming if it is this much quicker, and loses no more accuracy than this.
+WORTH_IT, SMALL_LOSS = 2.0, 0.005
+
+
+def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int) -> str:
+    """The most accurate kernel's quickest exact method, and any approximation that is worth it."""
+    fitted = [group for group in kernels if _quickest(group, "fit", sample, all_rows, exact=True)]
+    if not fitted:
+        return _on_grams(kernels, all_rows)
+    ways = [_quickest(group, "fit", sample, all_rows, exact=True) for group in fitted]
+
+    def merit(at: int) -> tuple[float, float]:
+        best = ways[at][0]
+        return _trials(best)[sample].accuracy or 0.0, -_seconds(best, "fit", all_rows)
+
+    chosen = max(range(len(fitted)), key=merit)
+    best, *others = ways[chosen]
+    seconds, accuracy = _seconds(best, "fit", all_rows), _trials(best)[sample].accuracy
+    sentence = f"Use {_named(best.method.kernel)}"
+    if len(fitted) > 1 and accuracy is not None:
+        sentence += f", which scored best at these settings ({accuracy:.4f})"
+    sentence += (
+        f": the {best.method.name} should fit {all_rows:,} rows in about {duration(seconds)}"
+    )
+    for other in others:
+        sentence += f" (the {other.method.name} in {duration(_seconds(other, 'fit', all_rows))})"
+    rivals = _quickest(fitted[chosen], "fit", sample, all_rows, exact=False)
+    for rival in rivals:
+        rows = max(_trials(rival).keys() & _trials(best).keys())
+        own, exact = _trials(rival)[rows].accuracy, _trials(best)[rows].accuracy
+        quick = _seconds(rival, "fit", all_rows)
+        if own and exact and exact - own <= SMALL_LOSS and WORTH_IT * quick <= seconds:
+            name = "the Taylor lift" if rival.method.order else rival.method.name
+            return (
+                f"{sentence}, or {name} in {duration(quick)} if an approximation will do "
+                f"(accuracy {own:.4f} against {exact:.4f}, trained on {rows:,} rows)."
+            )
+    if rivals and accuracy is not None:
+        sentence += ", and no approximation is both twice as quick and about as accurate"
+    return f"{sentence}."
+
+
+def _on_grams(kernels: Sequence[Sequence[Entrant]], all_rows: int) -> str:
+    by_method: dict[str, list[str]] = {}
+    for group in kernels:
+        best = _quickest(group, "gram", 0, all_rows, exact=True)[0].method
+        by_method.setdefault(best.name, []).append(kernel_name(best.kernel))
+    ways = ", and ".join(f"the {way} for {', '.join(names)}" for way, names in by_method.items())
+    return f"No exact fit was timed, but for an exact Gram matrix of {all_rows:,} rows use {ways}."
+
+
+def _quickest(
+    group: Sequence[Entrant], job: str, sample: int, rows: int, *, exact: bool
+) -> list[Entrant]:
+    """The exact methods, or the others, that finished the job on the sample: the quickest first."""
+    done = (one for one in group if (one.gram if job == "gram" else sample in _trials(one)))
+    alike = (one for one in done if one.method.is_exact == exact)
+    return sorted(alike, key=lambda one: _seconds(one, job, rows))
+
+
+def _trials(entrant: Entrant) -> dict[int, Trial]:
+    return entrant.fit.trials if entrant.fit else {}
+
+
+def _seconds(entrant: Entrant, job: str, rows: int) -> float:
+    curve = entrant.curve(job)
+    assert curve
+    return curve(rows)
+
+
+def _named(kernel: Kernel) -> str:
+    return f"--kernel {kernel.name}" + f" --degree {kernel.degree}" * (kernel.name == "poly")

@@ -1,0 +1,34 @@
+"""Figures as a reader wants them."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from kernelpipe.kernels.formulas import Kernel
+
+
+def count(number: int) -> str:
+    return f"{number:,}" if number < 10**12 else f"{Decimal(number):.2e}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * length * (2 if length > 1 else 1):
+            return f"{float(f'{seconds / length:.3g}'):,g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
+
+
+def kernel_name(kernel: Kernel) -> str:
+    return f"poly {kernel.degree}" if kernel.name == "poly" else kernel.name
+
+
+def at_degrees(degrees: Sequence[int]) -> str:
+    *most, last = degrees
+    return f"at degrees {', '.join(map(str, most))} and {last}" if most else f"at degree {last}"
+
+
+def aligned(table: Sequence[dict[str, str]], texts: int) -> str:
+    """A table under its headings. The first `texts` columns are set left, and the rest right."""
+    lines = [list(table[0]), *(list(row.values()) for row in table)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    form = "".join(f"  {{:{'<' if at < texts else '>'}{width}}}" for at, width in enumerate(widths))
+    return "\n".join(form.format(*line).rstrip() for line in lines)
