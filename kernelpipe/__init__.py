@@ -5,19 +5,45 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernelpipe.errors import InputError
+    from kernelpipe.estimators.pca import KernelPCA
     from kernelpipe.estimators.svc import KernelSVC, load_model
+    from kernelpipe.pipeline.geometry import (
+        check_mercer,
+        feature_angles,
+        feature_distances,
+        lift,
+        lift_bound,
+    )
     from kernelpipe.pipeline.gram import gram_matrix
     from kernelpipe.storage.gram import open_gram
 
-__all__ = ["InputError", "KernelSVC", "gram_matrix", "load_model", "open_gram"]
+__all__ = [
+    "InputError",
+    "KernelPCA",
+    "KernelSVC",
+    "check_mercer",
+    "feature_angles",
+    "feature_distances",
+    "gram_matrix",
+    "lift",
+    "lift_bound",
+    "load_model",
+    "open_gram",
+]
 
 # Imported on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
     "InputError": "errors",
+    "KernelPCA": "estimators.pca",
     "KernelSVC": "estimators.svc",
     "load_model": "estimators.svc",
     "gram_matrix": "pipeline.gram",
     "open_gram": "storage.gram",
+    "check_mercer": "pipeline.geometry",
+    "feature_angles": "pipeline.geometry",
+    "feature_distances": "pipeline.geometry",
+    "lift": "pipeline.geometry",
+    "lift_bound": "pipeline.geometry",
 }
 
 
