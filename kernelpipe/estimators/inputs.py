@@ -13,8 +13,8 @@ from sklearn.utils.validation import _check_sample_weight, column_or_1d, validat
 from kernelpipe.errors import InputError
 from kernelpipe.estimators.saving import stored_parameters
 from kernelpipe.kernels.formulas import as_matrix
-from kernelpipe.kernels.precomputed import Store
 from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.kernels.store import Store
 from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
 from kernelpipe.storage.checkpoint import Checkpoint

@@ -22,7 +22,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.estimators import saving
 from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
 from kernelpipe.kernels.formulas import KernelFunction, Matrix, as_matrix, resolve_kernel
-from kernelpipe.kernels.precomputed import Store
+from kernelpipe.kernels.store import Store
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.model.history import Progress
 from kernelpipe.model.options import FitOptions
@@ -274,7 +274,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     def _rows(self, X: Any) -> Matrix:
         if self.preprocessing_:
             return self.preprocessing_.transform(X)
-        return as_matrix(validate_data(self, X, reset=False, **ROWS))
+        return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False, **ROWS))
 
     def _threads(self) -> Any:
         if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:

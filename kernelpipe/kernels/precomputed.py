@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,25 +11,11 @@ from kernelpipe.kernels.operator import LocalKernel, Tally
 from kernelpipe.kernels.outofcore import LEAST_HELD, OutOfCoreKernel, Wanted, places_among
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.shards import locate
+from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiled import ArrayKernel
 
 # The share of the working memory for the entries that are held.
 HELD_SHARE = 0.5
-
-
-@runtime_checkable
-class Store(Protocol):
-    """What `open_gram` returns."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    @property
-    def tile(self) -> int: ...
-    @property
-    def attrs(self) -> dict[str, Any]: ...
-    def pick(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
 
 
 class PrecomputedKernel(OutOfCoreKernel):

@@ -14,8 +14,9 @@ from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.lifted import Route
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
-from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
+from kernelpipe.kernels.precomputed import PrecomputedKernel
 from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.limits import available_memory
 from kernelpipe.model.calibration import probabilities

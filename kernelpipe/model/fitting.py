@@ -13,8 +13,8 @@ from scipy import sparse
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.mercer import check_sample
 from kernelpipe.kernels.operator import KernelOperator, Space
-from kernelpipe.kernels.precomputed import Store
 from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.kernels.store import Store
 from kernelpipe.model.classifier import Classifier, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions, find_classes, row_bounds

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.precomputed import Store
+from kernelpipe.kernels.store import Store
 
 
 class GramOrigin(NamedTuple):

@@ -12,8 +12,8 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.kernels.precomputed import Store
 from kernelpipe.kernels.shards import AnyRows, ListedShards
+from kernelpipe.kernels.store import Store
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
 from kernelpipe.model.classifier import TrainingRows
 from kernelpipe.model.fitting import Fit, fit_classifier

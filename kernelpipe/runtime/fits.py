@@ -9,8 +9,8 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS, Kernel
 from kernelpipe.kernels.operator import LocalKernel
-from kernelpipe.kernels.precomputed import Store
 from kernelpipe.kernels.shards import AnyRows, bytes_of
+from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitting import Fit, fit_classifier
 from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin

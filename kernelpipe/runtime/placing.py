@@ -9,9 +9,10 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.gram import check_square, operator_for
 from kernelpipe.kernels.lifted import Route
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel
-from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
+from kernelpipe.kernels.precomputed import PrecomputedKernel
 from kernelpipe.kernels.sharded import ShardedKernel
 from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.streamed import StreamedKernel
 from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.runtime.memory import ROWS_SHARE

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelpipe.kernels.store import Store
 from kernelpipe.paths import located
 from kernelpipe.storage.files import PathLike
 from kernelpipe.storage.tiles import GRAM, TileGrid
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class GramStore:
+class GramStore(Store):
     """A stored kernel matrix. Index it as in NumPy; a missing or damaged tile raises."""
 
     grid: TileGrid
@@ -57,7 +58,6 @@ class GramStore:
         return block[down, across]
 
     def pick(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The entries at these rows × these columns, all of which lie in one tile."""
         tile = self.grid.read((int(rows[0]) // self.tile, int(columns[0]) // self.tile))
         return tile.take(rows % self.tile, axis=0).take(columns % self.tile, axis=1)
 
