@@ -274,7 +274,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     def _rows(self, X: Any) -> Matrix:
         if self.preprocessing_:
             return self.preprocessing_.transform(X)
-        return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=False, **ROWS))
+        # as_matrix finds NaN too, but scikit-learn expects that before any fault of shape.
+        first = self.kernel == "precomputed"
+        return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=first, **ROWS))
 
     def _threads(self) -> Any:
         if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:
