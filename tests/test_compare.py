@@ -213,6 +213,15 @@ def test_a_target_that_is_no_class_leaves_the_gram_matrices(command, write_csv):
     assert all(row["measured"] and row["accuracy"] is None for row in done.record["rows"])
 
 
+def test_of_very_many_classes_the_commonest_are_compared(command, write_csv):
+    labels = np.repeat(np.arange(60), [2, 12] * 30)
+    write_csv("many.csv", labels[:, None] + 0.01 * normal(len(labels), 1), labels)
+    options = "--kernel chi2 --scale minmax --gamma 1000 --class-weight 0=3,1=2"
+    done = command(f"compare many.csv --target label {options}")
+    assert done.record["all_rows"] == 30 * 12 and "30 commonest classes, of 60" in done.messages
+    assert done.record["rows"][0]["accuracy"] > 0.95
+
+
 def test_the_fewest_rows_are_compared(command, write_csv):
     write_csv("two.csv", np.eye(2), ["a", "b"])
     record = command("compare two.csv --target label --holdout 0.9").record

@@ -92,7 +92,7 @@ def measure_fits(
     classes, most = len(np.unique(training.labels)), len(training.labels)
     options = replace(options, max_time=options.max_time or MOST_SECONDS)
     trials, stopped = dict[int, Trial](), None
-    count = sample // 4 if sample // 4 >= max(100, classes) else sample
+    count = sample // 4 if sample // 4 >= 100 else sample
     while method.can_fit((rows := training.first(count)).X, math.comb(classes, 2)):
         model, seconds = _fit(method, rows, options)
         if model.outcome.cause or seconds >= (options.max_time or math.inf):

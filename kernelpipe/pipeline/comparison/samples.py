@@ -1,0 +1,98 @@
+"""The rows that a comparison is made on."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.model.options import FitOptions, find_classes
+from kernelpipe.pipeline import example, sampling
+from kernelpipe.pipeline.comparison.fits import Labelled
+from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
+from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
+from kernelpipe.pipeline.pilots import mixed
+from kernelpipe.settings import Settings
+from kernelpipe.tables.holdout import held_out
+
+log = logging.getLogger("kernelpipe")
+
+# Every method is trained on so many rows, and scored on so many.
+FIT_ROWS, SCORED_ROWS = 2000, 2000
+# The most that is gathered for the larger fits of quick methods.
+MOST_ROWS, MOST_BYTES = 64_000, 256 * 2**20
+# With more classes, a sample's pairs are too many to fit quickly, and too small to tell anything.
+MOST_CLASSES = 30
+
+
+class Samples(NamedTuple):
+    # Shuffled. They are the training rows, if there are labels.
+    X: Matrix
+    training: Labelled | None
+    held: Labelled | None
+    kernel: Kernel
+    options: FitOptions
+    # The rows that the samples stand for.
+    all_rows: int
+
+
+def draw_samples(settings: Settings) -> Samples:
+    with tempfile.TemporaryDirectory("-kernelpipe") as folder, threads.using(-1):
+        data, share = _read(settings, Path(folder, "data"))
+        size, random = len(data.rows), np.random.default_rng(settings.seed)
+        most = min(MOST_ROWS, max(GRAM_ROWS, MOST_BYTES * size // max(data.rows.nbytes, 1)))
+        if data.labels is None:
+            X = data.rows[random.permutation(size)[: min(most, FIT_ROWS)]]
+            return Samples(X, None, None, data.kernel, FitOptions(), size)
+        labels, options = data.labels, fit_options(replace(settings, landmarks="auto"), data.labels)
+        trained, scored = _sides(data, settings)
+        rows = mixed(replace(data, weights=trained), settings.seed)[:most]
+        weights = None if data.weights is None else data.weights[rows]
+        training = Labelled(data.rows[rows], labels[rows], weights)
+        rows = random.permutation(np.flatnonzero(scored))[: min(most, SCORED_ROWS)]
+        held = Labelled(data.rows[rows], labels[rows]) if len(rows) else None
+    if isinstance(given := options.class_weight, dict):
+        present = np.unique(training.labels).tolist()
+        options = replace(options, class_weight={name: given.get(name, 1.0) for name in present})
+    all_rows = round(np.count_nonzero(trained | scored) / share)
+    return Samples(training.X, training, held, data.kernel, options, all_rows)
+
+
+def _read(settings: Settings, folder: Path) -> tuple[Prepared, float]:
+    """The rows, or some of a large source's, and their share of it."""
+    with example.or_data(settings) as settings:
+        fault = None
+        if not settings.no_target:
+            try:
+                return sampling.sample(replace(settings, class_weight=None), folder)[:2]
+            except InputError as error:
+                fault = error
+        # A fault in anything but the labels is met again here.
+        data = ingest(settings, folder, None, labelled=False)
+    if fault:
+        log.warning("No SVM is trained, so only Gram matrices are compared. %s", fault)
+    return replace(data, labels=None), 1.0
+
+
+def _sides(data: Prepared, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows to train on, and of those to score on."""
+    assert data.labels is not None and data.fold_keys is not None
+    classes, codes = find_classes(data.labels)
+    counts = np.ones(len(codes), bool) if data.weights is None else data.weights > 0
+    commonest = np.argsort(-np.bincount(codes, counts), kind="stable")[:MOST_CLASSES]
+    kept = np.isin(codes, commonest)
+    if len(classes) > MOST_CLASSES:
+        log.warning(
+            "Only the rows of the %d commonest classes, of %d, are compared and projected to. "
+            "`kernelpipe plan` estimates a fit on all of them.",
+            *(MOST_CLASSES, len(classes)),
+        )
+    held = held_out(data.fold_keys, settings.holdout, by_time=settings.time is not None)
+    # A class that would be held out whole is trained on instead.
+    held &= np.isin(codes, codes[counts & ~held])
+    return kept & counts & ~held, kept & held
