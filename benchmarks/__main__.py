@@ -89,7 +89,7 @@ def main() -> None:
             ),
             options.peers,
         ),
-        "pca": lambda: import_module("benchmarks.pca").pca(options.seed),
+        "pca": lambda: import_module("benchmarks.pca").components(options.seed),
         "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (

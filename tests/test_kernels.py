@@ -116,3 +116,13 @@ def test_rows_that_a_kernel_cannot_take_are_named():
         gram_tile(Kernel("linear"), X, None, np.float32)
     with pytest.raises(InputError, match="overflows"):
         gram_tile(Kernel("poly", degree=9), X, None, np.float64)
+
+
+@pytest.mark.parametrize("width", [3, 200])
+def test_tiles_and_products_may_be_empty(width):
+    operator = operator_for(Kernel("rbf"), np.random.default_rng(0).normal(size=(5, width)))
+    some, none = np.arange(5), np.arange(0)
+    for rows, columns in ((some, none), (none, some), (none, none)):
+        assert operator.tile(rows, columns, operator.precision).shape == (len(rows), len(columns))
+        found = operator.product(rows, columns, np.ones(len(columns)), operator.precision)
+        assert np.array_equal(found.values, np.zeros(len(rows)))

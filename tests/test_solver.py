@@ -264,3 +264,8 @@ def test_without_refinement_the_model_is_nystroms(classes):
         model.score(X[3000:], y[3000:])
         > SVC().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) - 0.02
     )
+
+
+def test_a_block_whose_columns_are_all_kept_needs_no_new_entry():
+    X = np.random.default_rng(0).normal(size=(2000, 3000)).astype(np.float32)
+    assert KernelSVC(n_jobs=1).fit(X, X[:, 0] > 0).converged_

@@ -21,7 +21,7 @@ def test_tiles_are_read_where_they_are_costly_and_the_optimum_is_the_same(
     store = gram_matrix(X, tmp_path / "gram.zarr", gamma=kernel.gamma, tile=500)
     operator = StoredKernel(operator_for(kernel, X), store)
     stored = fit_classifier(X, y, kernel, FitOptions(), operator=operator)
-    computed = fit_classifier(X, y, kernel, FitOptions())
+    computed = fit_classifier(X, y, kernel, FitOptions(), operator_for(kernel, X))
     assert (stored.entries_read > 0) == reads and stored.model.outcome.converged
     assert stored.model.outcome.objective == pytest.approx(computed.model.outcome.objective, 1e-6)
 

@@ -1,25 +1,22 @@
 """KernelSVC, which stands in for scikit-learn's SVC."""
 
-import copy
 import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.estimators import saving
+from kernelpipe.estimators.base import KernelEstimator
 from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
 from kernelpipe.kernels.formulas import KernelFunction, Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
@@ -30,7 +27,7 @@ from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import by_other_class, one_against_rest
 from kernelpipe.runtime.arrays import is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows
-from kernelpipe.runtime.cluster import address_of, connect, inside_task
+from kernelpipe.runtime.cluster import connect
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.runtime.workers import WORTH_SENDING
 from kernelpipe.storage.files import PathLike
@@ -65,7 +62,7 @@ def _coef(model: Classifier) -> Any:
     return _sign(model) * (model.coefficients.T @ model.vectors.astype(np.float64))
 
 
-class KernelSVC(ClassifierMixin, BaseEstimator):
+class KernelSVC(ClassifierMixin, KernelEstimator):
     """An exact kernel support vector classifier, with a proof that it is optimal.
 
     `C`, `kernel`, `degree`, `gamma`, `coef0`, `tol`, `class_weight`, `decision_function_shape`,
@@ -253,9 +250,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         given = {
             one.name: getattr(self, one.name) for one in fields(FitOptions) if one.name != "route"
         }
-        if not isinstance(self.random_state, Integral):
-            given["random_state"] = int(check_random_state(self.random_state).randint(1 << 30))
-        return FitOptions(**given)
+        return FitOptions(**given | {"random_state": self._seed()})
 
     def _each_row(self, function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
         """function(X), on the cluster where there is one and the work repays it."""
@@ -278,28 +273,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         first = self.kernel == "precomputed"
         return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=first, **ROWS))
 
-    def _threads(self) -> Any:
-        if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:
-            raise InputError(f"n_jobs is {self.n_jobs!r}. Give a count, or -1 for every core.")
-        return threads.using(1 if inside_task() else self.n_jobs)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = self.kernel != "precomputed"
-        return tags
-
-    def __sklearn_clone__(self) -> Self:
-        """A client or a cluster cannot be copied, so clones share it."""
-        local = copy.copy(self).set_params(scheduler=None)
-        return BaseEstimator.__sklearn_clone__(local).set_params(scheduler=self.scheduler)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Nor can one be pickled, so its address is."""
-        return super().__getstate__() | {"scheduler": address_of(self.scheduler)}
 
 
 def load_model(path: PathLike, kernel: KernelFunction | None = None) -> KernelSVC:

@@ -86,8 +86,8 @@ class CachedKernel(Wrapper):
             gather_turned(self.matrix, slots[known[span]], places[new], matrix, new, known[span])
 
         threads.parallel_map(fill, spans(len(known), COPY_COST * len(rows), len(rows)))
-        among = rows[new]
-        scatter(self.inner.tile(among, among, dtype), matrix, new, new)
+        if len(among := rows[new]):
+            scatter(self.inner.tile(among, among, dtype), matrix, new, new)
         return filled_block(matrix)
 
     def product(

@@ -294,7 +294,7 @@ def filled_block(matrix: np.ndarray) -> Block:
 
 def spans(size: int, nanoseconds_each: float, most: int, pieces_each: int = 4) -> list[slice]:
     """Rows in runs of whole panels, for the threads to share."""
-    count = threads.idle() + 1
+    count, nanoseconds_each = threads.idle() + 1, max(nanoseconds_each, 1e-3)
     # Several per thread even out the load; but none so short that handing it over costs more,
     # nor so long that Ctrl-C has to wait.
     length = max(

@@ -92,6 +92,7 @@ def results_of(
 def explaining_failures(client: "Client") -> Iterator[None]:
     """Turn what Dask raises when its cluster fails into errors that a user can act on."""
     from distributed import KilledWorker
+    from distributed.comm import CommClosedError
 
     try:
         yield
@@ -102,6 +103,8 @@ def explaining_failures(client: "Client") -> Iterator[None]:
             "job again: it resumes."
         ) from None
     except Exception as error:
+        if isinstance(error, CommClosedError):
+            time.sleep(ATTEMPTS * PAUSE)  # A call can fail before the client knows why.
         _check_connected(client)
         if isinstance(error, CancelledError):
             raise ConnectionError(
