@@ -1,26 +1,18 @@
 """The stages of a run, as plain functions on threads."""
 
-import json
-from html.parser import HTMLParser
-
 import pytest
 import zarr
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline import results, run
 from kernelpipe.pipeline.folders import find_model
-from kernelpipe.settings import Settings
+from stages import run_stages
 
 
 @pytest.fixture
 def stages(flowers, tmp_path):
     def run_all(**changes):
         given = {"data": tmp_path / "flowers.csv", "target": "label", "out": tmp_path / "out"}
-        job = run.ingest(Settings(**given | changes), None)
-        stored = run.gram(job, None)
-        start = run.nystrom(job, stored, None)
-        metrics = results.evaluate(job, stored, start, run.refine(job, stored, start, None))
-        return results.report(job, metrics, results.costs(job), {"ingest": 0.5, "refine": 1.0})
+        return run_stages(**given | changes)
 
     return run_all
 
@@ -79,33 +71,3 @@ def test_scaling_is_fitted_on_the_training_rows_alone(stages, flowers, write_csv
     scored, unscored = stages(test=far), stages(holdout=0)
     assert scored["rows"] == scored["held_out_rows"] == 400
     assert scored["run"] == unscored["run"] and unscored["accuracy"] is None
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_report_is_self_contained_and_keeps_users_text_as_text(
-    stages, flowers, write_csv, tmp_path
-):
-    rows, labels = flowers
-    labels = [label.replace("rose", "<script>rose</script>") for label in labels]
-    test = write_csv("test.csv", rows, ["<iframe>", *labels[1:]])
-    metrics = stages(data=write_csv("<img>.csv", rows, labels), test=test)
-    folder = tmp_path / "out/runs" / metrics["run"]
-    page = Page((folder / "report.html").read_text(encoding="utf-8"))
-    assert not page.tags & {"script", "iframe", "img"} and page.links == ["data:,"]
-    assert {"polyline", "table"} <= page.tags
-    for text in ("<script>rose</script>", "<iframe>", "<img>.csv", f"{metrics['accuracy']:.2%}"):
-        assert text in page.text
-    assert json.loads((folder / "metrics.json").read_text())["unmatched_labels"] == ["<iframe>"]

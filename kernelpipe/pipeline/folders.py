@@ -51,6 +51,10 @@ class RunFolder:
         return self.path / "costs.json"
 
     @property
+    def figures(self) -> Path:
+        return self.path / "figures.json"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.formulas import Matrix, resolve_kernel
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.pipeline.costs import cost_log
 from kernelpipe.pipeline.folders import promote
 from kernelpipe.pipeline.metrics import RANKING
 from kernelpipe.pipeline.progress import timed
-from kernelpipe.pipeline.report import render_report
+from kernelpipe.pipeline.report.figures import gather_figures
+from kernelpipe.pipeline.report.page import render_report
+from kernelpipe.pipeline.report.sample import draw_sample, training_scores
 from kernelpipe.pipeline.run import Run, Stored
 from kernelpipe.pipeline.scores import Tally, decide
 from kernelpipe.pipeline.train import Trained
@@ -38,21 +40,27 @@ def evaluate(
     final: Trained,
     client: "Client | None" = None,
 ) -> Record:
-    """The run's metrics, with both models scored on the held-out rows."""
-    data, folder = run.data(), run.folder
+    """The run's metrics, with both models scored on the held-out rows. It stores the figures."""
+    data, folder, settings, model = run.data(), run.folder, run.settings, final.model
+    assert data.labels is not None
+    sample = draw_sample(data.rows, data.labels, model.classes, settings.seed)
+    _write_json(folder.figures, gather_figures(model, sample, data.preprocessing, settings.seed))
     return {
         "run": folder.id,
-        "data": run.settings.data.name if run.settings.data else "Concentric rings",
+        "data": settings.data.name if settings.data else "Concentric rings",
         "scale": data.preprocessing.scale,
-        **final.record(run.settings),
+        **final.record(settings),
+        "default_gamma": resolve_kernel(model.kernel.name, "scale", 1, 0, data.rows).gamma,
         "landmarks": len(stored.landmarks),
+        "metric": settings.metric,
+        **training_scores(model, sample, settings.metric),
         **_scores(run, data.labels, nystrom, final, client),
         "gram_shape": stored.shape,
         "model": str(folder.model),
         "gram": str(folder.gram) if stored.shape else None,
         "costs": str(folder.costs),
         "report": str(folder.report),
-        "history": final.model.outcome.history,
+        "history": model.outcome.history,
     }
 
 
@@ -68,7 +76,8 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
     finished = datetime.now(UTC).isoformat(timespec="seconds")
     metrics = metrics | {"seconds": dict(seconds), "finished": finished}
     with timed(metrics["seconds"], "report"):
-        write_text_atomically(run.folder.report, render_report(metrics, cost_record))
+        figures = json.loads(run.folder.figures.read_text())
+        write_text_atomically(run.folder.report, render_report(metrics, cost_record, figures))
     _write_json(run.folder.metrics, metrics)
     log.info("Report: %s", run.folder.report)
     if not metrics["stopped_short"]:
@@ -113,4 +122,6 @@ def _decided(model: Classifier, with_scores: bool, rows: Matrix) -> np.ndarray:
 
 
 def _write_json(path: Path, record: Record) -> None:
-    write_text_atomically(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
+    """A line for each key. Indenting further would give a line to each cell of a matrix."""
+    lines = (f' "{key}": {json.dumps(value, allow_nan=False)}' for key, value in record.items())
+    write_text_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")

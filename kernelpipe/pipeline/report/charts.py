@@ -1,0 +1,107 @@
+"""The charts of a run's metrics and costs: the gap, the cost by degree, and the mistakes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.pipeline.report.axes import (
+    Axis,
+    Layer,
+    Plot,
+    line,
+    linear_axis,
+    log_axis,
+    placed,
+    stamps,
+)
+
+Record = dict[str, Any]
+
+# More points than this cannot be told apart on a line.
+MOST_POINTS = 400
+# More classes than this do not fit across a confusion matrix.
+MOST_CLASSES = 26
+# A round cap on a line of no length is a dot, however the plot is stretched.
+DOT = "h0"
+
+
+def gap_plot(history: list[Record], tol: float) -> Plot | None:
+    entries = [at for at in history if at["gap"] is not None]
+    if not entries:
+        return None
+    # A gap may be 0, or below it, which is drawn just above the floor.
+    points = [(at["seconds"], math.log10(max(at["gap"], tol / 9))) for at in entries]
+    y = log_axis("KKT gap", [math.log10(tol), *(power for _, power in points)])
+    return _over_time(points, y, math.log10(tol))
+
+
+def pairs_plot(history: list[Record], classes: int) -> Plot:
+    """The worst gap stays high until the last class pair, so this shows the progress before it."""
+    pairs = math.comb(classes, 2)
+    points = [(at["seconds"], at["pairs_done"]) for at in history]
+    return _over_time(points, linear_axis("pairs of classes done", 0, 1.1 * pairs), pairs)
+
+
+def _over_time(points: list[tuple[float, float]], y: Axis, goal: float) -> Plot:
+    points = points[: -1 : 1 + len(points) // MOST_POINTS] + points[-1:]
+    x = linear_axis("seconds", 0, 1.04 * max(points[-1][0], 1e-3))
+    layers = [
+        Layer("goal", line(placed(x, y, [(x.low, goal), (x.high, goal)]))),
+        Layer("line c0", line(placed(x, y, points))),
+        Layer("dots c0", stamps(placed(x, y, points[-1:]), DOT)),
+    ]
+    return Plot(x, y, layers)
+
+
+def cost_plot(costs: Record, measure: str, title: str) -> Plot | None:
+    """One measure of the lift and of the trick against the degree, wherever it is known."""
+    series = {
+        style: [
+            (row["degree"], math.log10(row[measure]))
+            for row in costs["rows"]
+            if row["method"] == method and row["degree"] is not None and row[measure]
+        ]
+        for method, style in (("trick", "c0"), ("lift", "c1 dashed"))
+    }
+    known = [point for points in series.values() for point in points]
+    if not known:
+        return None
+    degrees = sorted({degree for degree, _ in known})
+    ticks = [(degree, str(degree)) for degree in degrees[:: 1 + len(degrees) // 9]]
+    x = Axis("degree", degrees[0] - 0.25, degrees[-1] + 0.25, ticks)
+    y = log_axis(title, (power for _, power in known))
+    layers = []
+    for style, points in series.items():
+        if points:
+            at = placed(x, y, points)
+            layers += [Layer(f"line {style}", line(at)), Layer(f"dots {style}", stamps(at, DOT))]
+    return Plot(x, y, layers)
+
+
+class Confusion(NamedTuple):
+    """`counts` has a line for each of `classes`, and a last column for any `others`."""
+
+    classes: list[Record]
+    counts: list[list[int]]
+    others: int
+    # The commonest mistakes: the true class, the predicted one, and the rows.
+    mistakes: list[tuple[Any, Any, int]]
+
+
+def confusion(run: Record) -> Confusion | None:
+    """The confusion matrix. Of many classes, those that are in the most mistakes."""
+    if not run["scored_rows"]:
+        return None
+    counts, names = np.array(run["confusion_matrix"]), run["classes"]
+    wrong = counts - np.diag(counts.diagonal())
+    shown = np.sort(
+        np.lexsort((-counts.sum(axis=1), -(wrong + wrong.T).sum(axis=1)))[:MOST_CLASSES]
+    )
+    table, others = counts[np.ix_(shown, shown)], len(counts) - len(shown)
+    if others:
+        table = np.column_stack([table, counts[shown].sum(axis=1) - table.sum(axis=1)])
+    cells = np.argwhere(wrong)
+    worst = cells[np.argsort(-wrong[wrong > 0], kind="stable")[:3]]
+    mistakes = [(names[true], names[guess], int(wrong[true, guess])) for true, guess in worst]
+    return Confusion([run["per_class"][at] for at in shown], table.tolist(), others, mistakes)

@@ -1,0 +1,51 @@
+"""The page, from a run's three stored records alone."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from kernelpipe.pipeline.costs import cost_table
+from kernelpipe.pipeline.report import charts, scatter, verdict
+from kernelpipe.tables.cells import quoted
+
+Record = dict[str, Any]
+
+# A longer name loses its middle, since names that are alike mostly differ at an end.
+LONGEST_NAME = 56
+
+
+def render_report(metrics: Record, costs: Record, figures: Record) -> str:
+    """Escaping is automatic, so that labels, column names and file names stay text."""
+    environment = Environment(
+        loader=PackageLoader("kernelpipe.pipeline.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"name": _name, "count": "{:,}".format, "share": _share}
+    return environment.get_template("page.html.jinja").render(
+        run=metrics,
+        costs=costs,
+        figures=figures,
+        cost_table=cost_table(costs),
+        charts=charts,
+        scatter=scatter,
+        verdict=verdict,
+    )
+
+
+def _name(name: Any) -> str:
+    """Text from the data, with nothing in it that could hide or reorder the text around it."""
+    text, half = str(name), LONGEST_NAME // 2
+    return quoted(text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[-half:]}")[1:-1]
+
+
+def _share(share: float | None, digits: int = 2) -> str:
+    """Only none and all are shown as 0% and 100%."""
+    if share is None:
+        return "–"
+    least = 10.0 ** -(digits + 2)
+    if 0 < share < least:
+        return f"<{least:.{digits}%}"
+    return f">{1 - least:.{digits}%}" if 1 - least < share < 1 else f"{share:.{digits}%}"

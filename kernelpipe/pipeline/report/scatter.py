@@ -1,0 +1,131 @@
+"""The plots of rows: in their kernel components, among the model's regions, and lifted."""
+
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelpipe.pipeline.report.axes import SIDE, Layer, Plot, line, linear_axis, placed, stamps
+from kernelpipe.tables.table import DATE
+
+Record = dict[str, Any]
+
+# One for each marked class, so that colour is never the only sign, and a last for all the others.
+SHAPES = (
+    "m-10,0a10,10 0 1 0 20,0a10,10 0 1 0-20,0",
+    "m0-13 12,21h-24z",
+    "m-9-9h18v18h-18z",
+    "m0-13 13,13-13,13-13-13z",
+    "m0,13 12-21h-24z",
+    "m-4-12h8v8h8v8h-8v8h-8v-8h-8v-8h8z",
+    "m-6,0a6,6 0 1 0 12,0a6,6 0 1 0-12,0",
+)
+# The lifted rows are seen from a little above, and a little off their plane: radians, and a sine.
+ELEVATION, OFF_PLANE = 0.2, 0.18
+CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
+EDGES = np.array([(a, b) for a, b in combinations(CORNERS, 2) if np.count_nonzero(a != b) == 1])
+
+
+class Scene(NamedTuple):
+    layers: list[Layer]
+    # Where the names of the three axes go.
+    labels: np.ndarray
+    has_plane: bool
+
+
+def components_plot(figures: Record) -> Plot:
+    points = np.array(figures["components"])
+    margin = 0.04 * np.ptp(points, axis=0)
+    limits = points.min(axis=0) - margin, points.max(axis=0) + margin
+    x, y = map(linear_axis, ("first component", "second component"), *limits)
+    return Plot(x, y, _rows(placed(x, y, points), figures))
+
+
+def boundary_plot(figures: Record) -> Plot:
+    found = figures["boundary"]
+    x, y = (
+        linear_axis(column["name"], low, high, column["kind"] == DATE)
+        for column, low, high in zip(found["columns"], *found["limits"], strict=True)
+    )
+    regions = [
+        Layer(
+            f"region c{slot(figures, code)}",
+            "".join(line(placed(x, y, outline), "z") for outline in outlines),
+        )
+        for code, outlines in enumerate(found["regions"] or [])
+        if outlines
+    ]
+    return Plot(x, y, regions + _rows(placed(x, y, found["points"]), figures))
+
+
+def lifted_scene(figures: Record) -> Scene:
+    """The lifted rows in their box, back to front: those beyond the plane, it, and the rest."""
+    found = figures["lifted"]
+    points, codes, plane = (np.array(found[name]) for name in ("points", "codes", "plane"))
+    spans = np.ptp(points, axis=0)
+    middle, half = points.min(axis=0) + spans / 2, np.where(spans > 0, spans / 2, 1)
+    points, normal, offset = (
+        (points - middle) / half,
+        plane[:3] * half,
+        plane[:3] @ middle + plane[3],
+    )
+    right, up, eye = _view(normal)
+
+    def seen(at: np.ndarray) -> np.ndarray:
+        return SIDE * (0.5 + np.stack([0.32 * at @ right, -0.36 * at @ up], axis=-1))
+
+    nearest = np.sign(eye)
+    behind = [edge for edge in EDGES if not (edge == nearest).all(axis=1).any()]
+    outline = _cut(normal, offset)
+    is_near = (points @ normal + offset) * (eye @ normal) > 0
+    layers = [
+        Layer("box", "".join(line(seen(edge)) for edge in behind)),
+        *_marks(seen(points[~is_near]), codes[~is_near], figures, "solid"),
+        *([Layer("plane", line(seen(outline), "z"))] if len(outline) else []),
+        *_marks(seen(points[is_near]), codes[is_near], figures, "solid"),
+    ]
+    names = np.array([[0, nearest[1], -1.2], [nearest[0], 0, -1.2], [*-nearest[:2], 1.07]])
+    return Scene(layers, seen(names), bool(len(outline)))
+
+
+def slot(figures: Record, code: int) -> int:
+    """A class's place among SHAPES, and among the colours."""
+    return int(figures["marked"].index(code)) if code in figures["marked"] else len(SHAPES) - 1
+
+
+def _rows(points: np.ndarray, figures: Record) -> list[Layer]:
+    codes, is_vector = np.array(figures["codes"]), np.array(figures["is_vector"])
+    others = _marks(points[~is_vector], codes[~is_vector], figures, "hollow")
+    return others + _marks(points[is_vector], codes[is_vector], figures, "vector")
+
+
+def _marks(points: np.ndarray, codes: np.ndarray, figures: Record, style: str) -> list[Layer]:
+    """A layer for each class, with the larger underneath."""
+    slots = np.array([slot(figures, code) for code in codes.tolist()], int)
+    present, counts = np.unique(slots, return_counts=True)
+    return [
+        Layer(f"{style} c{at}", stamps(points[slots == at], SHAPES[at]))
+        for at in present[np.argsort(-counts)]
+    ]
+
+
+def _view(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Right, up and toward the eye: a view across the box's corner that shows both sides."""
+    turns = np.radians([30 + side + 90 * quarter for side in (0, 15, 30) for quarter in range(4)])
+    level = np.cos(ELEVATION)
+    eyes = np.array([[level * np.cos(t), level * np.sin(t), np.sin(ELEVATION)] for t in turns])
+    eye = eyes[np.abs(np.abs(eyes @ normal) - OFF_PLANE * np.linalg.norm(normal)).argmin()]
+    right = np.array([-eye[1], eye[0], 0]) / level
+    return right, np.cross(eye, right), eye
+
+
+def _cut(normal: np.ndarray, offset: float) -> np.ndarray:
+    """The corners, in order, of the polygon where a plane passes through the box."""
+    start, end = (EDGES @ normal + offset).T
+    is_cut = (start > 0) != (end > 0)
+    shares = start[is_cut] / (start - end)[is_cut]
+    corners = EDGES[is_cut, 0] + shares[:, None] * (EDGES[is_cut, 1] - EDGES[is_cut, 0])
+    if not len(corners):
+        return corners
+    across, along = np.delete(corners - corners.mean(axis=0), np.abs(normal).argmax(), axis=1).T
+    return corners[np.argsort(np.arctan2(along, across))]

@@ -1,0 +1,12 @@
+"""A whole run as plain functions on threads, without Prefect's slow start."""
+
+from kernelpipe.pipeline import results, run
+from kernelpipe.settings import Settings
+
+
+def run_stages(**settings):
+    job = run.ingest(Settings(**settings), None)
+    stored = run.gram(job, None)
+    start = run.nystrom(job, stored, None)
+    metrics = results.evaluate(job, stored, start, run.refine(job, stored, start, None))
+    return results.report(job, metrics, results.costs(job), {"ingest": 0.5, "refine": 1.0})
