@@ -250,7 +250,8 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
         given = {
             one.name: getattr(self, one.name) for one in fields(FitOptions) if one.name != "route"
         }
-        return FitOptions(**given | {"random_state": self._seed()})
+        given["random_state"] = self._seed()
+        return FitOptions(**given)
 
     def _each_row(self, function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
         """function(X), on the cluster where there is one and the work repays it."""
