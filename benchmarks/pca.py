@@ -15,7 +15,7 @@ from benchmarks.trial import _peak_bytes
 COMPONENTS = 10
 # Its dense solver takes minutes at 20,000 rows. ARPACK, the first, is the exact one.
 SOLVERS = "arpack", "randomized"
-CASES = (20_000, "float64", SOLVERS), (20_000, "float32", SOLVERS), (200_000, "float64", ())
+CASES = (20_000, "float64", SOLVERS), (20_000, "float32", SOLVERS), (200_000, "float32", ())
 
 
 def components(seed: int, cases: Any = CASES) -> Iterator[Row]:

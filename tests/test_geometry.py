@@ -37,7 +37,9 @@ def precisely(name, gamma, degree, coef0, x, y):
         return {
             "rbf": lambda: mpmath.exp(-gamma * sum((a - b) ** 2 for a, b in pairs)),
             "laplacian": lambda: mpmath.exp(-gamma * sum(abs(a - b) for a, b in pairs)),
-            "chi2": lambda: mpmath.exp(-gamma * sum((a - b) ** 2 / (a + b) for a, b in pairs if a)),
+            "chi2": lambda: mpmath.exp(
+                -gamma * sum((a - b) ** 2 / (a + b) for a, b in pairs if a + b)
+            ),
             "tanimoto": lambda: dot / (mpmath.fdot(x, x) + mpmath.fdot(y, y) - dot),
             "linear": lambda: dot,
             "poly": lambda: (gamma * dot + coef0) ** degree,

@@ -13,6 +13,7 @@ from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_limits
 
 from kernelpipe import InputError, KernelPCA, gram_matrix
 from kernelpipe.runtime import workers
@@ -21,6 +22,13 @@ from kernelpipe.solver import eigen
 
 ROWS = np.random.default_rng(0).normal(size=(2150, 6)) * np.linspace(1.5, 0.5, 6) + 0.3
 X, NEW = ROWS[:1100], ROWS[2100:]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    """On a busy machine, BLAS's threads spend ARPACK's many small products waiting."""
+    with threadpool_limits(1):
+        yield
 
 
 def assert_same(ours, fitted, new, theirs, rows=X, new_rows=NEW, error=1e-7):
@@ -84,6 +92,20 @@ def test_a_cluster_of_rows_that_no_landmark_touches_is_found():
     rows[missed[:3]] = -100
     found = KernelPCA(1, kernel="rbf").fit(rows)
     assert found.eigenvalues_ == pytest.approx([3 - 2 * 3 / 3000])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_very_long_row_that_is_no_landmark_drowns_no_component(dtype):
+    rows = X.astype(dtype)
+    rows[np.setdiff1d(np.arange(1100), eigen.random_landmarks(1100, eigen.SIDE, 0))[0]] *= 100
+    ours, theirs = pair(kernel="poly")
+    theirs.fit(np.float64(rows))
+    np.testing.assert_allclose(ours.fit(rows).eigenvalues_, theirs.eigenvalues_, rtol=1e-5)
+
+
+def test_rows_that_are_all_far_apart_give_tied_components():
+    assert KernelPCA(3, kernel="rbf", gamma=1e4).fit(X).eigenvalues_ == pytest.approx([1, 1, 1])
 
 
 @pytest.mark.parametrize("size", [40, 1100])
@@ -155,6 +177,7 @@ def test_stopping_short_is_not_silent():
         ({"n_components": 10**6}, np.ones((10**6, 1)), "Lower n_components"),
         ({"kernel": "precomputed"}, np.triu(np.ones((9, 9))), "not symmetric"),
         ({"kernel": "precomputed"}, X, "square"),
+        ({}, 1e-80 * X[:50], "Scale the columns"),
         ({"kernel": "sigmoid"}, X[:50], "not positive semidefinite"),
         ({"kernel": lambda x, y: x}, X, "returned shape"),
     ],

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.kernels.operator import KernelOperator, Places
+from kernelpipe.kernels.computed import ComputedKernel
+from kernelpipe.kernels.gram import FLOAT32_BOUND
+from kernelpipe.kernels.operator import KernelOperator, Places, Wrapper
 from kernelpipe.kernels.outofcore import OutOfCoreKernel
 from kernelpipe.kernels.rounding import FLOAT64
 
@@ -16,13 +18,13 @@ SIDE = 512
 COLUMN_COST = 0.03
 
 
-def entry_cost(operator: KernelOperator, vectors: np.ndarray) -> float:
+def _entry_cost(operator: KernelOperator, vectors: np.ndarray) -> float:
     """Roughly the nanoseconds to compute an entry and multiply it by a row of the vectors."""
     return (operator.cost + COLUMN_COST * vectors.shape[1]) * vectors.itemsize / 4
 
 
 def times(operator: KernelOperator, columns: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """K(every row, columns) @ vectors. Tiles are in the vectors' precision, and sums in float64."""
+    """K(every row, columns) @ vectors, summed in float64. float32 vectors allow float32 tiles."""
     rows = np.arange(operator.size)
     if _lifts(operator, len(columns), vectors):
         terms = sparse.csr_array(vectors, dtype=FLOAT64)
@@ -34,7 +36,7 @@ def times(operator: KernelOperator, columns: np.ndarray, vectors: np.ndarray) ->
 
     step = operator.capacity if isinstance(operator, OutOfCoreKernel) else len(columns)
     for part in _cuts(len(columns), step):
-        each = entry_cost(operator, vectors) * len(columns[part])
+        each = _entry_cost(operator, vectors) * len(columns[part])
         operator.in_parts("components", _band, rows, columns[part], (vectors[part],), each, put)
     return total
 
@@ -44,7 +46,7 @@ def square_times(operator: KernelOperator, vectors: np.ndarray) -> np.ndarray:
     if isinstance(operator, OutOfCoreKernel) or _lifts(operator, operator.size, vectors):
         return times(operator, np.arange(operator.size), vectors)
     offsets = range(len(_cuts(operator.size)) // 2 + 1)
-    nanoseconds, workers = entry_cost(operator, vectors) * operator.size**2, operator.workers
+    nanoseconds, workers = _entry_cost(operator, vectors) * operator.size**2, operator.workers
     if workers is None or not workers.repays(nanoseconds):
         return _diagonals(operator, vectors, offsets)
     count = min(len(offsets), workers.pieces(nanoseconds))
@@ -60,6 +62,14 @@ def _lifts(operator: KernelOperator, columns: int, vectors: np.ndarray) -> bool:
     return operator.is_lifted and own < operator.cost * operator.size * columns
 
 
+def _widened(vectors: np.ndarray, operator: KernelOperator) -> np.ndarray:
+    """The vectors in float64, unless every row's entries are sure in float32."""
+    inner = operator.inner if isinstance(operator, Wrapper) else operator
+    is_sure = isinstance(inner, ComputedKernel) and inner.entry_errors.max() < FLOAT32_BOUND
+    dtype = np.promote_types(vectors.dtype, operator.precision) if is_sure else FLOAT64
+    return vectors.astype(dtype, copy=False)
+
+
 def _cuts(size: int, step: int = SIDE) -> list[slice]:
     return [slice(start, min(size, start + step)) for start in range(0, size, step)]
 
@@ -68,6 +78,7 @@ def _band(
     operator: KernelOperator, rows: np.ndarray, columns: np.ndarray, vectors: np.ndarray
 ) -> np.ndarray:
     total = np.zeros((len(rows), vectors.shape[1]))
+    vectors = _widened(vectors, operator)
     for down in _cuts(len(rows)):
         for across in _cuts(len(columns)):
             tile = operator.tile(rows[down], columns[across], vectors.dtype)
@@ -83,6 +94,7 @@ def _diagonals(operator: KernelOperator, vectors: np.ndarray, offsets: range) ->
     """
     cuts, rows = _cuts(operator.size), np.arange(operator.size)
     total, mirrored = np.zeros(vectors.shape), np.zeros(vectors.shape)
+    vectors = _widened(vectors, operator)
 
     def add(offset: int, number: int) -> None:
         down, across = cuts[number], cuts[(number + offset) % len(cuts)]

@@ -28,12 +28,13 @@ class Projection(NamedTuple):
             map(fitted.read, range(fitted.count)) if isinstance(fitted, Shards) else [fitted]
         ):
             operator = operator_for(self.kernel, moved(part, self.origin)).against(X)
-            total = total + _times(operator, self.coefficients[done : done + part.shape[0]])
-            done += part.shape[0]
+            columns = np.arange(part.shape[0])
+            total = total + times(operator, columns, self.coefficients[done + columns])
+            done += len(columns)
         return total
 
     def of_entries(self, operator: KernelOperator) -> np.ndarray:
-        return _times(operator, self.coefficients) - self.offsets
+        return times(operator, np.arange(len(self.coefficients)), self.coefficients) - self.offsets
 
 
 def origin_for(kernel: Kernel, X: Any) -> np.ndarray | None:
@@ -44,8 +45,3 @@ def origin_for(kernel: Kernel, X: Any) -> np.ndarray | None:
 
 def moved(X: Any, origin: np.ndarray | None) -> Any:
     return X if origin is None else np.ascontiguousarray(X - origin)
-
-
-def _times(operator: KernelOperator, coefficients: np.ndarray) -> np.ndarray:
-    dtype = np.promote_types(coefficients.dtype, operator.precision)
-    return times(operator, np.arange(len(coefficients)), coefficients.astype(dtype, copy=False))

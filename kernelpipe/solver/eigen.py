@@ -1,7 +1,8 @@
 """The leading eigenvectors of the centred kernel matrix, by block Krylov from a Nyström start.
 
 A pass over the matrix is the cost, and it is little more for a block of vectors than for one. Each
-pass multiplies the residuals of the best vectors so far, which then join the basis.
+pass multiplies the residuals of the best vectors so far, which then join the basis. The
+last passes only correct those vectors slightly, so float32 does for them.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from kernelpipe.solver.landmarks import random_landmarks
 TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}
 MOST_PASSES = 300
 # Vectors in a block beyond those asked for. More make each pass slower, and the passes fewer.
-SPARE = 14
+SPARE = 12
 # The basis and its image hold so many blocks: as many as fit these bytes. Fewer take more passes.
 FEWEST_BLOCKS, MOST_BLOCKS, BASIS_BYTES = 3, 10, 600e6
 # The random share of the start, without which a component that no landmark touches is missed.
@@ -67,25 +68,28 @@ def leading_components(
     _check_room(size, count, 4 * size if is_whole else (2 * FEWEST_BLOCKS + 4) * width)
     landmarks = random_landmarks(size, size if is_whole else max(SIDE, 2 * width), seed)
     sample, norm = _solved(operator, landmarks)
+    # A built-in kernel's entries are as precise as they are asked to be, whatever the rows' type.
+    given = FLOAT64 if operator.is_fixed else precision
     if is_whole:
-        return _finished(sample, count, NOISE * UNIT[FLOAT64] * norm, precision, FLOAT64)
-    is_coarse = NOISE * UNIT[FLOAT32] * norm > FLOAT32_SHARE * sample.values[count - 1]
-    dtype = FLOAT64 if is_coarse else np.promote_types(precision, operator.precision)
-    noise = NOISE * UNIT[dtype] * norm * size / len(landmarks)
+        return _finished(sample, count, NOISE * UNIT[FLOAT64] * norm, given, FLOAT64)
+    # The diagonal shows any very long row that the sample has missed.
+    growth = size / len(landmarks)
+    norm = _in_range(max(growth * norm, np.abs(operator.diagonal(np.arange(size))).max()))
+    is_coarse = NOISE * UNIT[FLOAT32] * norm > FLOAT32_SHARE * growth * sample.values[count - 1]
+    dtype = FLOAT64 if is_coarse else precision
+    noise = NOISE * UNIT[dtype] * norm
     start = _unit(_centred(times(operator, landmarks, sample.vectors[:, :width].astype(dtype))))
     start += STIRRING * _unit(_centred(np.random.default_rng(seed).standard_normal(start.shape)))
-    limits = max(tol, TOLERANCE[dtype]), noise / NOISE, most_passes
+    limits = max(tol, TOLERANCE[dtype]), norm, most_passes
     found = _iterate(operator, start, count, dtype, *limits)
-    return _finished(found, count, noise, precision, dtype)
+    return _finished(found, count, noise, given, dtype)
 
 
 def _solved(operator: KernelOperator, rows: np.ndarray) -> tuple[_Found, float]:
     """Every component of these rows alone, and the norm of their matrix before centring."""
     matrix = operator.tile(rows, rows, FLOAT64)
-    with np.errstate(over="ignore"):
-        means, norm = matrix.mean(axis=0), float(np.linalg.norm(matrix))
-    if not norm < 1e140:
-        raise InputError("The kernel's values are too large to square. Scale the columns.")
+    _in_range(np.abs(matrix).max())
+    means, norm = matrix.mean(axis=0), float(np.linalg.norm(matrix))
     values, vectors = np.linalg.eigh(_centred(_centred(matrix).T))
     return _Found(values[::-1], vectors[:, ::-1], means), norm
 
@@ -96,33 +100,37 @@ def _iterate(
     count: int,
     dtype: np.dtype,
     tol: float,
-    floor: float,
+    norm: float,
     most_passes: int,
 ) -> _Found:
     size, width = block.shape
     room = width * int(np.clip(BASIS_BYTES / (2 * block.nbytes), FEWEST_BLOCKS, MOST_BLOCKS))
     room = min(room, size // 2)
     basis, image = (np.empty((size, room), order="F") for _ in range(2))
-    projected, used, passes = np.zeros((room, room)), 0, 0
+    projected, used, passes, working = np.zeros((room, room)), 0, 0, dtype
     while True:
         block = _orthonormal(block, basis[:, :used])
         new = slice(used, used + block.shape[1])
         basis[:, new], used = block, new.stop
         if not passes:  # The first pass finds the columns' means too.
             block = np.column_stack([block, np.full(size, 1 / size)])
-        block = square_times(operator, block.astype(dtype, order="C", copy=False))
+        block = square_times(operator, block.astype(working, order="C", copy=False))
         if not passes:
             block, means = block[:, :-1], block[:, -1].copy()
         image[:, new], passes = _centred(block), passes + 1
-        projected[new, :used] = image[:, new].T @ basis[:, :used]
+        projected[new, :used] = basis[:, new].T @ image[:, :used]
         values, turns = (each[..., ::-1] for each in np.linalg.eigh(projected[:used, :used]))
         # What lies outside the basis is the residual. Unlike Kv − λv, it falls below rounding.
         block = _outside(image[:, :used] @ turns[:, :width], basis[:, :used])
-        is_open = _lengths(block) > np.maximum(tol * values[:width], floor)
+        residuals, allowed = _lengths(block), np.maximum(tol * values[:width], UNIT[dtype] * norm)
+        is_open = residuals > allowed
         if not is_open[:count].any() or passes >= most_passes:
             vectors = basis[:, :used] @ turns[:, :count]
             return _Found(values, vectors, means, passes, not is_open[:count].any())
-        block = block[:, is_open]
+        # The next block weighs about residual / gap in a component, and so do its errors.
+        errors, gaps = UNIT[FLOAT32] * norm * residuals, values[:width] - values[:width][-1]
+        is_slight = (errors < allowed * gaps)[:count].all()
+        block, working = block[:, is_open], FLOAT32 if is_slight else dtype
         if used + block.shape[1] > room:
             kept = max(width, room // 2)
             for top in range(0, size, SIDE):
@@ -156,6 +164,12 @@ def _finished(
     coefficients = _centred(vectors / np.sqrt(np.where(values > 0, values, np.inf))).astype(dtype)
     offsets = found.means @ coefficients
     return Components(values, vectors, coefficients, offsets, found.passes, found.converged)
+
+
+def _in_range(size: float) -> float:
+    if not (1e-130 < size < 1e140 or size == 0):
+        raise InputError("The kernel's values are too large or small to square. Scale the columns.")
+    return size
 
 
 def _check_room(size: int, count: int, vectors: int) -> None:
