@@ -41,7 +41,7 @@ def test_many_degrees_build_no_more_lifts_than_the_log_has_room_for():
 def test_the_advice_names_the_route_that_a_fit_takes(shape, route):
     X, kernel = normal(*shape), Kernel("poly", 0.1, 2, 1.0)
     advice = cost_log(X, kernel, Settings(degrees=[2, 12]))["advice"]
-    assert advice.startswith(f"Train this kernel by the {route}")
+    assert advice.startswith(f"Keep to the {route}")
     outcome = fit_anywhere(X, X[:, 0] > 0, kernel, FitOptions(), None).model.outcome
     assert route in outcome.route.split(":")[0]
 

@@ -18,9 +18,9 @@ from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
 
-# The bytes of all the lifts that one log builds, and of the rows that all its tricks read. Either
-# takes well under a second.
-LIFTED_BYTES, TRICK_BYTES = 160 * 2**20, 64 * 2**20
+# The bytes of all the lifts that one log builds, with their matrices, and of the rows that all its
+# tricks read. They keep the log under a second or so.
+LIFTED_BYTES, TRICK_BYTES = 96 * 2**20, 64 * 2**20
 
 HEADINGS = ("degree", "method", "dimension", "operations", "time", "memory", "largest difference")
 
@@ -39,7 +39,7 @@ def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any
     with threads.using(1):
         for each in (replace(poly, degree=degree) for degree in degrees):
             methods = lift, trick = ExactLift(each, features), Trick(each, features)
-            room -= lift.feature_bytes(size)
+            room -= lift.feature_bytes(size) + 16 * size**2
             found = measure_grams(methods if room >= 0 else [trick], sample)
             entries += [gram_record(method, size, found.get(method)) for method in methods]
         advice = _advice(kernel, poly, degrees, sample, all_rows)
@@ -80,7 +80,7 @@ def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows:
     routes = (("lift", lifted), ("trick", others))
     ways = ", and ".join(f"by the {route} {at_degrees(some)}" for route, some in routes if some)
     if own.name in ("linear", "poly"):
-        first = f"Train this kernel by the {'lift' if lifts(own) else 'trick'}, as is the default"
+        first = f"Keep to the {'lift' if lifts(own) else 'trick'}, which this kernel's fit takes"
     else:
         first = f"Keep to the trick, as the {own.name} kernel has no exact lift of finite size"
-    return f"{first}; on these {rows:,} rows a polynomial kernel should be cheaper to fit {ways}."
+    return f"{first}; on {rows:,} rows, a polynomial kernel's large products cost less {ways}."
