@@ -29,6 +29,14 @@ def test_a_run_with_any_kernel_has_a_measured_cost_log(kernel):
     assert costs["advice"].count(".") == 1
 
 
+def test_rows_that_overflow_a_polynomial_are_counted_and_fail_no_run():
+    costs = cost_log(1e160 * normal(30, 3), Kernel("laplacian", 1e-160), Settings(degrees=[2]))
+    assert [(row["dimension"], row["measured"]) for row in costs["rows"]] == [
+        (6, False),
+        (3, False),
+    ]
+
+
 def test_many_degrees_build_no_more_lifts_than_the_log_has_room_for():
     costs = cost_log(normal(500, 4), Kernel("rbf"), Settings(degrees=list(range(20, 33))))
     lifts = [row for row in costs["rows"] if row["method"] == "lift"]

@@ -85,7 +85,8 @@ def last_run(home):
 
         tasks = column("name", "task_run", "state_type = 'COMPLETED'")
         names = sorted(name.split("-")[0] for name in tasks)
-        artifacts = sorted(column("key", "artifact", "type = 'table'"))
+        tables = (column(name, "artifact", "type = 'table'") for name in ("key", "description"))
+        artifacts = dict(zip(*tables, strict=True))
         return state, names, artifacts, " ".join(column("message", "log"))
 
 
@@ -110,8 +111,9 @@ def test_the_example_runs_on_two_workers_and_leaves_its_records(start, home, com
     assert record["entries_read"] > 0 and tuple(record["seconds"]) == STAGES
     assert all(Path(record[name]).exists() for name in ("model", "gram", "costs", "report"))
     state, tasks, artifacts, log = last_run(home)
-    assert (state, tasks, artifacts) == ("COMPLETED", sorted(STAGES), ["costs", "metrics"])
-    assert "Held-out accuracy" in log and "trick" in log
+    assert (state, tasks, set(artifacts)) == ("COMPLETED", sorted(STAGES), {"costs", "metrics"})
+    assert json.loads(Path(record["costs"]).read_text())["advice"] in artifacts["costs"]
+    assert "On the held-out rows" in log and "trick" in log
 
     Path("new.csv").write_text("y,x\n0,1\n-2,0\n")
     assert command("predict out new.csv --out predicted.csv").status == 0

@@ -1,12 +1,14 @@
 """A run's cost log: polynomial Gram matrices by the lift and by the trick, and its advice."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelpipe import threads
+from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.shards import AnyRows, bytes_of
@@ -34,13 +36,18 @@ def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any
     sample = rows[np.sort(chosen)].astype(np.float64)
     poly = kernel
     if kernel.name != "poly" or kernel.coef0 < 0:
-        poly = resolve_kernel("poly", "scale", 1, max(kernel.coef0, 0.0), sample)
+        poly = Kernel("poly", coef0=max(kernel.coef0, 0.0))
+        # Here and below: rows that overflow a polynomial may suit the run's own kernel.
+        with suppress(InputError):
+            poly = resolve_kernel("poly", "scale", 1, poly.coef0, sample)
     entries, room = [], LIFTED_BYTES
     with threads.using(1):
         for each in (replace(poly, degree=degree) for degree in degrees):
             methods = lift, trick = ExactLift(each, features), Trick(each, features)
             room -= lift.feature_bytes(size) + 16 * size**2
-            found = measure_grams(methods if room >= 0 else [trick], sample)
+            found = {}
+            with suppress(InputError):
+                found = measure_grams(methods if room >= 0 else [trick], sample)
             entries += [gram_record(method, size, found.get(method)) for method in methods]
         advice = _advice(kernel, poly, degrees, sample, all_rows)
     costs = {"sample_rows": size, "features": features, "gamma": poly.gamma, "coef0": poly.coef0}
@@ -62,7 +69,7 @@ def cost_table(costs: dict[str, Any]) -> list[dict[str, str]]:
             cells.append("reference" if entry["method"] == "trick" else error)
         else:
             needs = f"needs {format_bytes(entry['feature_bytes'])}"
-            cells += ["not measured", needs, "not measured"]
+            cells += ["not measured", needs if entry["feature_bytes"] else "", "not measured"]
         table.append(dict(zip(HEADINGS, cells, strict=True)))
     return table
 
@@ -71,7 +78,10 @@ def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows:
     """A fit makes products, not a Gram matrix, so this asks the cost model that routes those."""
 
     def lifts(kernel: Kernel) -> bool:
-        free, trick = (operator_for(kernel, sample, route) for route in (None, "trick"))
+        try:
+            free, trick = (operator_for(kernel, sample, route) for route in (None, "trick"))
+        except InputError:
+            return False
         product = rows, rows // 16, trick.precision
         return free.nanoseconds(*product) < trick.nanoseconds(*product)
 
