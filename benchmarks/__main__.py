@@ -25,7 +25,7 @@ SUITES: tuple[str, ...] = (
     "nystrom",
     "commands",
 )
-SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca")
+SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
 _LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
 # Kernels with a small lift, at C = 1.
 LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
@@ -90,6 +90,9 @@ def main() -> None:
             options.peers,
         ),
         "pca": lambda: import_module("benchmarks.pca").components(options.seed),
+        "warm": lambda: import_module("benchmarks.warm").warm_starts(
+            sets([*NINE, "covtype-100k"], ["defaults", "C-100"])
+        ),
         "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
     }
     versions = (

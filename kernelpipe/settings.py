@@ -122,6 +122,7 @@ class Settings:
     against: Path | None = _option(None, PATH, "A second file, whose rows become the columns")
     model: Path | None = _option(None, PATH, "A model, or a run folder for its promoted model")
     gram: Path | None = _option(None, PATH, "A Gram store of DATA, read in place of the kernel")
+    from_model: Path | None = _option(None, PATH, "A model or a run folder to start from")
     stored: Path | None = _option(None, PATH, "A Gram store, a model or a run folder")
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
@@ -221,7 +222,7 @@ _RIVALS = [
 def flag(name: str) -> str:
     """How a setting is spelt on the command line."""
     name = next((usual for usual, other in _STAND_INS.items() if other == name), name)
-    return "-C" if name == "C" else "--" + name.replace("_", "-")
+    return "-C" if name == "C" else "--" + name.removesuffix("_model").replace("_", "-")
 
 
 def combine(
@@ -244,12 +245,13 @@ def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct the file.") from error
     values = {}
-    for name, given in table.items():
+    for key, given in table.items():
+        name = "from_model" if key == "from" else key
         if name not in OPTIONS:
             near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
             cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
             raise InputError(f'{path}: there is no setting "{name}". {cure}')
-        place, name = f"{path}: {name}", _STAND_INS[name] if _STAND_INS.get(name) in taken else name
+        place, name = f"{path}: {key}", _STAND_INS[name] if _STAND_INS.get(name) in taken else name
         if name in GRIDS and isinstance(given, list) and taken and name not in taken:
             continue  # A search's grid, of no concern to this command.
         value = _convert(name, given, place)

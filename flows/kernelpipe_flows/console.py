@@ -25,7 +25,7 @@ RUN = Command(
     {
         "output": ("out", "disk_limit", "degrees"),
         "data": (*DATA, "test", "holdout", "metric"),
-        "model": (*MODEL, *CALIBRATION),
+        "model": (*MODEL, *CALIBRATION, "from_model"),
         "where": WHERE,
     },
     _run,

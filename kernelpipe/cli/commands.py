@@ -51,7 +51,7 @@ COMMANDS = (
         {
             "output": ("out", "overwrite"),
             "data": DATA,
-            "model": (*MODEL, *CALIBRATION, "gram"),
+            "model": (*MODEL, *CALIBRATION, "gram", "from_model"),
             "where": WHERE,
         },
         _stage("train"),

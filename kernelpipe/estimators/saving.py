@@ -13,7 +13,15 @@ from kernelpipe.storage.model import read_model, save_model
 from kernelpipe.tables.preprocessing import Preprocessing
 
 # These belong to a machine or a moment, and not to the model.
-_NOT_STORED = ("scheduler", "n_jobs", "memory_limit", "max_time", "verbose", "checkpoint")
+_NOT_STORED = (
+    "scheduler",
+    "n_jobs",
+    "memory_limit",
+    "max_time",
+    "verbose",
+    "checkpoint",
+    "warm_start",
+)
 
 
 class Saved(NamedTuple):

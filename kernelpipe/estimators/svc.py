@@ -86,6 +86,8 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
     checkpoint : path, URL or None
         A folder for the fit's progress, from which the same fit resumes after a crash. Rows too
         large for memory are kept there meanwhile, so workers on other machines must share it.
+    warm_start : bool
+        Start from the last fit's support vectors, wherever they are among the new rows.
     random_state : int, RandomState or None
         Chooses the landmarks and breaks ties. The optimum does not depend on it.
 
@@ -120,6 +122,7 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
         n_jobs: int | None = -1,
         scheduler: Any = None,
         checkpoint: PathLike | None = None,
+        warm_start: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.C = C
@@ -139,6 +142,7 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
         self.n_jobs = n_jobs
         self.scheduler = scheduler
         self.checkpoint = checkpoint
+        self.warm_start = warm_start
         self.random_state = random_state
 
     classes_ = _from_model(lambda model: model.classes)
@@ -182,12 +186,13 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
                 weights=given.weights,
                 progress=_print_progress if self.verbose else None,
                 shelf=checkpoint,
+                earlier=getattr(self, "model_", None) if self.warm_start else None,
             )
         self._adopt(fit.model, given.names, None)
         self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
         self.resumed_ = fit.resumed
-        if self.verbose and fit.model.outcome.route:
-            print(fit.model.outcome.route, file=sys.stderr)
+        if self.verbose:
+            print(*filter(None, [fit.warm.note, fit.model.outcome.route]), file=sys.stderr)
         if self.cause_:
             message = f"Stopped at a gap of {self.kkt_gap_:.3g}, above tol: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

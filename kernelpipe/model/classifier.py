@@ -43,6 +43,7 @@ class Outcome:
     indefinite: bool = False
     # Whether products took the lift or the trick, and why, if there was a choice.
     route: str = ""
+    C: float = 1.0
 
 
 class TrainingRows(NamedTuple):
@@ -83,6 +84,8 @@ class Classifier:
     origin: GramOrigin | None = None
     # Each pair's sigmoid, if the model is calibrated.
     sigmoids: np.ndarray | None = None
+    # A name for each vector's row as it was read, by which a later fit finds it again.
+    keys: np.ndarray | None = None
     route: Route = None
 
     @property
@@ -218,7 +221,9 @@ class Classifier:
         """The model as JSON and arrays."""
         meta = {"kernel": self.kernel.to_json(), "features": self.n_features, "tol": self.tol}
         arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
-        arrays |= {} if self.sigmoids is None else {"sigmoids": self.sigmoids}
+        arrays |= {
+            n: getattr(self, n) for n in ("sigmoids", "keys") if getattr(self, n) is not None
+        }
         for name, matrix in (("vectors", self.vectors), ("coefficients", self.coefficients)):
             if isinstance(matrix, np.ndarray):
                 arrays[name] = matrix
@@ -247,6 +252,7 @@ class Classifier:
         return cls(
             route=None,
             origin=origin,
+            keys=arrays.get("keys"),
             sigmoids=arrays.get("sigmoids"),
             kernel=Kernel.from_json(meta["kernel"], function),
             n_features=meta["features"],

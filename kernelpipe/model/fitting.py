@@ -23,6 +23,7 @@ from kernelpipe.model.refining import refine_pairs
 from kernelpipe.model.resuming import Journal, Shelf
 from kernelpipe.model.starts import approximate_pairs, choose_landmarks, from_duals, to_duals
 from kernelpipe.model.twins import Twins, stacked
+from kernelpipe.model.warm import Warm, warm_start
 from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.refine import Budget
 
@@ -40,6 +41,7 @@ class Fit(NamedTuple):
     # Whether it went on from a checkpoint.
     resumed: bool
     snapshots: list[Snapshot | None]
+    warm: Warm
 
     def stretched(self, factor: float) -> "np.ndarray | list[Start | None]":
         """A start for the same fit with C so many times as large: bounded values stay bounded."""
@@ -58,13 +60,16 @@ def fit_classifier(
     weights: np.ndarray | None = None,
     landmarks: np.ndarray | None = None,
     start: np.ndarray | list[Start | None] | None = None,
+    earlier: Classifier | None = None,
+    keys: np.ndarray | None = None,
     keep_snapshots: bool = False,
     progress: Callable[[Progress], None] | None = None,
     shelf: Shelf | None = None,
 ) -> Fit:
     """Fit on the rows X, through their operator, with checkpoints on the shelf.
 
-    `landmarks` overrides their choice, and `start` the Nyström step.
+    `landmarks` overrides their choice, and `start` the Nyström step. An `earlier` model
+    overrides both, if enough of its rows are here: those with the same `keys`, or else values.
     """
     stop = Stop(time.time() + (options.max_time or math.inf))
     classes, codes = find_classes(labels)
@@ -77,6 +82,11 @@ def fit_classifier(
     pairs = pairs_of(operator, codes, twins, len(classes))
 
     starts: Sequence[Any] = [None] * len(pairs.names)
+    warm = Warm(None, "")
+    if earlier and options.refine:
+        warm = warm_start(earlier, X, keys, classes, codes, kernel, options.C)
+        if warm.duals is not None:
+            start, landmarks = warm.duals, None
     if start is None and (saved := journal and journal.start()):
         start, landmarks = saved["duals"], saved["landmarks"]
     if isinstance(start, list):
@@ -112,11 +122,13 @@ def fit_classifier(
         weighted=weights is not None,
         indefinite=indefinite,
         route=operator.route,
+        C=float(options.C),
     )
     model = _assemble(X, kernel, classes, codes, fits, options, outcome)
+    model = model if keys is None else replace(model, keys=keys[model.support])
     entries = tally.computed - before.computed, tally.read - before.read
     resumed, snapshots = bool(journal and journal.names), [fit.snapshot for fit in fits]
-    return Fit(model, to_duals(starts), *entries, seconds, resumed, snapshots)
+    return Fit(model, to_duals(starts), *entries, seconds, resumed, snapshots, warm)
 
 
 def _assemble(

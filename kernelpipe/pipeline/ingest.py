@@ -60,6 +60,8 @@ class Prepared:
     weights: np.ndarray | None = None
     fold_keys: np.ndarray | None = None
     held_out: "Prepared | None" = None
+    # A hash of each row as it was read, which no scaling, seed or label changes.
+    row_keys: np.ndarray | None = None
 
 
 class Encoded(NamedTuple):
@@ -101,7 +103,16 @@ def ingest(
 
     def prepared(side: Encoded, held: Prepared | None = None) -> Prepared:
         weights, keys = side.per_row.get("weights"), side.per_row.get("fold_keys")
-        return Prepared(side.rows, side.labels, preprocessing, kernel, weights, keys, held)
+        return Prepared(
+            side.rows,
+            side.labels,
+            preprocessing,
+            kernel,
+            weights,
+            keys,
+            held,
+            side.per_row.get("row_keys"),
+        )
 
     return prepared(sides[0], prepared(sides[1]) if len(sides) > 1 else None)
 

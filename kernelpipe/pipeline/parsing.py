@@ -14,6 +14,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.shards import bytes_of
 from kernelpipe.runtime.batches import mapped, seen_by_workers
 from kernelpipe.storage.files import make_folder, replacing
+from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
 from kernelpipe.tables.labels import check_classes, joined_labels
 from kernelpipe.tables.reading import Read, Reader
@@ -45,7 +46,8 @@ class _Result(NamedTuple):
     batch: Waiting
     labels: Coded | None
     weights: np.ndarray | None
-    keys: np.ndarray | None
+    fold_keys: np.ndarray | None
+    row_keys: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,10 @@ def parse(
         held += sum(_size(r.batch.held) for r in found if isinstance(r.batch.held, Parsed))
     if not results:
         raise source.no_rows()
-    batches, labels, weights, keys = zip(*results, strict=True)
+    batches, labels, *others = zip(*results, strict=True)
     per_row = {
         role: np.concatenate(parts)
-        for role, parts in (("weights", weights), ("fold_keys", keys))
+        for role, parts in zip(_Result._fields[2:], others, strict=True)
         if parts[0] is not None
     }
     if reader.target is not None:
@@ -131,8 +133,12 @@ def _parse_part(
             cells, has_gaps, lowest = numbers.nnz, False, int(numbers.indices.min(initial=1))
         is_narrow, indices = numbers.dtype == np.float32, (lowest, numbers.shape[1])
         batch = Waiting(held, len(rows), cells, is_narrow, has_gaps, indices)
-        keys = reader.keys(read, seed) if reader.training else None
-        results.append(_Result(batch, read.labels, reader.weights(read), keys))
+        fold_keys = row_keys = None
+        if reader.training:
+            fold_keys = reader.keys(read, seed)
+            is_plain = seed == 0 and reader.group is None and not reader.time
+            row_keys = (fold_keys if is_plain else hashed_keys(rows, 0)).view(np.uint64)
+        results.append(_Result(batch, read.labels, reader.weights(read), fold_keys, row_keys))
     return results
 
 

@@ -70,6 +70,7 @@ def stored_data(path: Path, kernel: Kernel) -> Prepared:
         rows=stored.rows,
         labels=stored.per_row["labels"],
         weights=stored.per_row.get("weights"),
+        row_keys=stored.per_row.get("row_keys"),
         fold_keys=stored.per_row.get("fold_keys"),
         preprocessing=Preprocessing.from_json(stored.details["preprocessing"]),
         kernel=kernel,
@@ -104,7 +105,9 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
     folder, details = RunFolder(out, identity[:12]), {"preprocessing": data.preprocessing.to_json()}
     for path, part in ((folder.dataset, data), (folder.held_out, test)):
         if part:
-            per_row = {name: getattr(part, name) for name in ("labels", "weights", "fold_keys")}
+            per_row = {
+                name: getattr(part, name) for name in ("labels", "weights", "fold_keys", "row_keys")
+            }
             content = fingerprint(rows_fingerprint(part.rows), *per_row.values(), details)
             write_dataset(path, content, part.rows, per_row, details)
     counts = *data.rows.shape, test.rows.shape[0] if test else 0

@@ -12,6 +12,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.classifier import Classifier
+from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.folds import Folds, calibration
 from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
 from kernelpipe.pipeline.progress import GapLog, timed
@@ -45,6 +46,7 @@ class Trained:
     finished: bool = True
     reused: bool = True
     resumed: bool = False
+    warm: bool = False
     kernel_entries: int = 0
     entries_read: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
@@ -74,6 +76,7 @@ class Trained:
             "calibrated": model.sigmoids is not None,
             "reused": self.reused,
             "resumed": self.resumed,
+            "warm_start": self.warm,
             "kernel_entries": self.kernel_entries,
             "entries_read": self.entries_read,
         }
@@ -94,6 +97,7 @@ def train(settings: Settings) -> dict[str, Any]:
     gram = None if settings.gram is None else open_gram(settings.gram)
     settings = settings if gram is None else _as_in(gram, settings)
     seconds: dict[str, float] = {}
+    earlier_model(settings)  # A wrong path is named before any work.
     with workspace(out) as work, working(settings) as client:
         with timed(seconds, "ingest"):
             data = ingest(settings, work.path / "data", client)
@@ -134,6 +138,14 @@ def work_identity(data: Prepared, settings: Settings) -> str:
         _parameters(data, settings),
         *([settings.folds, data.fold_keys] if settings.calibrate else []),
     )
+
+
+def earlier_model(settings: Settings) -> Classifier | None:
+    """The model that --from names."""
+    if settings.from_model is None:
+        return None
+    meta, arrays = read_model(find_model(settings.from_model))
+    return Classifier.from_parts(meta["classifier"], arrays)
 
 
 def finished_model(
@@ -184,6 +196,8 @@ def fit_once(
         weights=data.weights,
         landmarks=landmarks,
         start=start,
+        earlier=earlier_model(settings) if options.refine else None,
+        keys=data.row_keys,
         progress=GapLog(settings.tol),
         shelf=checkpoint,
     )
@@ -210,9 +224,12 @@ def fit_once(
     }
     arrays |= {DUALS: fit.duals} if keep_duals else {}
     save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
-    spent = fit.resumed, fit.kernel_entries, fit.entries_read, fit.seconds
+    warm = fit.warm.duals is not None
+    spent = fit.resumed, warm, fit.kernel_entries, fit.entries_read, fit.seconds
     trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
-    log.info("%s", "\n".join(filter(None, [fit.model.outcome.route, trained.summary()])))
+    log.info(
+        "%s", "\n".join(filter(None, [fit.warm.note, fit.model.outcome.route, trained.summary()]))
+    )
     return trained
 
 

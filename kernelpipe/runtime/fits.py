@@ -52,9 +52,14 @@ def fit_anywhere(
         # The model will compute its kernel, so its proof may not rest on rounded entries.
         spent = sum(fit.seconds.values())
         left = options.max_time and max(options.max_time - spent, 1e-9)
-        options, rest = replace(options, max_time=left), rest | {"start": fit.duals, "shelf": None}
+        options, rest = (
+            replace(options, max_time=left),
+            rest | {"start": fit.duals, "shelf": None, "earlier": None},
+        )
         with placed(kernel, X, options.memory, client) as operator:
             exact = fit_classifier(X, labels, kernel, options, operator, **rest)
         seconds = {name: fit.seconds[name] + exact.seconds[name] for name in fit.seconds}
-        fit = exact._replace(entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed)
+        fit = exact._replace(
+            entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed, warm=fit.warm
+        )
     return fit._replace(model=replace(fit.model, origin=GramOrigin.of(gram)))
