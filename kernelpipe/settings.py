@@ -94,6 +94,7 @@ PATH = Kind("a path or a URL", "PATH", lambda v: located(_checked(v, v != "")).e
 COLUMNS = Kind("a list of columns", "COL", lambda v: [_text("").convert(c) for c in _listed(v)])
 _SIZE = Kind('a size, such as "2GB"', "SIZE", lambda v: str(_checked(v, parse_bytes(v) > 0)))
 _SHARE = _number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+_MARGIN = _number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
 _GAMMA = _choice("scale", "auto", otherwise=_number("a number from 0 up", lambda n: n >= 0))
 _KERNEL = _choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
 _ENCODING = Kind("a text encoding, such as utf-8, cp1252 or utf-16", "NAME", _encoding)
@@ -124,6 +125,8 @@ class Settings:
     gram: Path | None = _option(None, PATH, "A Gram store of DATA, read in place of the kernel")
     from_model: Path | None = _option(None, PATH, "A model or a run folder to start from")
     stored: Path | None = _option(None, PATH, "A Gram store, a model or a run folder")
+    job: Path | None = _option(None, PATH, "A job file, with the options as keys, and a cron")
+    run: str | None = _option(None, _text("RUN"), "A run's id: its folder's name under runs/")
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
 
@@ -159,6 +162,13 @@ class Settings:
     max_time: float | None = _option(None, POSITIVE, "Seconds after which the solver stops")
     seed: int = _option(0, _whole(0, 2**32 - 1), "Seeds every random choice")
 
+    margin: float = _option(0.01, _MARGIN, "How much lower a model may score, and be promoted")
+    keep_runs: int = _option(5, _whole(1), "The latest runs whose datasets and Gram stores stay")
+    cron: str | None = _option(None, _text("CRON"), 'When to run, such as "0 2 * * *"')
+    timezone: str = _option("UTC", _text("ZONE"), "The cron's time zone, such as Europe/Paris")
+    retries: int = _option(2, _whole(0, 100), "Further tries of a run that meets a passing fault")
+    retry_delay: float = _option(60.0, POSITIVE, "Seconds before each of those tries")
+
     calibrate: bool = _option(False, SWITCH, "Add probabilities, fitted to held-out scores")
     folds: int = _option(5, _whole(2, 100), "The folds of a search or a calibration")
     C_grid: list[float] = _option([], _CS, "The values of C to try; by default, five")
@@ -176,7 +186,9 @@ class Settings:
     threads: int | None = _option(None, _whole(1), "Threads in each of those workers")
     memory_limit: str = _option("auto", _choice("auto", otherwise=_SIZE), "Memory per worker")
     disk_limit: str = _option("1GB", _SIZE, "The largest Gram store that a run may write")
-    port: int = _option(8786, _whole(0, 65535), "The scheduler's port; 0 takes a free one")
+    port: int | None = _option(
+        None, _whole(0, 65535), "By default 8786 for Dask, 4200 for Prefect; 0 takes a free one"
+    )
     dashboard_port: int = _option(8787, _whole(0, 65535), "The dashboard's port")
 
     def __post_init__(self) -> None:
@@ -241,7 +253,7 @@ def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         cause = error.strerror or type(error).__name__
-        raise InputError(f"Cannot read {path}: {cause}. Check --config.") from error
+        raise InputError(f"Cannot read {path}: {cause}. Check the job file's path.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct the file.") from error
     values = {}

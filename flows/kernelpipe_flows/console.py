@@ -26,6 +26,7 @@ RUN = Command(
         "output": ("out", "disk_limit", "degrees"),
         "data": (*DATA, "test", "holdout", "metric"),
         "model": (*MODEL, *CALIBRATION, "from_model"),
+        "promotion": ("margin", "keep_runs"),
         "where": WHERE,
     },
     _run,

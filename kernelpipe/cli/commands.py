@@ -18,6 +18,8 @@ CALIBRATION = ("calibrate", "folds")
 LOCAL = ("workers", "threads", "memory_limit")
 WHERE = ("scheduler", *LOCAL)
 
+DASK_PORT = 8786
+
 
 def _stage(module: str, name: str | None = None) -> Callable[[Settings], Record]:
     """A function of kernelpipe.pipeline, imported only if its command is chosen."""
@@ -32,7 +34,8 @@ def _stage(module: str, name: str | None = None) -> Callable[[Settings], Record]
 def _cluster(settings: Settings) -> Iterator[Record]:
     from kernelpipe.pipeline.where import own_cluster
 
-    with own_cluster(settings, settings.port, settings.dashboard_port) as cluster:
+    port = DASK_PORT if settings.port is None else settings.port
+    with own_cluster(settings, port, settings.dashboard_port) as cluster:
         record = {
             "scheduler": cluster.scheduler_address,
             "dashboard": cluster.dashboard_link,
@@ -75,6 +78,13 @@ COMMANDS = (
         ["model", "data"],
         {"output": ("out", "keep", "scores", "metric"), "data": COLUMNS, "where": WHERE},
         _stage("predict"),
+    ),
+    Command(
+        "promote",
+        "Make a run's model the promoted one, whatever its scores",
+        ["out", "run"],
+        {},
+        _stage("promotion", "promote_by_hand"),
     ),
     Command(
         "export",

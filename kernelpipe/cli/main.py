@@ -30,7 +30,7 @@ class Terminated(KeyboardInterrupt):
 def main(argv: Sequence[str] | None = None, commands: Sequence[Command] = COMMANDS) -> int:
     """The exit status of the command that argv names."""
     command, flags = parse(commands, sys.argv[1:] if argv is None else argv)
-    as_json, config = flags.pop("json"), flags.pop("config", None)
+    as_json, config = flags.pop("json"), flags.pop("config", flags.get("job"))
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -66,8 +66,11 @@ def _add_command(choices: Any, command: Command) -> None:
     parser.set_defaults(command=command)
     for name in command.arguments:
         # Optional, since the job file may give it.
-        parser.add_argument(name, nargs="?", metavar=_shown(name), help=_help(name))
-    parser.add_argument("--config", metavar="JOB.toml", help="Read options from a file; flags win")
+        count = None if name == "job" else "?"
+        parser.add_argument(name, nargs=count, metavar=_shown(name), help=_help(name))
+    if "job" not in command.arguments:
+        about = "Read options from a file; flags win"
+        parser.add_argument("--config", metavar="JOB.toml", help=about)
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object")
     for heading, names in command.options.items():
         group = parser.add_argument_group(heading)
@@ -81,7 +84,7 @@ def _add_command(choices: Any, command: Command) -> None:
 
 
 def _shown(argument: str) -> str:
-    return "PATH" if argument == "stored" else argument.upper()
+    return {"stored": "PATH", "out": "DIR", "job": "JOB.toml"}.get(argument, argument.upper())
 
 
 def _help(name: str) -> str:
