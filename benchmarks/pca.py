@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.fits import Row
 from benchmarks.generated import clusters
-from benchmarks.trial import _peak_bytes
+from benchmarks.trial import peak_memory
 
 COMPONENTS = 10
 # Its dense solver takes minutes at 20,000 rows. ARPACK, the first, is the exact one.
@@ -51,4 +51,4 @@ def _fit(X: np.ndarray, solver: str | None) -> tuple[float, int, np.ndarray]:
     model.fit(X[:1000])
     start = time.perf_counter()
     found = model.fit_transform(X)
-    return time.perf_counter() - start, _peak_bytes(), found
+    return time.perf_counter() - start, peak_memory(), found

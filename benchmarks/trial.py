@@ -97,7 +97,7 @@ def _trial(contender: str, parent: Connection) -> None:
         lambda: model.fit(rows(X), y, workload.weights), lambda: parent.send("fitted")
     )
     predict, labels = best_time(lambda: model.predict(rows(workload.X_test)))
-    peak, dual_coef = _peak_bytes(), model.dual_coef_
+    peak, dual_coef = peak_memory(), model.dual_coef_
     dual_coef = dual_coef.toarray() if sparse.issparse(dual_coef) else dual_coef
     accuracy, entries = np.mean(labels == workload.y_test), getattr(model, "kernel_entries_", 0)
     support = np.asarray(model.support_).ravel()
@@ -119,7 +119,7 @@ def _estimator(contender: str, settings: dict[str, Any]) -> Any:
     return SVC(cache_size=int(cache), **settings)
 
 
-def _peak_bytes() -> int:
+def peak_memory() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, getrusage would count what the parent held when it started this process.

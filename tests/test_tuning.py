@@ -57,13 +57,23 @@ def test_every_setting_scores_as_in_a_grid_search(command, classes, metric, more
     svc = SVC(class_weight="balanced" if "balanced" in more else None, tol=1e-5)
     theirs, sides = their_search(X, y, metric, svc, **by)
     record = command(f"{TUNE} --metric {metric} {more} --out model").record
-    found = [result["score"] for result in record["results"]]
-    np.testing.assert_allclose(found, theirs.cv_results_["mean_test_score"], atol=2e-3)
+    by_fold = np.array([theirs.cv_results_[f"split{fold}_test_score"] for fold in range(3)]).T
+    for result, scores in zip(record["results"], by_fold, strict=True):
+        assert result["score"] == pytest.approx(scores[: result["folds"]].mean(), abs=2e-3)
+        assert result["folds"] == 3 or not by
     assert {name: record["best"][name] for name in GRID} == theirs.best_params_
     assert record["converged"] and record["rows"] == 900 and record["C"] == record["best"]["C"]
     scores = load_model("model").decision_function(X)
     np.testing.assert_allclose(scores, theirs.decision_function(X), atol=0.01)
     assert not by or not any(set(a // 20) & set(b // 20) for a, b in sides)
+
+
+def test_hopeless_settings_are_tried_on_one_fold_and_never_chosen(command):
+    X, y = make_classification(1500, 6, n_informative=4, random_state=0)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv("rows.csv", index=False)
+    done = command("tune rows.csv --target y -C 0.0001,1,8 --gamma 0.2,500 --folds 3 --out model")
+    assert [one["folds"] for one in done.record["results"]] == [3, 1] * 3
+    assert done.record["best"]["gamma"] == 0.2 and "not tried on the others" in done.messages
 
 
 def test_a_search_beyond_memory_finds_the_same(command):

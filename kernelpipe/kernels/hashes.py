@@ -19,6 +19,11 @@ def row_hashes(X: Matrix) -> np.ndarray:
     return hashes
 
 
+def with_classes(hashes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """A name for each row and its class together."""
+    return hashes + codes.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
+
+
 @inline
 def _cell(value: float, column: int) -> np.uint64:
     """SplitMix64's finaliser, of the value's bits and a key for its column."""

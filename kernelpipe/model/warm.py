@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.hashes import row_hashes
+from kernelpipe.kernels.hashes import row_hashes, with_classes
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.classifier import Classifier
@@ -46,7 +46,7 @@ def warm_start(
     places = {name: code for code, name in enumerate(classes.tolist())}
     now = np.array([places.get(name, -1) for name in earlier.classes.tolist()])
     own = np.repeat(now, earlier.n_support)
-    rows = _matched(theirs + own.astype(np.uint64), keys + codes.astype(np.uint64))
+    rows = _matched(with_classes(theirs, own), with_classes(keys, codes))
 
     terms = earlier.coefficients.tocoo()
     a, b = (now[side[terms.col]] for side in np.triu_indices(len(now), 1))

@@ -3,16 +3,13 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
-from kernelpipe.pipeline.folds import Folds, Series
+from kernelpipe.pipeline.folds import Folds
 from kernelpipe.pipeline.ingest import Prepared, ingest
 from kernelpipe.pipeline.progress import timed
+from kernelpipe.pipeline.search import search_grid
 from kernelpipe.pipeline.train import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
@@ -21,7 +18,7 @@ from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.workspace import workspace
 
 if TYPE_CHECKING:
-    from distributed import Client
+    pass
 
 log = logging.getLogger("kernelpipe")
 
@@ -29,6 +26,10 @@ log = logging.getLogger("kernelpipe")
 # exponential does, and with no γ to narrow it, a linear kernel has nothing to gain from a large C.
 CS, LINEAR_CS = (1 / 4, 1, 4, 16, 64), (1 / 64, 1 / 16, 1 / 4, 1, 4)
 DECAYING_GAMMAS, OTHER_GAMMAS = (1 / 16, 1 / 4, 1, 4, 16), (1 / 4, 1 / 2, 1)
+MARKS = {
+    "-": "was so far behind on the first fold that it was not tried on the others.",
+    "?": "stopped short of the optimum on some fold.",
+}
 
 Record = dict[str, Any]
 
@@ -52,7 +53,9 @@ def tune(settings: Settings) -> Record:
         else:
             with timed(seconds, "search"):
                 folds = Folds.of(data, settings, client, checkpoint)
-                search, entries = _search(folds, Cs, kernels, client)
+                # Groups and periods can differ so much that one fold says little of another.
+                keys = None if settings.group or settings.time else data.fold_keys
+                search, entries = search_grid(folds, Cs, kernels, keys, client)
         best = search["best"]
         log.info("%s", "\n".join(_lines(search)))
         settings = replace(settings, C=best["C"], gamma=best["gamma"])
@@ -81,54 +84,22 @@ def _grid(data: Prepared, settings: Settings) -> tuple[list[float], list[Kernel]
     return sorted(set(Cs)), [replace(kernel, gamma=gamma) for gamma in sorted(set(gammas))]
 
 
-def _search(
-    folds: Folds, Cs: list[float], kernels: list[Kernel], client: "Client | None"
-) -> tuple[Record, int]:
-    """Every setting's mean score over the folds, the best of them, and the entries that it took."""
-    count = len(folds.sides)
-    log.info("Searching %d settings on %d folds.", len(Cs) * len(kernels), count)
-    # The narrowest kernels take longest, so they go first.
-    tasks = [Series(kernel, tuple(Cs), fold) for kernel in kernels for fold in range(count)]
-    found = [result["lines"] for result in folds.each(folds.scored, tasks[::-1], client)][::-1]
-    lines, results = np.reshape(found, (len(kernels), count, len(Cs), -1)), []
-    for (down, C), (across, kernel) in product(enumerate(Cs), enumerate(kernels)):
-        scores, converged, support, _ = lines[across, :, down].T
-        scores = scores[~np.isnan(scores)]
-        if not len(scores):
-            raise InputError(
-                f"{folds.metric} is undefined on every fold, as none has rows of both classes. "
-                "Ask for fewer --folds, or another --metric."
-            )
-        results.append(
-            {
-                "C": float(C),
-                "gamma": kernel.gamma,
-                "score": float(scores.mean()),
-                "spread": float(scores.std()),
-                "n_support": round(support.mean()),
-                "converged": bool(converged.all()),
-            }
-        )
-    # Among equals the first is taken, which is the smoothest model.
-    best = max(results, key=lambda result: (result["converged"], result["score"]))
-    about = {"metric": folds.metric, "folds": count, "baseline_score": folds.baseline()}
-    return about | {"best": best, "results": results}, int(lines[..., 3].sum())
-
-
 def _lines(search: Record) -> Iterator[str]:
     best, results = search["best"], search["results"]
     Cs, gammas = (sorted({result[name] for result in results}) for name in ("C", "gamma"))
+
+    def mark(one: Record) -> str:
+        is_dropped = one["folds"] < search["folds"]
+        return "*" if one == best else "-" if is_dropped else " " if one["converged"] else "?"
+
     yield f"Mean {search['metric']} over {search['folds']} folds:"
     yield f"{'C  |  gamma':>12}" + "".join(f"{gamma:>10.3g} " for gamma in gammas)
     for C in Cs:
-        cells = (
-            f"{one['score']:>10.4f}{'*' if one == best else ' ' if one['converged'] else '?'}"
-            for one in results
-            if one["C"] == C
-        )
+        cells = (f"{one['score']:>10.4f}{mark(one)}" for one in results if one["C"] == C)
         yield f"{C:<12g}" + "".join(cells)
-    if not all(result["converged"] for result in results):
-        yield "A setting marked ? stopped short of the optimum on some fold."
+    yield from (
+        f"{sign} {meaning}" for sign, meaning in MARKS.items() if sign in map(mark, results)
+    )
     yield (
         f"Best (*): -C {best['C']:g} --gamma {best['gamma']:g}, with {best['score']:.4f} ± "
         f"{best['spread']:.4f}. Guessing the commonest class gives {search['baseline_score']:.4f}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS
+from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.model.options import FitOptions
@@ -97,8 +98,7 @@ def _training_rows(
 
 
 def _keys(data: Encoded, model: Classifier) -> np.ndarray:
-    """A number for each row and its class together."""
-    return data.rows.hashes + match_labels(data.per_row["labels"], model.classes).astype(np.uint64)
+    return with_classes(data.rows.hashes, match_labels(data.per_row["labels"], model.classes))
 
 
 def _record(found: Audit, *unchecked: str) -> dict[str, Any]:

@@ -62,10 +62,10 @@ class Descent:
 
     def solved_part(self, point: Point, index: np.ndarray, target: float) -> Step:
         part = point.part(index)
-        self._solve(part, target)
+        self.solve(part, target)
         return Step(index, part)
 
-    def _solve(self, point: Point, target: float) -> None:
+    def solve(self, point: Point, target: float) -> None:
         size = len(point.beta)
         for _ in range(MOST_ROUNDS):
             now = survey(point)

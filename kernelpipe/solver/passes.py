@@ -47,6 +47,6 @@ class PassDescent(Descent):
         inner = Descent(
             local, dtype, self.space, order is not None, self.allowance, self.stop, self.seed
         )
-        inner._solve(part, target)
+        inner.solve(part, target)
         self.steps, self.seed = self.steps + inner.steps, inner.seed
         return Step(index[rows], part)

@@ -1,0 +1,93 @@
+"""Scoring a grid of settings by cross-validation."""
+
+import logging
+import math
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline.folds import Folds, Series
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("kernelpipe")
+
+# A setting is dropped this many standard errors behind the leader. The errors are those of
+# separate samples, and on the same rows two settings differ by far less.
+DROPPED_ERRORS = 2
+
+Record = dict[str, Any]
+
+
+def search_grid(
+    folds: Folds,
+    Cs: list[float],
+    kernels: list[Kernel],
+    keys: np.ndarray | None,
+    client: "Client | None",
+) -> tuple[Record, int]:
+    """Every setting's mean score over the folds, the best of them, and the entries that it took.
+
+    Given the rows' `keys`, settings that are hopeless on the first fold are tried on no other.
+    """
+    count = len(folds.sides)
+    log.info("Searching %d settings on %d folds.", len(Cs) * len(kernels), count)
+
+    def run(tasks: list[Series]) -> dict[Series, np.ndarray]:
+        # The narrowest kernels take longest, so they go first.
+        found = folds.each(folds.scored, tasks[::-1], client)
+        return {task: result["lines"] for task, result in zip(tasks[::-1], found, strict=True)}
+
+    tried = dict.fromkeys(kernels, tuple(Cs))
+    lines = run([Series(kernel, tuple(Cs), 0) for kernel in kernels]) if keys is not None else {}
+    scores = np.array([found[:, 0] for found in lines.values()])
+    floor = -np.inf if keys is None else _floor(folds, keys, scores)
+    for task, found in lines.items():
+        # Only the largest Cs are worth dropping: they are slow, and no other fit starts from them.
+        tried[task.kernel] = task.Cs[: np.flatnonzero(~(found[:, 0] < floor)).max(initial=-1) + 1]
+    rest = product(kernels, range(bool(lines), count))
+    lines |= run([Series(kernel, tried[kernel], fold) for kernel, fold in rest if tried[kernel]])
+    results = []
+    for (at, C), kernel in product(enumerate(Cs), kernels):
+        own = [found[at] for task, found in lines.items() if task.kernel == kernel and C in task.Cs]
+        scores, converged, support, _ = np.transpose(own)
+        scores = scores[~np.isnan(scores)]
+        if not len(scores):
+            raise InputError(
+                f"{folds.metric} is undefined on every fold, as none has rows of both classes. "
+                "Ask for fewer --folds, or another --metric."
+            )
+        results.append(
+            {
+                "C": float(C),
+                "gamma": kernel.gamma,
+                "score": float(scores.mean()),
+                "folds": len(own),
+                "spread": float(scores.std()),
+                "n_support": round(support.mean()),
+                "converged": bool(converged.all()),
+            }
+        )
+    # Among equals the first is taken, which is the smoothest model.
+    best = max(results, key=lambda one: (one["folds"], one["converged"], one["score"]))
+    about = {"metric": folds.metric, "folds": count, "baseline_score": folds.baseline()}
+    return about | {"best": best, "results": results}, int(
+        sum(found[:, 3].sum() for found in lines.values())
+    )
+
+
+def _floor(folds: Folds, keys: np.ndarray, scores: np.ndarray) -> float:
+    """The score on the first fold under which a setting has no real chance of being the best."""
+    if np.isnan(scores).all():
+        return -np.inf
+    held, best = folds.sides[0][1], float(np.nanmax(scores))
+    counts = np.bincount(folds.codes[held])
+    # Every other metric rests on its rarest class. Repeated rows are no further evidence.
+    rows = counts.sum() if folds.metric == "accuracy" else counts[counts > 0].min()
+    rows *= len(np.unique(keys[held])) / counts.sum()
+    share = (best * rows + 2) / (rows + 4)
+    return best - DROPPED_ERRORS * math.sqrt(2 * share * (1 - share) / rows)
