@@ -21,6 +21,9 @@ from kernelpipe.solver.problem import Point, Survey, survey
 PART_GAP = 0.12
 # Likewise for the blocks of a sweep, where a further round costs more.
 SWEEP_GAP = 0.05
+# Many free variables are so costly to solve twice that they go straight to the target only from
+# within this factor of it.
+NEARLY_THERE = 200
 # A set this small is one block. With many free variables, one up to LARGEST_BLOCK is.
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
 # Rows in a block of neighbours. Larger ones need fewer sweeps, and leave the cache.
@@ -141,6 +144,7 @@ class Descent:
     ) -> tuple[np.ndarray, float]:
         """A part, and the gap to solve it to: the target itself if it is unlikely to be upset."""
         index, is_settled = selection.active_part(point, now, is_frugal, self._next_seed())
+        is_settled &= now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
         return index, target if is_settled else max(target, PART_GAP * now.gap)
 
     def _next_seed(self) -> int:
