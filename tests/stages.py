@@ -4,9 +4,14 @@ from kernelpipe.pipeline import results, run
 from kernelpipe.settings import Settings
 
 
-def run_stages(**settings):
+def evaluated(**settings):
+    """The arguments of the last stage."""
     job = run.ingest(Settings(**settings), None)
     stored = run.gram(job, None)
     start = run.nystrom(job, stored, None)
     metrics = results.evaluate(job, stored, start, run.refine(job, stored, start, None))
-    return results.report(job, metrics, results.costs(job), {"ingest": 0.5, "refine": 1.0})
+    return job, metrics, results.costs(job), {"ingest": 0.5, "refine": 1.0}
+
+
+def run_stages(**settings):
+    return results.report(*evaluated(**settings))

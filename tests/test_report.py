@@ -146,8 +146,8 @@ def test_a_lead_on_few_rows_is_not_taken_for_a_finding(report):
     scores = {"accuracy": 0.7, "score": 0.7, "baseline_score": 0.5, "training_score": 0.8}
     metrics = report(*noisy()).metrics | scores
     few, many = (verdict.findings(metrics | {"scored_rows": rows}) for rows in (10, 1000))
-    assert [one.tone for one in few] == ["good", "doubt", "doubt"]
-    assert [one.tone for one in many] == ["good", "good", "bad"]
+    assert [one.tone for one in few] == ["good", "doubt", "doubt", "good"]
+    assert [one.tone for one in many] == ["good", "good", "bad", "good"]
 
 
 def test_a_weighted_model_that_finds_a_rare_class_is_not_said_to_underfit(report):

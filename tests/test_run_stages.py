@@ -12,6 +12,7 @@ from stages import run_stages
 def stages(flowers, tmp_path):
     def run_all(**changes):
         given = {"data": tmp_path / "flowers.csv", "target": "label", "out": tmp_path / "out"}
+        given |= {"margin": 0.5, "degrees": [2]}
         return run_stages(**given | changes)
 
     return run_all

@@ -154,7 +154,7 @@ def ingest_like(
 
 def check(settings: Settings, folder: Path) -> None:
     """Refuse bad input before a slow start: all of a small source, or a large one's opening."""
-    with example.or_data(settings) as own, _silenced():
+    with example.or_data(settings) as own, silenced():
         source, reader = open_training(own.path("data"), own)
         sizes = source.nbytes, own.test.stat().st_size if own.test and own.test.is_file() else 0
         if sum(sizes) <= min(QUICK_BYTES, room(own.memory_limit, None) / 64):
@@ -266,7 +266,7 @@ def _stored(
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     log.disabled = True
     try:
         yield

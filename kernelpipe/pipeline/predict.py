@@ -1,10 +1,10 @@
 """Predictions from a stored model, streamed in input order."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
 from kernelpipe.tables.writing import check_output, is_parquet, rendered, table_writer
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
@@ -88,18 +91,16 @@ def predict(settings: Settings) -> dict[str, Any]:
         log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
     ranks, names = settings.metric in RANKING, _own_names(model, settings)
     predictor = Predictor(model, names, is_parquet(out), settings.scores, ranks)
-    results: Iterable[Predicted | None]
     source = None
     if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
         source, predictor = _opened(settings, meta, predictor)
     tally, gaps, rows = Tally(model.classes, settings.metric), Gaps(), 0
     with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:
         if source:
-            batches, client = if_several(source.batches(_batch_bytes(predictor)), client)
-            results = mapped(predictor, batches, client, "predict")
+            results = _from_source(source, predictor, client)
         else:
             results = _from_store(inputs[1], predictor, settings)
-        for result in filter(None, results):
+        for result in results:
             write(result.output)
             rows += len(result.classes)
             gaps.add(result.gaps)
@@ -112,6 +113,26 @@ def predict(settings: Settings) -> dict[str, Any]:
     log.info("%s predictions are in %s.", f"{rows:,}", out)
     record = {"rows": rows, "model": str(path), "out": str(out)} | gaps.record()
     return record | tally.report() if tally.rows > tally.unlabelled else record
+
+
+def predictions(
+    model: Classifier,
+    preprocessing: Preprocessing,
+    path: Path,
+    ranks: bool,
+    client: "Client | None",
+) -> Iterator[Predicted]:
+    """What `predict` makes of a file, a batch at a time, without writing it anywhere."""
+    source, reader = open_later(path, preprocessing.schema, preprocessing.columns, Settings())
+    predictor = Predictor(model, ("prediction",), True, False, ranks, reader, preprocessing)
+    return _from_source(source, predictor, client)
+
+
+def _from_source(
+    source: Source, predictor: Predictor, client: "Client | None"
+) -> Iterator[Predicted]:
+    batches, client = if_several(source.batches(_batch_bytes(predictor)), client)
+    return filter(None, mapped(predictor, batches, client, "predict"))
 
 
 def _own_names(model: Classifier, settings: Settings) -> tuple[str, ...]:

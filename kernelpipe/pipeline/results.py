@@ -12,9 +12,12 @@ import numpy as np
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
 from kernelpipe.model.classifier import Classifier
 from kernelpipe.pipeline.costs import cost_log
-from kernelpipe.pipeline.folders import promote
+from kernelpipe.pipeline.folders import pointer_held, promote, read_pointer
+from kernelpipe.pipeline.history import first_training, history
 from kernelpipe.pipeline.metrics import RANKING
 from kernelpipe.pipeline.progress import timed
+from kernelpipe.pipeline.promotion import is_current, judge
+from kernelpipe.pipeline.pruning import prune
 from kernelpipe.pipeline.report.figures import gather_figures
 from kernelpipe.pipeline.report.page import render_report
 from kernelpipe.pipeline.report.sample import draw_sample, training_scores
@@ -40,7 +43,7 @@ def evaluate(
     final: Trained,
     client: "Client | None" = None,
 ) -> Record:
-    """The run's metrics, with both models scored on the held-out rows. It stores the figures."""
+    """The run's metrics, with its scores and whether they earn promotion. It stores figures."""
     data, folder, settings, model = run.data(), run.folder, run.settings, final.model
     assert data.labels is not None
     sample = draw_sample(data.rows, data.labels, model.classes, settings.seed)
@@ -60,6 +63,8 @@ def evaluate(
         "gram": str(folder.gram) if stored.shape else None,
         "costs": str(folder.costs),
         "report": str(folder.report),
+        "held_out_as_read": run.held_out_as_read,
+        **judge(run, not final.finished, read_pointer(folder.out), client),
         "history": model.outcome.history,
     }
 
@@ -72,17 +77,34 @@ def costs(run: Run) -> Record:
 
 
 def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, float]) -> Record:
-    """Write the report and the metrics. Last, promote the model, unless it stopped short."""
-    finished = datetime.now(UTC).isoformat(timespec="seconds")
+    """Write the report and the metrics. Then promote the model if it has earned that, and prune."""
+    folder, finished = run.folder, datetime.now(UTC).isoformat(timespec="seconds")
     metrics = metrics | {"seconds": dict(seconds), "finished": finished}
-    with timed(metrics["seconds"], "report"):
-        figures = json.loads(run.folder.figures.read_text())
-        write_text_atomically(run.folder.report, render_report(metrics, cost_record, figures))
-    _write_json(run.folder.metrics, metrics)
-    log.info("Report: %s", run.folder.report)
-    if not metrics["stopped_short"]:
-        promote(run.folder)
-        log.info("Promoted. Use it with: kernelpipe predict %s DATA --out FILE", run.folder.out)
+    metrics["trained"] = first_training(folder, metrics)
+    pointer = read_pointer(folder.out)
+    while True:
+        # Someone may promote a run by hand at any moment, and then that is the one to match.
+        if not is_current(metrics["promotion"], pointer):
+            metrics |= judge(run, metrics["stopped_short"], pointer, None)
+        with timed(metrics["seconds"], "report"):
+            figures, runs = (
+                json.loads(folder.figures.read_text()),
+                history(folder, metrics, pointer),
+            )
+            write_text_atomically(folder.report, render_report(metrics, cost_record, figures, runs))
+        _write_json(folder.metrics, metrics)
+        with pointer_held(folder.out) as pointer:
+            if is_current(metrics["promotion"], pointer):
+                if metrics["promoted"] and pointer.run != folder.id:
+                    promote(folder, run.held_out_as_read)
+                break
+    log.info("Report: %s", folder.report)
+    if metrics["promoted"]:
+        log.info("%s", metrics["promotion"]["reason"])
+        log.info("Use it with: kernelpipe predict %s DATA --out FILE", folder.out)
+    else:
+        log.warning("Not promoted. %s", metrics["promotion"]["reason"])
+    prune(folder, run.settings.keep_runs)
     return metrics
 
 
@@ -90,7 +112,7 @@ def _scores(
     run: Run, training_labels: Any, nystrom: Trained | None, final: Trained, client: "Client | None"
 ) -> Record:
     scores: Record = dict.fromkeys(["accuracy", "nystrom_accuracy", "baseline_accuracy"])
-    if not run.has_held_out:
+    if not run.held_out_as_read:
         log.warning("No rows are held out, so there is no score. Raise --holdout, or give --test.")
         return scores | {"held_out_rows": 0, "scored_rows": 0, "unmatched_labels": []}
     held = run.held_out()

@@ -17,22 +17,26 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
+from kernelpipe.model.classifier import Classifier
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline import ingest as ingesting
-from kernelpipe.pipeline.folders import DEFAULT_OUT, RunFolder, check_run_folder
+from kernelpipe.pipeline.folders import DEFAULT_OUT, ID_LENGTH, RunFolder, check_run_folder, now
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
+from kernelpipe.pipeline.held_out import keep_as_read
 from kernelpipe.pipeline.ingest import Prepared
 from kernelpipe.pipeline.progress import CountLog
+from kernelpipe.pipeline.pruning import prune
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import random_landmarks, useful_count
 from kernelpipe.storage.dataset import read_dataset, write_dataset
-from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.files import SCRATCH, remove_tree, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import open_gram
-from kernelpipe.storage.tiles import plan_grid
+from kernelpipe.storage.model import read_model
+from kernelpipe.storage.tiles import GRAM, plan_grid
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
 
@@ -54,7 +58,8 @@ class Run:
     settings: Settings
     identity: str
     kernel: Kernel
-    has_held_out: bool
+    # The name of its held-out rows as they were read, if it holds any out.
+    held_out_as_read: str | None
 
     def data(self) -> Prepared:
         return stored_data(self.folder.dataset, self.kernel)
@@ -102,7 +107,10 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
             f"{data.rows.shape[0]:,} rows. Raise it."
         )
     identity, test = work_identity(data, settings), data.held_out
-    folder, details = RunFolder(out, identity[:12]), {"preprocessing": data.preprocessing.to_json()}
+    folder = RunFolder(out, identity[:ID_LENGTH])
+    write_text_atomically(folder.started, now() + "\n")
+    prune(folder, settings.keep_runs)
+    details, as_read = {"preprocessing": data.preprocessing.to_json()}, None
     for path, part in ((folder.dataset, data), (folder.held_out, test)):
         if part:
             per_row = {
@@ -110,16 +118,24 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
             }
             content = fingerprint(rows_fingerprint(part.rows), *per_row.values(), details)
             write_dataset(path, content, part.rows, per_row, details)
+            if part is test:
+                as_read = keep_as_read(folder, content, part, settings)
     counts = *data.rows.shape, test.rows.shape[0] if test else 0
     log.info("%s rows of %s features to train on, %s held out.", *(f"{n:,}" for n in counts))
     # Within its own folder, a run replaces whatever other limits made before.
-    return Run(folder, replace(settings, overwrite=True), identity, data.kernel, test is not None)
+    return Run(folder, replace(settings, overwrite=True), identity, data.kernel, as_read)
 
 
 def gram(run: Run, client: "Client | None") -> Stored:
     """Store the whole Gram matrix if it fits the disk limit, and else its landmarks' columns."""
     data, settings = run.data(), run.settings
     rows = data.rows.shape[0]
+    if final := _finished(run.folder.model, rows):
+        log.info("No tile is needed, as the same work has its model already.")
+        count = (_finished(run.folder.nystrom, rows) or final).model.outcome.landmarks
+        is_whole = (GRAM.record_at(run.folder.gram) or {}).get("complete")
+        shape = open_gram(run.folder.gram).shape if is_whole else None
+        return Stored(random_landmarks(rows, count, settings.seed), None, shape)
     most = _columns_that_fit(data, settings, rows)
     memory = working_memory(settings.memory_limit, client)
     options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
@@ -153,6 +169,9 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
     if not len(stored.landmarks):
         return None
     data, is_final = run.data(), run.settings.no_refine
+    # Whatever the limits now allow: the finished model may be in use, and must stay as it is.
+    if final := _finished(run.folder.model, data.rows.shape[0]):
+        return final if is_final else _finished(run.folder.nystrom, final.rows)
     return fit_once(
         run.folder.model if is_final else run.folder.nystrom,
         fingerprint(run.identity, stored.landmarks),
@@ -193,6 +212,16 @@ def refine(run: Run, stored: Stored, start: Trained | None, client: "Client | No
         kernel_entries=exact.kernel_entries + (start.kernel_entries if start else 0),
         entries_read=exact.entries_read + (start.entries_read if start else 0),
     )
+
+
+def _finished(path: Path, rows: int) -> Trained | None:
+    """One of the run's models, if it is there, sound and finished."""
+    try:
+        meta, arrays = read_model(path)
+    except InputError:
+        return None
+    model = Classifier.from_parts(meta["classifier"], arrays)
+    return Trained(model, rows, None) if meta["finished"] else None
 
 
 def _columns_that_fit(data: Prepared, settings: Settings, wanted: int) -> int:

@@ -72,6 +72,13 @@ def read_svmlight(block: Lines) -> tuple[sparse.csr_array, np.ndarray]:
     return rows, labels.astype(np.int64 if is_whole else np.float64)
 
 
+def chosen_lines(block: Lines, chosen: np.ndarray) -> bytes:
+    """The text of the rows that a mask picks."""
+    lines = _lines(block.content)
+    rows = lines.filter(pc.binary_length(lines).cast(pa.bool_())).filter(chosen)
+    return "".join(f"{line}\n" for line in rows.to_pylist()).encode()
+
+
 def rebased(rows: sparse.csr_array, base: int, known: int, width: int = 0) -> sparse.csr_array:
     """Rows as read, with training's `known` features from `base` first, and `width` or more."""
     columns, used = rows.indices - base, max(known, rows.shape[1] - base)

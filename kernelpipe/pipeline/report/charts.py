@@ -1,4 +1,4 @@
-"""The charts of a run's metrics and costs: the gap, the cost by degree, and the mistakes."""
+"""The charts of a run's metrics and costs: the gap, the cost by degree, the mistakes, the runs."""
 
 import math
 from typing import Any, NamedTuple
@@ -50,6 +50,28 @@ def _over_time(points: list[tuple[float, float]], y: Axis, goal: float) -> Plot:
         Layer("goal", line(placed(x, y, [(x.low, goal), (x.high, goal)]))),
         Layer("line c0", line(placed(x, y, points))),
         Layer("dots c0", stamps(placed(x, y, points[-1:]), DOT)),
+    ]
+    return Plot(x, y, layers)
+
+
+def runs_plot(runs: list[Record], measure: str, title: str) -> Plot | None:
+    """One measure of each run that has it, marked by whether the run was ever promoted."""
+    known = [run for run in runs if run[measure] is not None]
+    if not known:
+        return None
+    numbers, values = [run["number"] for run in runs], [run[measure] for run in known]
+    ticks = [(number, str(number)) for number in numbers[:: 1 + len(numbers) // 7]]
+    x = Axis("run", numbers[0] - 0.5, numbers[-1] + 0.5, ticks)
+    # A score's axis spans at least two points, so that chance does not look like a trend.
+    room = max(0.01, 0.1 * (max(values) - min(values)))
+    span = (min(values) - room, max(values) + room)
+    y = linear_axis(title, *span if measure == "score" else (0, 1.1 * max(values)))
+    points = placed(x, y, [(run["number"], run[measure]) for run in known])
+    promoted = np.array([run["was_promoted"] for run in known])
+    layers = [
+        Layer("line c0", line(points[promoted]) if promoted.any() else ""),
+        Layer("dots c0", stamps(points[promoted], DOT)),
+        Layer("dots refused c5", stamps(points[~promoted], DOT)),
     ]
     return Plot(x, y, layers)
 

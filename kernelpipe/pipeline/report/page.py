@@ -1,5 +1,6 @@
-"""The page, from a run's three stored records alone."""
+"""The page, from a run's three stored records and the lines of its folder's history."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,7 +15,9 @@ Record = dict[str, Any]
 LONGEST_NAME = 56
 
 
-def render_report(metrics: Record, costs: Record, figures: Record) -> str:
+def render_report(
+    metrics: Record, costs: Record, figures: Record, runs: Sequence[Record] = ()
+) -> str:
     """Escaping is automatic, so that labels, column names and file names stay text."""
     environment = Environment(
         loader=PackageLoader("kernelpipe.pipeline.report"),
@@ -28,6 +31,7 @@ def render_report(metrics: Record, costs: Record, figures: Record) -> str:
         run=metrics,
         costs=costs,
         figures=figures,
+        runs=runs,
         cost_table=cost_table(costs),
         charts=charts,
         scatter=scatter,

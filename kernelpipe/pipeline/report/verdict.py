@@ -19,6 +19,14 @@ METRIC_NAMES = {
 USUAL_LEAD, OVERFIT_SHARE = 0.05, 0.2
 # γ is blamed where it is so many times over or under its default.
 FAR_FROM_DEFAULT = 4
+_PROMOTIONS = {
+    "first": ("good", "Promoted"),
+    "no worse": ("good", "Promoted"),
+    "already": ("good", "Still promoted"),
+    "worse": ("bad", "Not promoted: worse than the model in use"),
+    "not compared": ("bad", "Not promoted: no full comparison with the model in use"),
+    "rolled back": ("doubt", "Not promoted: it was replaced by hand"),
+}
 
 
 class Finding(NamedTuple):
@@ -52,15 +60,22 @@ def scores_of(run: Record) -> Scores:
 
 
 def findings(run: Record) -> list[Finding]:
-    """Whether the model is the optimum, whether it beats guessing, and whether it fits well."""
+    """Whether the model is the optimum, beats guessing, fits well, and was promoted."""
     scores = scores_of(run)
     found = [_optimum(run), _against_guessing(run, scores), _fit(run, scores)]
+    found.insert(len(found) if run["promoted"] else 0, _promotion(run["promotion"]))
     return [finding for finding in found if finding]
+
+
+def _promotion(promotion: Record) -> Finding | None:
+    heading = _PROMOTIONS.get(promotion["outcome"])
+    return Finding(*heading, promotion["reason"]) if heading else None
 
 
 def _optimum(run: Record) -> Finding:
     if run["stopped_short"]:
-        return Finding("bad", "Not converged, and not promoted", run["cause"])
+        headline = "Not converged" if run["promoted"] else "Not converged, and not promoted"
+        return Finding("bad", headline, run["cause"])
     if not run["converged"]:
         return Finding(
             "doubt",

@@ -1,0 +1,154 @@
+"""A run's held-out rows as they were read, so that a model of any preprocessing can score them."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from kernelpipe.errors import InputError
+from kernelpipe.pipeline import example
+from kernelpipe.pipeline.folders import RunFolder, read_pointer
+from kernelpipe.pipeline.ingest import Prepared, silenced
+from kernelpipe.runtime.batches import mapped
+from kernelpipe.settings import Settings
+from kernelpipe.storage.files import make_folder, remove_tree, replacing, write_text_atomically
+from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.storage.model import MODEL
+from kernelpipe.tables.columns import find_column
+from kernelpipe.tables.labels import coded, match_labels
+from kernelpipe.tables.opening import open_later, open_training
+from kernelpipe.tables.reading import Read, Reader
+from kernelpipe.tables.source import Batch, Source
+from kernelpipe.tables.svmlight import chosen_lines
+from kernelpipe.tables.text import Lines
+
+NAME = re.compile("held-out-[0-9a-f]{12}")
+# Written last. A folder of Parquet files is read without the names that start like this one.
+_WHOLE = "_complete"
+_SVMLIGHT = "rows.svm"
+
+
+def keep_as_read(run: RunFolder, content: str, held: Prepared, settings: Settings) -> str:
+    """Copy these rows from their source, unless that is done. Returns the copy's name."""
+    with example.or_data(settings) as settings:
+        with silenced():
+            source, reader, columns = _opened(run, held, settings)
+        folder = run.path / f"held-out-{fingerprint(content, sorted(columns))[:12]}"
+        if (folder / _WHOLE).exists():
+            return folder.name
+        remove_tree(folder)
+        make_folder(folder)
+        parts = _parts(source, reader, columns, held, settings)
+        if source.format == "svmlight":
+            with replacing(folder / _SVMLIGHT) as file:
+                file.writelines(parts)
+        else:
+            # A file for each, as a column's type may differ between the source's files.
+            for number, part in enumerate(parts):
+                with replacing(folder / f"{number}.parquet") as file:
+                    file.write(part)
+    write_text_atomically(folder / _WHOLE, "")
+    return folder.name
+
+
+def as_read(run: RunFolder, name: str | None) -> Path:
+    """The copy of that name, as a path that `predict` takes."""
+    if name is None:
+        raise InputError("It held no rows out.")
+    folder = run.path / name
+    if not (folder / _WHOLE).exists():
+        raise InputError(f"{folder} is missing.")
+    return folder / _SVMLIGHT if (folder / _SVMLIGHT).exists() else folder
+
+
+def _opened(
+    run: RunFolder, held: Prepared, settings: Settings
+) -> tuple[Source, Reader, dict[str, int]]:
+    """The rows' source, and the places of the columns to copy, under training's names.
+
+    A column that the settings leave out may be private, so it is copied only for a model's sake.
+    """
+    source, reader = open_training(settings.path("data"), settings)
+    schema, others = held.preprocessing.schema, set()
+    if source.format != "svmlight":
+        cells, roles = next(source.cells()), (settings.weight, settings.group, settings.time)
+        left_out = {
+            cells.names[find_column(str(source.path), cells, column, "--drop")]
+            for column in filter(None, [*settings.drop, *roles])
+        }
+        others = set(schema.columns) - left_out - {""} | _promoted_columns(run.out)
+    if settings.test:
+        source, reader = open_later(settings.test, schema, held.preprocessing.columns, settings)
+    if source.format == "svmlight":
+        return source, reader, {}
+    cells = next(source.cells())
+    is_alike = cells.names[: len(schema.columns)] == schema.columns
+    names = cells.names if is_alike or (schema.header and cells.header) else ()
+    columns = {name: at for at, name in enumerate(names) if name in others}
+    columns |= {column.name: at for at, column in reader.features}
+    if reader.target is None:
+        raise _changed(source)
+    return source, reader, columns | {str(schema.target): reader.target}
+
+
+def _promoted_columns(out: Path) -> set[str]:
+    promoted = read_pointer(out).run
+    record = MODEL.record_at(RunFolder(out, promoted).model) if promoted else None
+    columns = record["meta"]["preprocessing"]["columns"] if record else []
+    return {column["name"] for column in columns}
+
+
+def _parts(
+    source: Source, reader: Reader, columns: dict[str, int], held: Prepared, settings: Settings
+) -> Iterator[bytes]:
+    """The copy, a batch at a time. The source may have grown since ingest, but not changed."""
+    assert held.labels is not None
+    classes, wanted = coded(held.labels)
+    keys = held.fold_keys
+
+    def chosen(read: Read) -> np.ndarray:
+        if keys is None:
+            return np.ones(len(read.rows), bool)
+        own = reader.keys(read, settings.seed)
+        return own >= keys.min() if settings.time else own < settings.holdout
+
+    work = partial(_part, reader, columns, classes, chosen)
+    for part, codes in filter(None, mapped(work, source.batches(), None, "held-out")):
+        if not np.array_equal(codes[: len(wanted)], wanted[: len(codes)]):
+            break
+        yield part
+        if not len(wanted := wanted[len(codes) :]):
+            return
+    raise _changed(source)
+
+
+def _part(
+    reader: Reader,
+    columns: dict[str, int],
+    classes: list[Any],
+    chosen: Callable[[Read], np.ndarray],
+    batch: Batch,
+) -> tuple[bytes, np.ndarray] | None:
+    """A batch's held-out rows as a file's content, and their labels' places among the classes."""
+    read = reader.read(batch)
+    if read is None or not (mask := chosen(read)).any():
+        return None
+    assert read.labels is not None
+    codes = match_labels(read.labels.values, classes)[read.labels.codes[mask]]
+    if read.cells is None:
+        assert isinstance(batch, Lines)
+        return chosen_lines(batch, mask), codes
+    arrays, file = [read.cells.plain(at) for at in columns.values()], pa.BufferOutputStream()
+    table = pa.Table.from_arrays(arrays, list(columns)).filter(mask)
+    pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
+    return file.getvalue().to_pybytes(), codes
+
+
+def _changed(source: Source) -> OSError:
+    """Not bad input, since the same job may well pass next time."""
+    return OSError(f"{source.path} changed while it was read. Run the command again.")

@@ -1,0 +1,154 @@
+"""Whether a run's model takes the promoted one's place: by the rules, or by hand."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.pipeline.contest import Entrant, contest
+from kernelpipe.pipeline.folders import (
+    Pointer,
+    RunFolder,
+    pointer_held,
+    promote,
+    read_pointer,
+    runs_in,
+)
+from kernelpipe.pipeline.held_out import as_read
+from kernelpipe.pipeline.history import lines, stored_metrics
+from kernelpipe.pipeline.report.verdict import METRIC_NAMES
+from kernelpipe.settings import Settings
+from kernelpipe.storage.model import read_model
+from kernelpipe.tables.cells import quoted
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from kernelpipe.pipeline.run import Run
+
+log = logging.getLogger("kernelpipe")
+
+Record = dict[str, Any]
+
+# So that a score exactly the margin lower passes, however the subtraction rounds.
+_ROUNDING = 1e-12
+_MOST_LISTED = 30
+
+
+def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: "Client | None") -> Record:
+    """The metrics `promoted` and `promotion`, for the folder as that pointer has it."""
+    own, margin = run.folder, run.settings.margin
+    cure = f"To use it anyway: kernelpipe promote DIR {own.id}"
+    sets: list[Record] = []
+    if pointer.run == own.id:
+        outcome, reason = "already", "The same work made the promoted model, which stays in use."
+    elif stopped_short:
+        outcome, reason = "unfinished", "The fit stopped short."
+    elif pointer.run is None:
+        outcome, reason = "first", "This is the folder's first finished model, so it is promoted."
+    elif pointer.left_by_hand(own.id):
+        outcome = "rolled back"
+        reason = f"This same model was replaced by hand, so run {pointer.run} stays in use. {cure}"
+    else:
+        sets, obstacles = _compared(run, RunFolder(own.out, pointer.run), pointer, client)
+        if any(one["promoted_score"] - one["score"] > margin + _ROUNDING for one in sets):
+            outcome = "worse"
+            verdict = f"It is worse than run {pointer.run}, beyond the margin of {margin:g}"
+        elif obstacles:
+            outcome, verdict = "not compared", f"It cannot be fully compared with run {pointer.run}"
+        else:
+            outcome = "no worse"
+            verdict = f"It is no worse than run {pointer.run}, within the margin of {margin:g}"
+        scores = ", and ".join(_scores_in_words(one, own) for one in sets)
+        ending = "It takes that run's place." if outcome == "no worse" else cure
+        reason = " ".join([f"{verdict}: {scores}." if sets else f"{verdict}.", *obstacles, ending])
+    return {
+        "promoted": outcome in ("already", "first", "no worse"),
+        "promotion": {
+            "outcome": outcome,
+            # The report is passed on, so it does not say where the folder is.
+            "reason": reason.replace(f"{own.out / 'runs'}/", "runs/"),
+            "against": pointer.run,
+            "earlier_switches": len(pointer.switches),
+            "margin": margin,
+            "sets": sets,
+        },
+    }
+
+
+def is_current(promotion: Record, pointer: Pointer) -> bool:
+    """Whether nothing was promoted since that judgement."""
+    judged = promotion["against"], promotion["earlier_switches"]
+    return judged == (pointer.run, len(pointer.switches))
+
+
+def promote_by_hand(settings: Settings) -> Record:
+    """The `promote` command, which overrides a refusal or rolls back."""
+    run = _named(settings.path("out"), settings.run or "")
+    if not read_model(run.model)[0]["finished"]:
+        log.warning("The model of run %s stopped short of the optimum.", run.id)
+    with pointer_held(run.out) as pointer:
+        rows = _rows_to_match(run, pointer)
+        if pointer.run != run.id:
+            promote(run, rows, by_hand=True)
+    if rows is None:
+        log.warning("It has no held-out rows, so only `promote` can replace it.")
+    log.info("Run %s is %s.", run.id, "promoted already" if pointer.run == run.id else "promoted")
+    return {"run": run.id, "promoted": True, "previous": pointer.run, "model": str(run.model)}
+
+
+def _rows_to_match(run: RunFolder, pointer: Pointer) -> str | None:
+    """The rows that a run was promoted with: the same training rows may return with bad others."""
+    return pointer.rows_of(run.id) or stored_metrics(run).get("held_out_as_read")
+
+
+def _compared(
+    run: "Run", promoted: RunFolder, pointer: Pointer, client: "Client | None"
+) -> tuple[list[Record], list[str]]:
+    """Both scores on each run's held-out rows, and what stood in the way of any."""
+    new, sets, obstacles = Entrant.at(run.folder.model), [], []
+    try:
+        old = Entrant.at(promoted.model)
+    except InputError as error:
+        return [], [str(error)]
+    for folder, owner, name in (
+        (run.folder, new, run.held_out_as_read),
+        (promoted, old, _rows_to_match(promoted, pointer)),
+    ):
+        target, metric = owner.preprocessing.schema.target, run.settings.metric
+        try:
+            scores = contest(new, old, as_read(folder, name), target, metric, client)
+            sets.append({"rows_of": folder.id} | scores)
+        except InputError as error:
+            obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
+    return sets, obstacles
+
+
+def _whose(run: str, own: RunFolder) -> str:
+    return "this run's" if run == own.id else "that run's"
+
+
+def _scores_in_words(one: Record, own: RunFolder) -> str:
+    return (
+        f"{METRIC_NAMES[one['metric']]} {one['score']:.4f} against {one['promoted_score']:.4f} "
+        f"on {_whose(one['rows_of'], own)} {one['rows']:,} held-out rows"
+    )
+
+
+def _named(out: Path, prefix: str) -> RunFolder:
+    if not (runs := runs_in(out)):
+        raise InputError(f"{out} holds no runs. Give the folder that `run` had as --out.")
+    found = [run for run in runs if prefix and run.id.startswith(prefix.lower())]
+    if len(found) == 1:
+        return found[0]
+    listing = [
+        f"  {one['run']}  {one['at'][:16].replace('T', ' ')}  {one['rows']:,} rows  "
+        + ("no score" if one["score"] is None else f"{one['metric']} {one['score']:.4f}")
+        + f"  {one['standing']}"
+        for one in lines(found or runs, read_pointer(out), {})[-_MOST_LISTED:]
+    ]
+    cause = f"{len(found)} runs" if found else "no run"
+    raise InputError(
+        f"{out} has {cause} whose id starts with {quoted(prefix)}. Give a finished run's id, or "
+        "enough of it. The latest are (times in UTC):\n" + ("\n".join(listing) or "  none")
+    )

@@ -1,0 +1,94 @@
+"""Freeing the disk of old runs. Only what the same work could write again goes."""
+
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from kernelpipe import threads
+from kernelpipe.paths import is_url
+from kernelpipe.pipeline import held_out
+from kernelpipe.pipeline.folders import Pointer, RunFolder, entries, pointer_held, runs_in
+from kernelpipe.pipeline.history import last_started, stored_metrics
+from kernelpipe.storage.dataset import DATASET
+from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.manifest import Format
+from kernelpipe.storage.model import MODEL
+from kernelpipe.storage.tiles import CHUNKS, GRAM
+
+log = logging.getLogger("kernelpipe")
+
+_SCRATCH = re.compile(rf"{re.escape(SCRATCH)}.*")
+# What each kind of store has beside its manifest. Anything else there is a user's.
+_CONTENT = {
+    GRAM: CHUNKS,
+    DATASET: r"(rows|values|indices|indptr)-\d+|labels|weights|hashes|(fold|row)_keys",
+    MODEL: r"arrays-[0-9a-f]{32}\.npz",
+}
+
+
+def prune(own: RunFolder, keep: int) -> None:
+    """Prune all but the promoted run and the `keep` last started, of which this one is the last.
+
+    A pruned run loses its start time last, so it is pruned once, or again after a crash.
+    """
+    others = [run for run in runs_in(own.out) if run != own]
+    starts = zip(threads.parallel_map(last_started, others), others, strict=True)
+    latest = sorted(((at, run.id) for at, run in starts if at), reverse=True)
+    for _, name in latest[keep - 1 :]:
+        with pointer_held(own.out) as pointer:
+            if name != pointer.run:
+                _prune(RunFolder(own.out, name), pointer)
+    with pointer_held(own.out) as pointer:
+        if stored_metrics(own):
+            _remove_unused_rows(own, pointer)
+
+
+def _prune(run: RunFolder, pointer: Pointer) -> None:
+    for kind, path in ((GRAM, run.gram), (DATASET, run.dataset), (DATASET, run.held_out)):
+        _remove_store(kind, path)
+    for folder in (run.path, run.nystrom, run.model):
+        _remove(folder, _SCRATCH)
+    _remove_unused_rows(run, pointer)
+    if not (run.metrics.exists() or (MODEL.record_at(run.model) or {}).get("complete")):
+        _remove_store(MODEL, run.nystrom)
+        _remove_store(MODEL, run.model)
+    run.started.unlink(missing_ok=True)
+    _remove_if_empty(run.path)
+    log.info("Pruned the Gram store and the datasets of run %s.", run.id)
+
+
+def _remove_unused_rows(run: RunFolder, pointer: Pointer) -> None:
+    """Held-out rows stay if a promotion of this run, past or to come, would have to name them."""
+    needed = {stored_metrics(run).get("held_out_as_read"), pointer.rows_of(run.id)}
+    for entry in entries(run.path):
+        if held_out.NAME.fullmatch(entry.name) and entry.name not in needed:
+            remove_tree(entry)
+
+
+def _remove_store(kind: Format, path: Path) -> None:
+    if path.is_symlink():
+        return
+    _remove(path, _SCRATCH)
+    if kind.record_at(path):
+        kind.mark(path, complete=False)
+        _remove(path, re.compile(_CONTENT[kind]))
+        # Beside a user's files the manifest stays, or the same work could not write here again.
+        if len(entries(path)) == 1:
+            (path / kind.manifest).unlink()
+    _remove_if_empty(path)
+
+
+def _remove(folder: Path, names: re.Pattern[str]) -> None:
+    for entry in entries(folder):
+        if names.fullmatch(entry.name):
+            if entry.is_dir():
+                remove_tree(entry)
+            else:
+                entry.unlink(missing_ok=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not is_url(folder):
+        with suppress(OSError):
+            folder.rmdir()
