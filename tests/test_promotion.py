@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
-from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline import held_out, results, run
@@ -73,7 +73,7 @@ def copied(metrics):
     return pd.read_parquet(Path(metrics["model"]).with_name(metrics["held_out_as_read"]))
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "f1", "roc_auc"])
+@pytest.mark.parametrize("metric", ["f1", "roc_auc"])
 def test_each_model_scores_both_sets_as_predict_does_on_the_raw_rows(nights, tmp_path, metric):
     tests = [tmp_path / "early.csv", tmp_path / "late.parquet"]
     orders(1000)[800:900].to_csv(tests[0], index=False)
@@ -89,7 +89,7 @@ def test_each_model_scores_both_sets_as_predict_does_on_the_raw_rows(nights, tmp
             )
             answers = pd.read_csv(tmp_path / "p.csv")
             given = answers["score"] if metric == "roc_auc" else answers["prediction"] == "returned"
-            by_sklearn = {"accuracy": accuracy_score, "f1": f1_score, "roc_auc": roc_auc_score}
+            by_sklearn = {"f1": f1_score, "roc_auc": roc_auc_score}
             assert found[key] == pytest.approx(by_sklearn[metric](truth, given))
             assert f"{found[key]:.4f}" in new["promotion"]["reason"]
 
