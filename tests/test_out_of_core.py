@@ -127,6 +127,8 @@ def test_a_model_from_a_store_and_its_rows_takes_the_function_again(tmp_path):
     expected = SVC(kernel=wavy).fit(X, y).predict(X)
     assert np.array_equal(load_model(tmp_path / "model", kernel=wavy).predict(X), expected)
     assert np.array_equal(load_model(tmp_path / "model").predict(tmp_path / "gram"), expected)
+    with pytest.raises(InputError, match="another kernel function"):
+        KernelSVC(kernel=lambda A, B: wavy(A, B) ** 2).fit(X, y, gram=tmp_path / "gram")
     with pytest.raises(InputError, match="Pass the function in again"):
         load_model(tmp_path / "model").predict(X)
 
@@ -153,3 +155,26 @@ def test_a_store_of_other_rows_or_another_kernel_is_refused(tmp_path):
         model.predict(gram_matrix(X[:50], tmp_path / "other", Y=X + 1))
     with pytest.raises(InputError, match="against other rows"):
         KernelSVC(kernel="precomputed").fit(gram_matrix(X, tmp_path / "cross", Y=X + 1), y)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nystrom_model_of_a_sample_keeps_a_rare_class(seed):
+    X, y = np.random.default_rng(seed).normal(size=(30_000, 3)), np.arange(30_000) < 12
+    X[y] += 3.5
+    options = {"class_weight": "balanced", "memory_limit": "2MB", "random_state": seed}
+    assert KernelSVC(refine=False, **options).fit(X, y).predict(X[y]).mean() > 0.8
+
+
+def test_narrow_rows_are_sized_as_the_floats_that_they_become(most_held):
+    X, y = blobs()
+    lazy = da.from_array((10 * X + 128).clip(0, 255).astype(np.uint8), chunks=(1000, -1))
+    assert KernelSVC(memory_limit=TIGHT).fit(lazy, y).converged_ and most_held() <= 512
+
+
+def test_a_stored_preprocessing_fills_the_gaps_of_lazy_rows_too(command, flowers):
+    command("train flowers.csv --target label --out model")
+    rows = flowers[0].copy()
+    rows[5, 1] = np.nan
+    with pytest.warns(UserWarning):
+        found = [load_model("model").predict(form(rows)) for form in (np.asarray, da.from_array)]
+    assert np.array_equal(*found)

@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 from kernelpipe import KernelSVC, load_model
+from kernelpipe.model import refining
 from kernelpipe.model.calibration import probabilities
 from kernelpipe.pipeline.ingest import ingest
 from kernelpipe.settings import Settings
@@ -182,3 +183,59 @@ def test_a_weighted_model_is_verified_with_its_weights(command):
     KernelSVC().fit(X, y, weights).save("model")
     assert "--weight" in command("verify model --data rows.csv --target y --drop w").messages
     assert command("verify model --data rows.csv --target y --weight w").status == 0
+
+
+@pytest.fixture
+def out_of_time(monkeypatch):
+    """Under --max-time, every fit that the test's rule picks stops after its first round."""
+
+    def when(rule):
+        def refine(problem, kernel, start, budget, near):
+            if np.isfinite(budget.stop.deadline) and rule(problem):
+                rounds = []
+                for state in solver(
+                    problem, kernel, start, budget._replace(stop=rounds.copy), near
+                ):
+                    yield state
+                    rounds += [True] * bool(state.snapshot.beta.any())
+            else:
+                yield from solver(problem, kernel, start, budget, near)
+
+        solver = refining.refine
+        monkeypatch.setattr(refining, "refine", refine)
+
+    return when
+
+
+@pytest.mark.parametrize("final_too", [False, True])
+def test_a_search_that_ran_out_of_time_is_finished_later(command, out_of_time, final_too):
+    table(rows=6000)
+    out_of_time(lambda pair: pair.upper.max() > 1 or (final_too and len(pair.rows) == 6000))
+    line = "tune rows.csv --target y -C 0.01,30 --gamma 0.2 --folds 2 --out model"
+    short = command(f"{line} --max-time 1000")
+    assert short.status == 3 and short.record["best"]["C"] == 0.01
+    assert command(line).record["best"]["C"] == 30
+    assert command("verify model --data rows.csv").status == 0
+
+
+def test_probabilities_never_come_from_unfinished_folds(command, out_of_time):
+    table(rows=6000)
+    out_of_time(lambda pair: len(pair.rows) < 6000)
+    line = "train rows.csv --target y -C 30 --calibrate --folds 2 --out model"
+    short = command(f"{line} --max-time 1000")
+    assert short.status == 3 and short.record["converged"] and not short.record["calibrated"]
+    done = command(line).record
+    assert done["calibrated"] and done["resumed"] and not done["stopped_short"]
+
+
+def test_folds_are_refused_before_the_fit(command):
+    table(rows=90, shop=np.arange(90) % 3)
+    refused = command("train rows.csv --target y --group shop --calibrate --out model")
+    assert refused.status == 2 and "too few for 5 folds" in refused.messages
+    assert "gap" not in refused.messages
+
+
+def test_a_stores_own_options_may_be_repeated(command):
+    table(rows=90)
+    command("gram rows.csv --target y --gamma auto --out gram")
+    assert command("train rows.csv --target y --gamma auto --gram gram --out model").status == 0

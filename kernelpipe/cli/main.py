@@ -67,7 +67,7 @@ def _finish(result: Record | AbstractContextManager[Record], as_json: bool) -> i
     if as_json:
         print(json.dumps(result, allow_nan=False), flush=True)
     if result.get("stopped_short"):
-        log.warning("The model is saved, and marked as not converged. %s", result["cause"])
+        log.warning("The model is saved, and marked as unfinished. %s", result["cause"])
         return STOPPED_SHORT
     return FAILED if result.get("faults") else DONE
 

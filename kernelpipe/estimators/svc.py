@@ -210,12 +210,8 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores laid out as SVC's, each within `tol` of its float64 value."""
         check_is_fitted(self)
-        scores = self._each_row(self.model_.scores, X)
-        if len(self.classes_) == 2:
-            return -scores[:, 0]
-        if self.decision_function_shape == "ovr":
-            return one_against_rest(scores, len(self.classes_))
-        return scores
+        is_ovr = self.decision_function_shape == "ovr"
+        return self._each_row(partial(_decisions, self.model_, is_ovr), X)
 
     @available_if(lambda self: self.model_.sigmoids is not None)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -265,7 +261,8 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
                 return function(X)
             if is_lazy(X):
                 with connect(self.scheduler) as client:
-                    return map_array(partial(_scaled, function, self.preprocessing_), X, client)
+                    prepare = self.preprocessing_.transform if self.preprocessing_ else None
+                    return map_array(function, X, client, prepare)
             rows = self._rows(X)
             if rows.shape[0] * self.model_.cost < WORTH_SENDING:
                 return function(rows)
@@ -291,10 +288,12 @@ def load_model(path: PathLike, kernel: KernelFunction | None = None) -> KernelSV
     return estimator
 
 
-def _scaled(
-    function: Callable[[Matrix], np.ndarray], preprocessing: Preprocessing | None, rows: Matrix
-) -> np.ndarray:
-    return function(preprocessing.transform(rows) if preprocessing else rows)
+def _decisions(model: Classifier, is_ovr: bool, rows: Any) -> np.ndarray:
+    if len(model.classes) == 2:
+        return -model.scores(rows)[:, 0]
+    return model.scores(
+        rows, partial(one_against_rest, classes=len(model.classes)) if is_ovr else None
+    )
 
 
 def _print_progress(progress: Progress) -> None:

@@ -108,8 +108,13 @@ class Classifier:
 
         return self.classes[self._in_batches(X, vote)]
 
-    def scores(self, X: Scorable) -> np.ndarray:
-        """Rows × pairs, each within tol of its float64 value, and of the same sign."""
+    def scores(
+        self, X: Scorable, then: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Rows × pairs, each within tol of its float64 value, and of the same sign.
+
+        `then` turns each batch of them into something smaller, so that they are never all held.
+        """
 
         def score(terms: _Terms, rows: np.ndarray) -> np.ndarray:
             def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,7 +132,7 @@ class Classifier:
             values[doubtful] = self._score(terms, rows[doubtful], FLOAT64).values
             return values
 
-        return self._in_batches(X, score)
+        return self._in_batches(X, lambda *batch: then(score(*batch)) if then else score(*batch))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Rows × classes, from a calibrated model's scores."""

@@ -40,7 +40,13 @@ def approximate_pairs(
 ) -> tuple[Sequence[PairFit], Sequence[RoughModel]]:
     """Each pair's Nyström model, as a result and as a start, on as many rows as fit the memory."""
     room = options.memory // 2 // (4 * (len(landmarks) + 64))
-    rows = _sample(pairs.rows, min(room, math.ceil(share * len(pairs.rows))), options)
+    wanted = min(room, math.ceil(share * len(pairs.rows)))
+    # A rare class keeps rows enough to be learnt, and the others share what is left.
+    sizes, least = np.array([len(places) for places in pairs.members]), wanted // 8
+    counts = np.minimum(sizes, max(1, least // len(sizes)))
+    counts += (sizes - counts) * max(0, wanted - counts.sum()) // max(1, (sizes - counts).sum())
+    each = zip(pairs.members, counts.tolist(), strict=True)
+    rows = np.sort(np.concatenate([_sample(pairs.rows[at], n, options) for at, n in each]))
     factor, seed = nystrom.factorise(operator, landmarks, rows), int(options.random_state)
 
     def fit(pair: int) -> tuple[PairFit, RoughModel]:

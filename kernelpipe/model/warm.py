@@ -10,8 +10,8 @@ from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.classifier import Classifier
 
-# With less of its coefficients found again, or γ off by more, a model costs more than it saves.
-LEAST_FOUND, GAMMA_FACTOR = 0.8, 1.3
+# With less of its coefficients found again, or γ or C further off, a model saves nothing.
+LEAST_FOUND, GAMMA_FACTOR, C_FACTOR = 0.8, 1.3, 10
 
 
 class Warm(NamedTuple):
@@ -35,6 +35,8 @@ def warm_start(
         return Warm(None, "Starting cold: a Nyström model has no support vectors to start from.")
     if not _is_close(earlier.kernel, kernel):
         return Warm(None, "Starting cold: the earlier model's kernel is too far from this one.")
+    if not 1 / C_FACTOR <= C / earlier.outcome.C <= C_FACTOR:
+        return Warm(None, "Starting cold: the earlier model's C is too far from this one.")
     if keys is not None and earlier.keys is not None:
         theirs = earlier.keys
     elif kernel.name == "precomputed":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, ListedShards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
-from kernelpipe.model.classifier import TrainingRows
+from kernelpipe.model.classifier import Classifier, TrainingRows
 from kernelpipe.model.fitting import Fit, fit_classifier
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.model.resuming import Arrays
@@ -27,6 +28,7 @@ from kernelpipe.runtime.batches import mapped
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
+from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.holdout import folds
@@ -123,8 +125,11 @@ class Folds:
                 if len(lines) and self.options.refine:
                     start = fit.stretched(factor) if fit else duals * [1, 1, factor]
                 fit = self._fit(series, C, operator, start)
-                decided = decide(fit.model, TrainingRows(operator, held), self.metric in RANKING)
-                found = score(self.metric, self.codes[held], decided[0], classes, decided[1])
+                each = partial(decide, fit.model, with_scores=self.metric in RANKING)
+                guesses, scores = zip(*map(each, _in_parts(operator, held, fit.model)), strict=True)
+                ranked = None if scores[0] is None else np.concatenate(scores)
+                expected, guessed = self.codes[held], np.concatenate(guesses)
+                found = score(self.metric, expected, guessed, classes, ranked)
                 line = np.nan if found is None else found, fit.model.outcome.cause is None
                 lines = np.vstack([lines, [*line, len(fit.model.support), fit.kernel_entries]])
                 duals = fit.duals if len(lines) < len(series.Cs) else _NO_DUALS
@@ -133,21 +138,19 @@ class Folds:
         return {"lines": lines}
 
     def pair_scores(self, series: Series) -> Arrays:
-        """The fold's rows' scores in the pairs of their own class."""
+        """The fold's rows' scores in the pairs of their own class. Nothing if time ran out."""
         if saved := self.checkpoint.get(f"{series.name}-scores"):
             return saved
         held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
         with self._placed(series) as operator:
             model = self._fit(series, series.Cs[0], operator, None).model
-            parts = np.array_split(held, 1 + len(held) * len(model.intercepts) // SCORE_CELLS)
             scores = [
-                own_pairs(model.scores(TrainingRows(operator, rows)), self.codes[rows], classes)
-                for rows in parts
-                if len(rows)
+                own_pairs(model.scores(part), self.codes[part.rows], classes)
+                for part in _in_parts(operator, held, model)
             ]
-        found = {"scores": np.vstack(scores)}
-        if model.outcome.cause is None:
-            self.checkpoint.put(f"{series.name}-scores", found)
+        if model.outcome.cause == OUT_OF_TIME:
+            return {}
+        self.checkpoint.put(f"{series.name}-scores", found := {"scores": np.vstack(scores)})
         return found
 
     def baseline(self) -> float:
@@ -176,10 +179,18 @@ class Folds:
         return fit_classifier(*work, weights=weights, start=start, keep_snapshots=series.Cs[-1] > C)
 
 
-def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.ndarray:
-    """The class pairs' sigmoids. Class weights play no part in them, so that rates stay true."""
+def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Classifier) -> list[TrainingRows]:
+    step = max(1, SCORE_CELLS // len(model.intercepts))
+    return [TrainingRows(operator, rows[at : at + step]) for at in range(0, len(rows), step)]
+
+
+def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.ndarray | None:
+    """The pairs' sigmoids, unless time ran out. Class weights play no part, so rates stay true."""
     tasks = [Series(kernel, (folds.options.C,), fold) for fold in range(len(folds.sides))]
-    scores = np.vstack([found["scores"] for found in folds.each(folds.pair_scores, tasks, client)])
+    found = folds.each(folds.pair_scores, tasks, client)
+    if not all(found):
+        return None
+    scores = np.vstack([each["scores"] for each in found])
     rows = np.concatenate([scored.nonzero()[0] for _, scored in folds.sides])
     weights = None if folds.weights is None else folds.weights[rows]
     return fit_sigmoids(scores, folds.codes[rows], weights)

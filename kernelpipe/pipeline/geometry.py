@@ -15,7 +15,7 @@ from kernelpipe.kernels import geometry
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, as_matrix, resolve_kernel
 from kernelpipe.kernels.lift import check_room, explicit_lift, lifted_dimension, taylor_bound
 from kernelpipe.kernels.mercer import Mercer, examine
-from kernelpipe.kernels.precomputed import Store
+from kernelpipe.kernels.store import Store
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.cluster import inside_task
 from kernelpipe.runtime.lazy import FEWEST_ROWS, in_whole_rows, map_lazily

@@ -44,11 +44,12 @@ def search_grid(
 
     tried = dict.fromkeys(kernels, tuple(Cs))
     lines = run([Series(kernel, tuple(Cs), 0) for kernel in kernels]) if keys is not None else {}
-    scores = np.array([found[:, 0] for found in lines.values()])
+    # An unfinished fit says nothing of its setting, so it neither leads nor is dropped.
+    scores = np.array([np.where(found[:, 1], found[:, 0], np.nan) for found in lines.values()])
     floor = -np.inf if keys is None else _floor(folds, keys, scores)
-    for task, found in lines.items():
+    for task, found in zip(lines, scores, strict=True):
         # Only the largest Cs are worth dropping: they are slow, and no other fit starts from them.
-        tried[task.kernel] = task.Cs[: np.flatnonzero(~(found[:, 0] < floor)).max(initial=-1) + 1]
+        tried[task.kernel] = task.Cs[: np.flatnonzero(~(found < floor)).max(initial=-1) + 1]
     rest = product(kernels, range(bool(lines), count))
     lines |= run([Series(kernel, tried[kernel], fold) for kernel, fold in rest if tried[kernel]])
     results = []

@@ -1,6 +1,7 @@
 """Fit a model and store it, unless the same work is already stored."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,11 +20,13 @@ from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import OPTIONS, Settings, flag
+from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import GramStore, open_gram
 from kernelpipe.storage.model import holds_model, read_model, save_model
 from kernelpipe.storage.workspace import WORK, workspace
+from kernelpipe.tables.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,6 +37,7 @@ log = logging.getLogger("kernelpipe")
 DUALS = "duals"
 INDEFINITE = " The kernel is indefinite, so that is a stationary point, and maybe not the best."
 NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
+FOLDS_CUT_SHORT = "The time ran out on a fold, so there are no probabilities. Raise --max-time."
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,18 @@ class Trained:
     model: Classifier
     rows: int
     duals: np.ndarray | None
-    finished: bool = True
+    # Why the work is not finished.
+    cause: str | None = None
     reused: bool = True
     resumed: bool = False
     warm: bool = False
     kernel_entries: int = 0
     entries_read: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return self.cause is None
 
     def record(self, settings: Settings) -> dict[str, Any]:
         model, outcome = self.model, self.model.outcome
@@ -72,7 +81,7 @@ class Trained:
             "indefinite": outcome.indefinite,
             "route": outcome.route,
             "stopped_short": not self.finished,
-            "cause": None if self.finished else outcome.cause or NYSTROM_CUT_SHORT,
+            "cause": self.cause,
             "calibrated": model.sigmoids is not None,
             "reused": self.reused,
             "resumed": self.resumed,
@@ -104,6 +113,7 @@ def train(settings: Settings) -> dict[str, Any]:
         log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
         if gram is not None:
             data = replace(data, kernel=Kernel.from_json(gram.attrs["kernel"]))
+            log.info("The kernel is that of %s: %s.", settings.gram, data.kernel.in_use())
         trained = fit_once(out, work_identity(data, settings), data, settings, client, gram=gram)
         work.is_done = trained.finished
     log.info("The model is in %s.", out)
@@ -116,6 +126,9 @@ def _as_in(gram: GramStore, settings: Settings) -> Settings:
     scale = (gram.attrs["preprocessing"] or {}).get("scale", "none")
     stored: dict[str, Any] = gram.attrs["kernel"] | {"scale": scale}
     stored["kernel"] = stored.pop("name")
+    read = gram.attrs["preprocessing"] and Preprocessing.from_json(gram.attrs["preprocessing"])
+    if settings.gamma == "auto" and read and stored["gamma"] == 1 / read.width:
+        settings = replace(settings, gamma=stored["gamma"])
     for name, value in stored.items():
         if getattr(settings, name) not in (value, OPTIONS[name].default):
             raise InputError(
@@ -169,8 +182,12 @@ def fit_once(
     start: np.ndarray | None = None,
     keep_duals: bool = False,
     about: dict[str, Any] | None = None,
+    cause: str | None = None,
 ) -> Trained:
-    """Reuse the model at path if it is this work and finished; else resume it, or fit it anew."""
+    """Reuse the model at path if it is this work and finished; else resume it, or fit it anew.
+
+    `about` is stored with it. A `cause` says that what came before the fit is unfinished.
+    """
     assert data.labels is not None
     options = fit_options(settings, data.labels)
     if gram is not None:
@@ -182,7 +199,11 @@ def fit_once(
         earlier = Trained(model, len(data.labels), arrays.get(DUALS))
         log.info("Reused, as the same work was done before. %s", earlier.summary())
         return earlier
-    checkpoint = Checkpoint.within(path / WORK, identity)
+    # A search has one identity, whichever setting it chooses.
+    name = fingerprint(identity, data.kernel.to_json(), options.C)
+    checkpoint, folds = Checkpoint.within(path / WORK, name), None
+    if settings.calibrate:
+        folds = Folds.of(data, settings, client, checkpoint.apart("folds"), gram)
     if checkpoint.names():
         log.info("Going on from the checkpoint in %s.", path)
     fit = fit_anywhere(
@@ -201,32 +222,26 @@ def fit_once(
         progress=GapLog(settings.tol),
         shelf=checkpoint,
     )
-    in_time = options.max_time is None or fit.seconds["nystrom"] < options.max_time
-    finished = fit.model.outcome.converged if options.refine else in_time
-    if settings.calibrate:
+    in_time = options.refine or fit.seconds["nystrom"] < (options.max_time or math.inf)
+    cause = fit.model.outcome.cause or (cause if in_time else NYSTROM_CUT_SHORT)
+    if folds and fit.model.outcome.cause != OUT_OF_TIME:
         log.info("Calibrating on %d folds.", settings.folds)
         with timed(fit.seconds, "calibrate"):
-            folds = Folds.of(
-                data,
-                settings,
-                client,
-                Checkpoint.within(path / WORK, fingerprint(identity, "folds")),
-                gram,
-            )
             sigmoids = calibration(folds, data.kernel, client)
         fit = fit._replace(model=replace(fit.model, sigmoids=sigmoids))
+        cause = cause or (FOLDS_CUT_SHORT if sigmoids is None else None)
     classifier, arrays = fit.model.to_parts()
     meta = {
         "classifier": classifier,
         "preprocessing": data.preprocessing.to_json(),
         "params": _parameters(data, settings),
-        "finished": finished,
+        "finished": cause is None,
     }
     arrays |= {DUALS: fit.duals} if keep_duals else {}
     save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
     warm = fit.warm.duals is not None
     spent = fit.resumed, warm, fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, len(data.labels), fit.duals, finished, False, *spent)
+    trained = Trained(fit.model, len(data.labels), fit.duals, cause, False, *spent)
     log.info(
         "%s", "\n".join(filter(None, [fit.warm.note, fit.model.outcome.route, trained.summary()]))
     )

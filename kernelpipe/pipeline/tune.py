@@ -26,6 +26,7 @@ log = logging.getLogger("kernelpipe")
 # exponential does, and with no γ to narrow it, a linear kernel has nothing to gain from a large C.
 CS, LINEAR_CS = (1 / 4, 1, 4, 16, 64), (1 / 64, 1 / 16, 1 / 4, 1, 4)
 DECAYING_GAMMAS, OTHER_GAMMAS = (1 / 16, 1 / 4, 1, 4, 16), (1 / 4, 1 / 2, 1)
+CUT_SHORT = "The time ran out on some folds, so another setting may be better. Raise --max-time."
 MARKS = {
     "-": "was so far behind on the first fold that it was not tried on the others.",
     "?": "stopped short of the optimum on some fold.",
@@ -60,7 +61,9 @@ def tune(settings: Settings) -> Record:
         log.info("%s", "\n".join(_lines(search)))
         settings = replace(settings, C=best["C"], gamma=best["gamma"])
         data = replace(data, kernel=replace(data.kernel, gamma=best["gamma"]))
-        trained = fit_once(out, identity, data, settings, client, about={"search": search})
+        in_time = not settings.max_time or all(one["converged"] for one in search["results"])
+        cause, about = None if in_time else CUT_SHORT, {"search": search}
+        trained = fit_once(out, identity, data, settings, client, about=about, cause=cause)
         work.is_done = trained.finished
     log.info("The model is in %s.", out)
     spent = {
@@ -90,7 +93,7 @@ def _lines(search: Record) -> Iterator[str]:
 
     def mark(one: Record) -> str:
         is_dropped = one["folds"] < search["folds"]
-        return "*" if one == best else "-" if is_dropped else " " if one["converged"] else "?"
+        return "?" if not one["converged"] else "*" if one == best else "-" if is_dropped else " "
 
     yield f"Mean {search['metric']} over {search['folds']} folds:"
     yield f"{'C  |  gamma':>12}" + "".join(f"{gamma:>10.3g} " for gamma in gammas)
@@ -101,7 +104,7 @@ def _lines(search: Record) -> Iterator[str]:
         f"{sign} {meaning}" for sign, meaning in MARKS.items() if sign in map(mark, results)
     )
     yield (
-        f"Best (*): -C {best['C']:g} --gamma {best['gamma']:g}, with {best['score']:.4f} ± "
+        f"Best: -C {best['C']:g} --gamma {best['gamma']:g}, with {best['score']:.4f} ± "
         f"{best['spread']:.4f}. Guessing the commonest class gives {search['baseline_score']:.4f}."
     )
     for name, tried in (("C", Cs), ("gamma", gammas)):

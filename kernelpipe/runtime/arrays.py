@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Matrix, as_matrix
+from kernelpipe.kernels.formulas import as_matrix
 from kernelpipe.kernels.shards import SHARD_BYTES, AnyRows, Piece, bytes_of, cut
 from kernelpipe.runtime.memory import room
 from kernelpipe.runtime.retrying import explaining_failures
@@ -40,7 +40,7 @@ def as_rows(
     """
     if is_lazy(X):
         _check_shape(X)
-        is_small = X.nbytes <= room(memory_limit, client)
+        is_small = _float_bytes(X) <= room(memory_limit, client)
         X = as_matrix(_loaded(X, client)) if is_small else X
     else:
         X = as_matrix(X)
@@ -61,34 +61,43 @@ def as_rows(
 
 
 def map_array(
-    function: Callable[[Matrix], np.ndarray], X: Any, client: "Client | None"
+    function: Callable[[Matrix], np.ndarray],
+    X: Any,
+    client: "Client | None",
+    prepare: Callable[[Any], Matrix] | None = None,
 ) -> np.ndarray:
-    """function(X) for a Dask or Zarr array, a chunk at a time. It must treat each row alone."""
+    """function(X) for a Dask or Zarr array, a chunk at a time. It must treat each row alone.
+
+    `prepare` makes rows of a chunk, in place of the usual checks.
+    """
     _check_shape(X)
-    parts = _each_chunk("predict", _apply, X, client, function)
+    parts = _each_chunk("predict", _apply, X, client, (function, prepare))
     return np.concatenate([part for part in parts if part is not None])
 
 
-def _store(chunk: Matrix, number: int, path: Path) -> dict[str, Piece]:
+def _store(chunk: Any, number: int, first: int, path: Path) -> dict[str, Piece]:
+    chunk = as_matrix(chunk, first)
     names = (f"{number}.{n}" for n in range(chunk.shape[0]))
     return {name: write_shard(path, name, X) for X, name in zip(cut(chunk), names, strict=False)}
 
 
-def _apply(chunk: Matrix, _: int, function: Callable[[Matrix], np.ndarray]) -> np.ndarray:
-    return function(chunk)
+def _apply(chunk: Any, _: int, first: int, steps: tuple) -> np.ndarray:
+    function, prepare = steps
+    return function(prepare(chunk) if prepare else as_matrix(chunk, first))
 
 
 def _each_chunk(
     name: str, task: Callable[..., Any], X: Any, client: "Client | None", argument: Any
 ) -> list[Any]:
-    """task(rows, number, argument) for each run of whole rows that has any, in order."""
+    """task(rows, number, first row, argument) for each run of whole rows that has any, in order."""
     if not hasattr(X, "dask"):
         # A Zarr array is read here: sent to workers, its store would carry its keys along.
         height = X.chunks[0] if is_lazy(X) else 1
-        step = height * max(1, SHARD_BYTES * X.shape[0] // bytes_of(X) // height)
+        size = _float_bytes(X) if is_lazy(X) else bytes_of(X)
+        step = height * max(1, SHARD_BYTES * X.shape[0] // size // height)
 
         def run(start: int) -> Any:
-            return task(as_matrix(X[start : start + step], start), start // step, argument)
+            return task(X[start : start + step], start // step, start, argument)
 
         return threads.parallel_map(run, range(0, X.shape[0], step))
     import dask
@@ -109,7 +118,12 @@ def _on_chunk(
     if not chunk.shape[0]:
         return None
     with threads.using(1):
-        return task(as_matrix(chunk, 0 if np.isnan(first) else int(first)), number, argument)
+        return task(chunk, number, 0 if np.isnan(first) else int(first), argument)
+
+
+def _float_bytes(X: Any) -> int:
+    """What the rows take once they are floats. NaN for a Dask array of unknown length."""
+    return X.shape[0] * X.shape[1] * (4 if X.dtype == np.float32 else 8)
 
 
 def _loaded(X: Any, client: "Client | None") -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS, Kernel
-from kernelpipe.kernels.operator import LocalKernel
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel
+from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitting import Fit, fit_classifier
@@ -45,6 +46,9 @@ def fit_anywhere(
         )
     source = X if gram is None else gram
     with placed(kernel, source, options.memory, client, beside, options.route) as operator:
+        if gram is not None and kernel.function and not isinstance(X, Store):
+            with placed(kernel, X, options.memory, client) as computed:
+                _check_same(operator, computed, gram.dtype)
         fit = fit_classifier(X, labels, kernel, options, operator, **rest)
     if gram is None:
         return fit
@@ -54,7 +58,7 @@ def fit_anywhere(
         left = options.max_time and max(options.max_time - spent, 1e-9)
         options, rest = (
             replace(options, max_time=left),
-            rest | {"start": fit.duals, "shelf": None, "earlier": None},
+            rest | {"start": fit.duals, "earlier": None},
         )
         with placed(kernel, X, options.memory, client) as operator:
             exact = fit_classifier(X, labels, kernel, options, operator, **rest)
@@ -63,3 +67,14 @@ def fit_anywhere(
             entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed, warm=fit.warm
         )
     return fit._replace(model=replace(fit.model, origin=GramOrigin.of(gram)))
+
+
+def _check_same(stored: KernelOperator, computed: KernelOperator, dtype: np.dtype) -> None:
+    """Recompute a few columns, which between them involve every row."""
+    rows, columns = np.arange(stored.size), np.arange(min(stored.size, 3))
+    theirs, ours = (each.tile(rows, columns, FLOAT64) for each in (stored, computed))
+    if not np.abs(theirs - ours).max() <= max(16 * np.finfo(dtype).eps, 1e-9) * np.abs(ours).max():
+        raise InputError(
+            "The Gram store was made by another kernel function than this one, or before it was "
+            "edited. Make the store again, with overwrite=True."
+        )

@@ -88,7 +88,9 @@ def approximate(
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
     # Z is scaled to entries near 1, so β is scaled the other way. A sampled row stands for several.
-    stretch, times = factor.scale**2, len(places) / max(1, len(held))
+    sides = (problem.upper > 0).astype(np.intp)
+    totals, sampled = np.bincount(sides, minlength=2), np.bincount(sides[held], minlength=2)
+    stretch, times = factor.scale**2, (totals / sampled.clip(1))[sides[held]]
     lower, upper = stretch * times * problem.lower[held], stretch * times * problem.upper[held]
     rows, linear = places[held], problem.linear[held]
     leftover = ridge = factor.leftover[rows] / times

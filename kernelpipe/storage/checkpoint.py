@@ -26,6 +26,10 @@ class Checkpoint:
     def within(cls, folder: Path, identity: str) -> "Checkpoint":
         return cls(folder.absolute() / f"checkpoint-{VERSION}-{identity[:32]}")
 
+    def apart(self, name: str) -> "Checkpoint":
+        """Another for the same work, whose names cannot clash with this one's."""
+        return replace(self, path=self.path.with_name(f"{self.path.name}-{name}"))
+
     def lent(self) -> "Checkpoint":
         """For a worker, which keeps nothing unless it shares the folder."""
         make_folder(self.path)
