@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import as_matrix
+from kernelpipe.kernels.formulas import Matrix, as_matrix
 from kernelpipe.kernels.shards import SHARD_BYTES, AnyRows, Piece, bytes_of, cut
 from kernelpipe.runtime.memory import room
 from kernelpipe.runtime.retrying import explaining_failures
