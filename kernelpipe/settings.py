@@ -25,6 +25,8 @@ class Kind:
     expected: str
     metavar: str
     convert: Callable[[Any], Any]
+    # All that it may be, if that is a few words.
+    words: tuple[str, ...] = ()
 
 
 def _checked(value: Any, valid: bool) -> Any:
@@ -53,7 +55,8 @@ def _choice(*words: str, otherwise: Kind | None = None) -> Kind:
         return _checked(value, value in words)
 
     expected = f"one of {', '.join(words)}" + (f", or {otherwise.expected}" if otherwise else "")
-    return Kind(expected, "|".join([*words, otherwise.metavar] if otherwise else words), convert)
+    metavar = "|".join([*words, otherwise.metavar] if otherwise else words)
+    return Kind(expected, metavar, convert, () if otherwise else words)
 
 
 def _text(metavar: str) -> Kind:
@@ -207,6 +210,10 @@ class Settings:
         if self.no_refine and self.landmarks == 0:
             raise InputError("--no-refine with --landmarks 0 leaves no model. Drop one of them.")
 
+    def within(self, folder: Path) -> "Settings":
+        """The same, with relative paths starting from this folder."""
+        return Settings(**{name: _from_folder(folder, getattr(self, name)) for name in OPTIONS})
+
     def path(self, name: str) -> Path:
         """A path that the job at hand cannot do without."""
         value: Path | None = getattr(self, name)
@@ -266,11 +273,14 @@ def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
         place, name = f"{path}: {key}", _STAND_INS[name] if _STAND_INS.get(name) in taken else name
         if name in GRIDS and isinstance(given, list) and taken and name not in taken:
             continue  # A search's grid, of no concern to this command.
-        value = _convert(name, given, place)
-        if isinstance(value, Path) and not value.is_absolute():
-            value = path.parent / (value.as_posix() if is_url(path) else value)
-        values[name] = value
+        values[name] = _from_folder(path.parent, _convert(name, given, place))
     return values
+
+
+def _from_folder(folder: Path, value: Any) -> Any:
+    if isinstance(value, Path) and not value.is_absolute():
+        return folder / (value.as_posix() if is_url(folder) else value)
+    return value
 
 
 def _convert(name: str, value: Any, place: str) -> Any:

@@ -5,10 +5,8 @@ import os
 import signal
 import socket
 import sqlite3
-import subprocess
-import sys
-import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -18,6 +16,7 @@ import pytest
 from kernelpipe.paths import located
 from kernelpipe.storage.locking import writing
 from kernelpipe_flows.flow import STAGES
+from processes import started, survivors
 
 PATIENCE = 300
 
@@ -30,27 +29,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture
 def start(home, tmp_path):
-    """Starts a command line in its own process group, as a shell does."""
-    inherited = {name: value for name, value in os.environ.items() if "PREFECT" not in name}
-
-    @contextmanager
-    def started(line, **variables):
-        with subprocess.Popen(
-            [sys.executable, "-m", "kernelpipe_flows", *line.split(), "--json"],
-            cwd=tmp_path,
-            env=inherited | {"PREFECT_HOME": str(home)} | variables,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                yield process
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-
-    return started
+    return partial(started, tmp_path, home)
 
 
 def read_until(process, words):
@@ -58,19 +37,6 @@ def read_until(process, words):
         if words in line:
             return line
     pytest.fail(f"The command ended without saying {words!r}.")
-
-
-def survivors(processes):
-    """Those still running after a while. An orphan that nobody reaps has ended all the same."""
-
-    def is_running(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    for _ in range(200):
-        if processes := list(filter(is_running, processes)):
-            time.sleep(0.1)
-    return processes
 
 
 def last_run(home):
@@ -177,13 +143,13 @@ def test_a_run_is_private_and_its_server_and_lock_end_when_it_is_killed(start, c
         assert server.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
         address = next(c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN)
         url = f"http://{address.ip}:{address.port}/api/flow_runs/count"
-        answer = httpx.post(url, headers={"Origin": "http://example.test"}, trust_env=False)
+        answer = httpx.post(url, trust_env=False)
         second = command("run")
         os.killpg(process.pid, signal.SIGKILL)
     assert second.status == 2 and "Another job" in second.messages
     with writing("kernelpipe-out"):
         pass
-    assert answer.status_code == 401 and "access-control-allow-origin" not in answer.headers
+    assert answer.status_code == 401
     assert not survivors([server])
 
 

@@ -1,7 +1,9 @@
-"""The `kernelpipe` console script: the library's commands, and `run`."""
+"""The `kernelpipe` console script: the library's commands, with `run` and `schedule`."""
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from itertools import chain
 
 from kernelpipe.cli import main as cli
 from kernelpipe.cli.commands import CALIBRATION, COMMANDS, DATA, MODEL, WHERE
@@ -9,13 +11,26 @@ from kernelpipe.cli.parser import Command, Record
 from kernelpipe.settings import Settings
 
 
-def _run(settings: Settings) -> Record:
+def _quieten_prefect() -> None:
     # The stages report for themselves. Prefect would repeat each error, with a traceback.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW", "ignore")
+
+
+def _run(settings: Settings) -> Record:
+    _quieten_prefect()
     from kernelpipe_flows.launch import launch
 
     return launch(settings)
+
+
+def _schedule(settings: Settings) -> AbstractContextManager[Record]:
+    _quieten_prefect()
+    from kernelpipe_flows.schedule import schedule
+
+    # In the order of Prefect's form, with what a run most often changes first.
+    names = ["data", *RUN.options["model"], *chain(*RUN.options.values()), *RETRIES]
+    return schedule(settings, list(dict.fromkeys(names)))
 
 
 RUN = Command(
@@ -31,7 +46,15 @@ RUN = Command(
     },
     _run,
 )
+RETRIES = ("retries", "retry_delay")
+SCHEDULE = Command(
+    "schedule",
+    "Serve the flow as a Prefect deployment, on a job file's cron",
+    ["job"],
+    {"schedule": ("cron", "timezone", *RETRIES, "port"), **RUN.options},
+    _schedule,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return cli.main(argv, (RUN, *COMMANDS))
+    return cli.main(argv, (RUN, SCHEDULE, *COMMANDS))

@@ -9,6 +9,7 @@ from prefect import flow, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
+from prefect.states import Completed, State
 
 from kernelpipe.pipeline import results, run
 from kernelpipe.pipeline.costs import cost_table
@@ -22,7 +23,10 @@ log = logging.getLogger("kernelpipe")
 
 Result = TypeVar("Result")
 
+NAME = "kernelpipe"
 STAGES = ("ingest", "gram", "nystrom", "refine", "evaluate", "costs", "report")
+# Prefect shows ten lines of a table at a time.
+_HEADLINES = ("run", "promoted", "metric", "score", "baseline_score", "converged", "warm_start")
 
 
 class StoppedShort(Exception):
@@ -36,9 +40,26 @@ class StoppedShort(Exception):
         return str(self.metrics["cause"])
 
 
-@flow(name="kernelpipe", persist_result=False)
-def training_flow(settings: Settings) -> dict[str, Any]:
+@flow(name=NAME, persist_result=False)
+def training_flow(settings: Settings) -> Any:
     """From a data file to an exact kernel SVM, with its scores, its cost log and its report."""
+    return final_state(run_stages(settings))
+
+
+def final_state(metrics: dict[str, Any]) -> State:
+    """How a run with these metrics ends in Prefect. They are the state's result."""
+    if metrics["stopped_short"]:
+        raise StoppedShort(metrics)
+    promotion = metrics["promotion"]
+    # Whoever rolled a model back needs no alert each night that it stays out of use.
+    name = (
+        "Completed" if metrics["promoted"] or promotion["outcome"] == "rolled back" else "Refused"
+    )
+    return Completed(name=name, message=promotion["reason"], data=metrics)
+
+
+def run_stages(settings: Settings) -> dict[str, Any]:
+    """Each stage as a task of the current flow run. Gives the metrics, and publishes them."""
     seconds: dict[str, float] = {}
 
     def stage(work: Callable[..., Result], *arguments: Any) -> Result:
@@ -62,18 +83,16 @@ def training_flow(settings: Settings) -> dict[str, Any]:
         costs = stage(results.costs, job)
         metrics = stage(results.report, job, metrics, costs, seconds)
     _publish(metrics, costs)
-    if metrics["stopped_short"]:
-        raise StoppedShort(metrics)
     return metrics
 
 
 def _publish(metrics: dict[str, Any], costs: dict[str, Any]) -> None:
     figures = [
         {"metric": name, "value": str(value)}
-        for name, value in metrics.items()
+        for name, value in (dict.fromkeys(_HEADLINES) | metrics).items()
         if isinstance(value, int | float | str)
     ]
-    create_table_artifact(figures, key="metrics", description="The model and its scores")
+    create_table_artifact(figures, key="metrics", description=metrics["promotion"]["reason"])
     about = f"Explicit lifting against the kernel trick. {costs['advice']}"
     create_table_artifact(cost_table(costs), key="costs", description=about)
 

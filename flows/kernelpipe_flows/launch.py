@@ -1,12 +1,14 @@
 """One run of the flow from the command line, with the Prefect server around it."""
 
 import time
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 from kernelpipe.pipeline.folders import DEFAULT_OUT, check_run_folder
 from kernelpipe.pipeline.ingest import check
 from kernelpipe.pipeline.run import INGESTED
+from kernelpipe.pipeline.train import earlier_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 
@@ -18,9 +20,15 @@ def launch(settings: Settings) -> dict[str, Any]:
     out = (settings.out or DEFAULT_OUT).absolute()
     # The flow does all this too, but only after the server's slow start.
     with writing(out):
-        check_run_folder(out)
-        check(settings, out / INGESTED)
+        check_job(settings, out / INGESTED)
         return _launch(settings)
+
+
+def check_job(settings: Settings, scratch: Path) -> None:
+    """Refuse what would fail a run, as far as that is quick to see."""
+    check_run_folder((settings.out or DEFAULT_OUT).absolute())
+    earlier_model(settings)
+    check(settings, scratch)
 
 
 def _launch(settings: Settings) -> dict[str, Any]:

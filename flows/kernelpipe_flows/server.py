@@ -1,4 +1,4 @@
-"""The Prefect server of a run: the configured one, or a temporary one on loopback.
+"""The Prefect server of a command: the configured one, or its own on loopback.
 
 Prefect's own launcher blocks while the server starts, gives up after 20 s, sets no password, and
 leaves the server behind when killed. This one starts the same server without those faults.
@@ -30,76 +30,121 @@ STOP_SECONDS = 3
 
 
 @contextmanager
-def prefect_server() -> Iterator[Callable[[], None]]:
-    """Point Prefect at a server. Yields a function that waits until that server answers."""
-    if url := prefect_settings.get_current_settings().api.url:
-        yield partial(_check_existing, url)
+def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
+    """Point Prefect at a server. Yields a function that waits until that server answers.
+
+    Unless one is configured, it is started here: a temporary one or, given a port, a whole one
+    with its page and its scheduler.
+    """
+    current = prefect_settings.get_current_settings()
+    if current.api.url:
+        yield partial(_check_existing, current.api.url)
         return
-    password = f"kernelpipe:{secrets.token_urlsafe()}"
-    with tempfile.TemporaryFile() as output, _temporary(password, output) as (process, url):
-        # A proxy would neither reach this server, nor should it see the password.
-        bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ["no_proxy"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
-        address: dict[Any, str] = {
-            prefect_settings.PREFECT_API_URL: url,
-            prefect_settings.PREFECT_API_AUTH_STRING: password,
-        }
-        with prefect_settings.temporary_settings(address):
-            yield partial(_await_start, process, url, output)
-
-
-@contextmanager
-def _temporary(password: str, output: IO[bytes]) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
+    if port is None:
+        log.info("Starting a temporary Prefect server. Set PREFECT_API_URL to use a running one.")
+        password = f"kernelpipe:{secrets.token_urlsafe()}"
+    else:
+        log.info("Starting a Prefect server, with its history in %s.", current.home)
+        given = current.server.api.auth_string or current.api.auth_string
+        password = given.get_secret_value() if given else ""
     environment = os.environ | {
-        "PREFECT_SERVER_API_AUTH_STRING": password,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "",
-        "PREFECT_UI_ENABLED": "false",
-        "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+        "PREFECT_UI_ENABLED": str(port is not None),
+        "PREFECT_UI_API_URL": "/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(current.home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # Notification blocks are what an automation alerts through.
+        "PREFECT_API_BLOCKS_REGISTER_ON_START": str(port is not None),
     }
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kernelpipe_flows.server_process", str(listener.fileno())],
-            env=environment,
-            pass_fds=[listener.fileno()],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            # Out of reach of Ctrl-C, so that it is still there to record the interrupted run.
-            start_new_session=True,
-        )
-    try:
-        yield process, url
-    finally:
+    address: dict[Any, str] = {}
+    if password:
+        environment["PREFECT_SERVER_API_AUTH_STRING"] = password
+        address[prefect_settings.PREFECT_API_AUTH_STRING] = password
+    # A proxy would neither reach this server, nor should it see the password.
+    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
+    with tempfile.TemporaryFile() as output:
+        server = _OwnServer(port, environment, output)
         try:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(STOP_SECONDS)
+            address[prefect_settings.PREFECT_API_URL] = server.url
+            with prefect_settings.temporary_settings(address):
+                yield server.wait_until_ready
         finally:
-            process.kill()
-            process.communicate()
+            server.stop()
 
 
-def _await_start(process: subprocess.Popen[bytes], url: str, output: IO[bytes]) -> None:
-    log.info("Starting a temporary Prefect server. Set PREFECT_API_URL to use a running one.")
-    deadline = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx.TransportError):
-            if httpx.get(f"{url}/health", timeout=START_SECONDS, trust_env=False).is_success:
-                return
-        time.sleep(0.1)
-    output.seek(0)
-    last_words = "\n".join(output.read().decode(errors="replace").splitlines()[-5:])
-    raise ConnectionError(
-        f"Prefect's temporary server did not start.\n{last_words}\n"
-        "If its database is at fault, set PREFECT_HOME to a new folder."
-    )
+class _OwnServer:
+    def __init__(self, port: int | None, environment: dict[str, str], output: IO[bytes]) -> None:
+        self.kind = "temporary" if port is None else "whole"
+        self.port, self.environment, self.output = port or 0, environment, output
+        self.has_answered = False
+        self._start()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/api"
+
+    def wait_until_ready(self) -> None:
+        """It is started again if it has died since it answered."""
+        if self.has_answered and self.process.poll() is not None:
+            self.stop()
+            self._start()
+        deadline = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                answer = httpx.get(f"{self.url}/health", timeout=START_SECONDS, trust_env=False)
+                if answer.is_success:
+                    self.has_answered = True
+                    return
+            time.sleep(0.1)
+        self.output.seek(0)
+        last_words = "\n".join(self.output.read().decode(errors="replace").splitlines()[-5:])
+        raise ConnectionError(
+            f"Prefect's server did not start.\n{last_words}\n"
+            "If its database is at fault, set PREFECT_HOME to a new folder."
+        )
+
+    def stop(self) -> None:
+        try:
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
+        finally:
+            self.process.kill()
+            with self.process:
+                pass
+
+    def _start(self) -> None:
+        try:
+            listener = socket.create_server(("127.0.0.1", self.port))
+        except OSError as error:
+            raise InputError(
+                f"Port {self.port} cannot be used ({error}). Give another --port, or set "
+                "PREFECT_API_URL if it is a Prefect server that has it."
+            ) from None
+        with listener:
+            self.port, descriptor = listener.getsockname()[1], listener.fileno()
+            module = "kernelpipe_flows.server_process"
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(descriptor), self.kind],
+                env=self.environment,
+                pass_fds=[descriptor],
+                stdin=subprocess.PIPE,
+                stdout=self.output,
+                stderr=self.output,
+                # Out of reach of Ctrl-C, so that it is still there to record the interrupted run.
+                start_new_session=True,
+            )
+
+
+def without_password(url: str) -> str:
+    return str(httpx.URL(url).copy_with(userinfo=b""))
 
 
 def _check_existing(url: str) -> None:
     from prefect.client.orchestration import get_client
 
-    shown = httpx.URL(url).copy_with(userinfo=b"")
+    shown = without_password(url)
     try:
         with (
             prefect_settings.temporary_settings({prefect_settings.PREFECT_CLIENT_MAX_RETRIES: 0}),
@@ -110,6 +155,6 @@ def _check_existing(url: str) -> None:
         refusal = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
         raise InputError(
             f"Cannot use the Prefect server at {shown}: {f'HTTP {refusal}' if refusal else error}. "
-            "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or unset them for a temporary one."
+            "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or unset them to have one started."
         ) from error
     log.info("Prefect server: %s", shown)

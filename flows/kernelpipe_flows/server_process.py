@@ -1,4 +1,4 @@
-"""The process of a temporary Prefect server, on a socket that its parent already listens on."""
+"""The process of a Prefect server, on a socket that its parent already listens on."""
 
 import fcntl
 import socket
@@ -10,13 +10,15 @@ import uvicorn
 from prefect.server.api.server import create_app
 from prefect.settings import get_current_settings
 
+from kernelpipe_flows.guard import guarded
 
-def serve(listener: socket.socket) -> None:
+
+def serve(listener: socket.socket, is_temporary: bool) -> None:
     """Serve until standard input closes, which it does however the parent ends."""
-    app = create_app(ephemeral=True, final=True)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
+    app = guarded(create_app(ephemeral=is_temporary, final=True))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
     # Servers start one at a time, since two that migrate one database trip over each other.
     starting = (home / "kernelpipe.lock").open("a")
     fcntl.flock(starting, fcntl.LOCK_EX)
@@ -33,4 +35,4 @@ def serve(listener: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2] == "temporary")

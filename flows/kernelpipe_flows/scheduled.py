@@ -1,0 +1,138 @@
+"""The flow that a schedule serves: the stages, started warm and retried, behind a flat form."""
+
+import inspect
+import logging
+import multiprocessing
+import os
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.exceptions import TerminationSignal
+from prefect.states import Cancelled
+
+from kernelpipe.errors import InputError
+from kernelpipe.pipeline.folders import read_pointer
+from kernelpipe.settings import OPTIONS, PATH, Settings
+from kernelpipe_flows import leftovers
+from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow
+
+log = logging.getLogger("kernelpipe")
+
+# How long the run of a killed schedule gets to record its end.
+ORPHAN_SECONDS = 3
+# Behind an input error, these mean a place that is taken or out of reach just now.
+_PASSING = (BlockingIOError, ConnectionError, TimeoutError, socket.gaierror)
+
+
+def scheduled_flow(names: Sequence[str], folder: Path) -> Flow[..., Any]:
+    """A flow with a parameter for each of these settings, whose relative paths start from folder.
+
+    Prefect replaces a parameter whole, so with one nested parameter a run that changed C would
+    lose the job's data.
+    """
+
+    def run(**given: Any) -> State:
+        return _run(Settings(**given).within(folder))
+
+    fields = [_parameter(name) for name in names]
+    run.__signature__ = inspect.Signature(fields)  # type: ignore[attr-defined]
+    run.__annotations__ = {field.name: field.annotation for field in fields}
+    lines = (f"    {name}: {OPTIONS[name].metadata['description']}" for name in names)
+    run.__doc__ = "\n".join(["Prefect's form takes its hints from here.", "", "Args:", *lines])
+    return flow(
+        name=NAME,
+        description=training_flow.description,
+        persist_result=False,
+        on_crashed=[_cut_short],
+        on_cancellation=[_cut_short],
+    )(run)
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    option = OPTIONS[name]
+    kind, default = option.metadata["kind"], getattr(Settings(), name)
+    annotation: Any = str | None if kind is PATH else option.type
+    if name == "class_weight":
+        annotation = str | dict | None  # The form shows no entries of a typed dict.
+    elif kind.words:
+        annotation = Literal[kind.words] if default else Literal[kind.words] | None
+    only_named = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, only_named, default=default, annotation=annotation)
+
+
+def _run(settings: Settings) -> State:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    this = context.flow_run
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _log_to_console(this.name)
+    try:
+        leftovers.close_killed(this.deployment_id, this.id)
+        if this.auto_scheduled:
+            leftovers.skip_missed(this)
+        return final_state(_with_retries(settings))
+    except TerminationSignal:
+        # During a fit the signal's handler is not Prefect's own, so it would report a crash.
+        if not leftovers.is_cancelling(this.id):
+            raise
+        return Cancelled(message="The next run of the same work resumes it.")
+
+
+def _with_retries(settings: Settings) -> dict[str, Any]:
+    """Prefect would retry a flow after any error, and a task on the cluster that it has lost."""
+    left = settings.retries
+    while True:
+        try:
+            return run_stages(_completed(settings))
+        except Exception as error:
+            log.error("Failed: %s", error)
+            if not left or not _may_pass(error):
+                raise
+        log.warning("Trying again in %g s. Tries left: %d.", settings.retry_delay, left)
+        time.sleep(settings.retry_delay)
+        left -= 1
+
+
+def _completed(settings: Settings) -> Settings:
+    """With a start from the promoted model, unless another is named."""
+    if settings.data is None or settings.out is None:
+        raise InputError("The parameters data and out may not be empty. Give each a path.")
+    if settings.from_model is None and read_pointer(settings.out).run:
+        return replace(settings, from_model=settings.out)
+    return settings
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    if not isinstance(error, InputError):
+        return True
+    while error and not isinstance(error, _PASSING):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _end_with_parent() -> None:
+    """Prefect stops the run of a killed schedule, but then calls its dead server for 30 s."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        time.sleep(ORPHAN_SECONDS)
+        os._exit(1)
+
+
+def _log_to_console(run: str) -> None:
+    handler = logging.StreamHandler()
+    form = logging.Formatter("%(asctime)s %(run)s: %(message)s", "%F %T", defaults={"run": run})
+    handler.setFormatter(form)
+    log.addHandler(handler)
+
+
+def _cut_short(flow: Any, flow_run: FlowRun, state: State) -> None:
+    log.error("The run %s was cut short. %s", flow_run.name, state.message)
+    leftovers.close_tasks(flow_run.deployment_id)
