@@ -29,7 +29,7 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work, a path that predictions must not or cannot replace."""
     check_writable(path)
     if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a plain file. Give --out a file name, such as out.csv.")
+        raise InputError(f"{path} is not a plain file. Give --out the name of a file.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".gz", *_PARQUET)
     for source in inputs:
         is_local = not (is_url(path) or is_url(source))
