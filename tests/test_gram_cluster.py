@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import closing
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -66,6 +67,18 @@ def test_work_inside_a_task_stays_there(client):
             return inner is not None
 
     assert not client.submit(has_client).result()
+
+
+def test_the_dashboards_live_data_is_closed_to_other_pages(client):
+    page = client.dashboard_link
+
+    def status(origin):
+        upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Origin": origin}
+        upgrade |= {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "a2VybmVscGlwZSB0ZXN0cw=="}
+        with httpx.stream("GET", f"{page}/ws", headers=upgrade, trust_env=False) as answer:
+            return answer.status_code
+
+    assert status(page.removesuffix("/status")) == 101 and status("http://example.test") == 403
 
 
 def test_everything_listens_on_loopback(client):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
+_ORIGINS = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
 
 
 @contextmanager
@@ -58,6 +59,7 @@ def local_cluster(
     dashboard_port: int | None = None,
 ) -> "LocalCluster":
     """Worker processes that share this machine's cores. Everything listens on loopback only."""
+    import dask
     from distributed import LocalCluster
     from distributed.deploy.utils import nprocesses_nthreads
 
@@ -68,25 +70,27 @@ def local_cluster(
             raise InputError(f"{option} is {count}. It must be 1 or more.")
     if port and port == dashboard_port:
         raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
-    _check_free("--port", port)
-    _check_free("--dashboard-port", dashboard_port)
+    _free("--port", port)
+    dashboard_port = _free("--dashboard-port", dashboard_port)
     cores = available_cores()
     workers = workers or (max(1, cores // threads) if threads else nprocesses_nthreads(cores)[0])
     if memory_limit is None or memory_limit == "auto":
         memory_limit = available_memory() // workers
     check_worker(parse_bytes(memory_limit))
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=threads or max(1, cores // workers),
-        memory_limit=parse_bytes(memory_limit),
-        processes=True,
-        host=LOOPBACK,
-        scheduler_port=port or 0,
-        dashboard_address=f"{LOOPBACK}:{dashboard_port or 0}",
-        worker_dashboard_address=f"{LOOPBACK}:0",
-        # A task's error reaches the driver, which reports it once.
-        silence_logs=logging.CRITICAL,
-    )
+    # Dask would let any page in the user's browser read the dashboard's live data.
+    with dask.config.set({_ORIGINS: [f"{h}:{dashboard_port}" for h in (LOOPBACK, "localhost")]}):
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads or max(1, cores // workers),
+            memory_limit=parse_bytes(memory_limit),
+            processes=True,
+            host=LOOPBACK,
+            scheduler_port=port or 0,
+            dashboard_address=f"{LOOPBACK}:{dashboard_port}",
+            worker_dashboard_address=f"{LOOPBACK}:0",
+            # A task's error reaches the driver, which reports it once.
+            silence_logs=logging.CRITICAL,
+        )
 
 
 def address_of(scheduler: Any) -> str | None:
@@ -139,12 +143,13 @@ def _close(client: "Client") -> None:
         client.close()
 
 
-def _check_free(option: str, port: int | None) -> None:
-    """Dask would move a dashboard to another port, and bury a scheduler's error in a traceback."""
-    if port:
-        try:
-            socket.create_server((LOOPBACK, port)).close()
-        except (OSError, OverflowError) as error:
-            raise InputError(
-                f"Port {port} cannot be used ({error}). Give another {option}."
-            ) from None
+def _free(option: str, port: int | None) -> int:
+    """The port, or any that is free.
+
+    Dask would move a dashboard to another port, and bury a scheduler's error in a traceback.
+    """
+    try:
+        with socket.create_server((LOOPBACK, port or 0)) as listener:
+            return int(listener.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Port {port} cannot be used ({error}). Give another {option}.") from None
