@@ -25,6 +25,7 @@ timezone = "Europe/Paris"
 data = "rows.csv"
 target = "ring"
 gamma = 0.5
+class_weight = { 1 = 1.1 }
 degrees = [2]
 retry_delay = 0.5
 """

@@ -56,13 +56,23 @@ def scheduled_flow(names: Sequence[str], folder: Path) -> Flow[..., Any]:
     )(run)
 
 
+def as_parameters(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
+    """Those of these settings that are set, as the flow takes them."""
+    values = {name: value for name in names if (value := getattr(settings, name)) is not None}
+    for name, value in values.items():
+        if OPTIONS[name].metadata["kind"] is PATH:
+            values[name] = str(value)
+        elif isinstance(value, dict) and "," not in "".join(value):
+            # The form does not show a dict's entries.
+            values[name] = ",".join(f"{label}={weight}" for label, weight in value.items())
+    return values
+
+
 def _parameter(name: str) -> inspect.Parameter:
     option = OPTIONS[name]
     kind, default = option.metadata["kind"], getattr(Settings(), name)
     annotation: Any = str | None if kind is PATH else option.type
-    if name == "class_weight":
-        annotation = str | dict | None  # The form shows no entries of a typed dict.
-    elif kind.words:
+    if kind.words:
         annotation = Literal[kind.words] if default else Literal[kind.words] | None
     only_named = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, only_named, default=default, annotation=annotation)

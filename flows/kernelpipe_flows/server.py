@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +27,7 @@ log = logging.getLogger("kernelpipe")
 
 # The first start migrates a database and may compile all of Prefect's bytecode.
 START_SECONDS = 300
-STOP_SECONDS = 3
+STOP_SECONDS = RESTART_SECONDS = 3
 
 
 @contextmanager
@@ -77,7 +78,8 @@ class _OwnServer:
     def __init__(self, port: int | None, environment: dict[str, str], output: IO[bytes]) -> None:
         self.kind = "temporary" if port is None else "whole"
         self.port, self.environment, self.output = port or 0, environment, output
-        self.has_answered = False
+        self.stopped, self.starting = threading.Event(), threading.Lock()
+        self.keeper = threading.Thread(target=self._keep_up, daemon=True)
         self._start()
 
     @property
@@ -85,16 +87,13 @@ class _OwnServer:
         return f"http://127.0.0.1:{self.port}/api"
 
     def wait_until_ready(self) -> None:
-        """It is started again if it has died since it answered."""
-        if self.has_answered and self.process.poll() is not None:
-            self.stop()
-            self._start()
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
                 answer = httpx.get(f"{self.url}/health", timeout=START_SECONDS, trust_env=False)
                 if answer.is_success:
-                    self.has_answered = True
+                    if not self.keeper.is_alive():
+                        self.keeper.start()
                     return
             time.sleep(0.1)
         self.output.seek(0)
@@ -105,6 +104,8 @@ class _OwnServer:
         )
 
     def stop(self) -> None:
+        with self.starting:
+            self.stopped.set()
         try:
             self.process.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -113,6 +114,14 @@ class _OwnServer:
             self.process.kill()
             with self.process:
                 pass
+
+    def _keep_up(self) -> None:
+        """Prefect's clients retry for about a minute, so a run outlasts the gap."""
+        while not self.stopped.wait(RESTART_SECONDS):
+            with self.starting, suppress(InputError):
+                if self.process.poll() is not None and not self.stopped.is_set():
+                    log.warning("Prefect's server has ended. Starting it again.")
+                    self._start()
 
     def _start(self) -> None:
         try:

@@ -23,10 +23,10 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from kernelpipe.errors import InputError
-from kernelpipe.settings import OPTIONS, PATH, Settings
+from kernelpipe.settings import Settings
 from kernelpipe_flows.flow import NAME
 from kernelpipe_flows.leftovers import cancel_running, close_killed
-from kernelpipe_flows.scheduled import scheduled_flow
+from kernelpipe_flows.scheduled import as_parameters, scheduled_flow
 
 log = logging.getLogger("kernelpipe")
 
@@ -110,11 +110,7 @@ def _deploy(settings: Settings, names: Sequence[str]) -> tuple[Runner, UUID]:
         name=job.stem,
         description=f"Retrains on `{settings.data}`, and keeps its runs in `{settings.out}`.",
         schedule=Cron(settings.cron, timezone=settings.timezone),
-        parameters={
-            name: str(value) if OPTIONS[name].metadata["kind"] is PATH else value
-            for name in names
-            if (value := getattr(settings, name)) is not None
-        },
+        parameters=as_parameters(settings, names),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
     close_killed(deployment)
