@@ -58,7 +58,9 @@ def serving(
                     log.info("The schedule goes on.")
                 asyncio.run(_poll(runner, stop))
             except Exception as error:
-                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                cause: Exception = error
+                while isinstance(cause, ExceptionGroup):
+                    cause = cause.exceptions[0]
                 log.warning("The schedule is held up, and will try again. %s", cause)
                 stop.wait(RECONNECT_SECONDS)
             runner = None

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from typing import NoReturn
 
 from kernelpipe.cli.commands import COMMANDS
@@ -62,7 +62,9 @@ def _finish(result: Record | AbstractContextManager[Record], as_json: bool) -> i
     if not isinstance(result, dict):
         with result as record, suppress(KeyboardInterrupt):
             _finish(record, as_json)
-            threading.Event().wait()
+            # Prefect prints its own faults, and standard output is for the record alone.
+            with redirect_stdout(sys.stderr):
+                threading.Event().wait()
         return DONE
     if as_json:
         print(json.dumps(result, allow_nan=False), flush=True)
