@@ -10,8 +10,9 @@ demo: $(VENV)/.core
 	$(BIN)/kernelpipe run --out data/demo
 	$(BIN)/kernelpipe predict data/demo data/rings.csv --out data/demo/predictions.csv
 
+# Two files at a time, since many tests wait on servers.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,15 +1,18 @@
 """Fits on a real cluster of two worker processes."""
 
+import os
 import pickle
+import signal
+import threading
 
 import numpy as np
 import pytest
-from distributed import Client, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 from kernelpipe import KernelSVC
-from kernelpipe.runtime import workers
+from kernelpipe.runtime import retrying, workers
 from kernelpipe.runtime.cluster import local_cluster
 
 
@@ -64,11 +67,26 @@ def test_a_model_with_a_client_is_cloned_and_pickled(client):
 
 def test_a_fit_inside_a_task_stays_on_its_thread(client):
     def fit(X, y):
-        import threading
-
         from kernelpipe import KernelSVC
 
         model = KernelSVC().fit(X, y)
         return model.converged_, any(t.name == "kernelpipe" for t in threading.enumerate())
 
     assert client.submit(fit, *blobs(3)).result(timeout=120) == (True, False)
+
+
+def test_ctrl_c_ends_a_fit_that_waits_for_workers(monkeypatch):
+    looks = []
+
+    def interrupting(client):
+        looks.append(threading.Timer(retrying.ROLL_CALL / 2, os.kill, [os.getpid(), signal.SIGINT]))
+        assert len(looks) < 10, "the interrupts went unheard"
+        looks[-1].start()
+
+    monkeypatch.setattr(retrying, "_all_paused", interrupting)
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        KernelSVC(scheduler=empty).fit(*blobs(2))
+    assert len(looks) < 4
