@@ -19,8 +19,9 @@ from kernelpipe.estimators.inputs import ROWS, opened
 from kernelpipe.kernels.dense import COLUMN_COST
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, as_matrix, resolve_kernel
 from kernelpipe.kernels.mercer import check_sample
-from kernelpipe.kernels.precomputed import PrecomputedKernel, Store
+from kernelpipe.kernels.precomputed import PrecomputedKernel
 from kernelpipe.kernels.shards import Shards
+from kernelpipe.kernels.store import Store
 from kernelpipe.model.projection import Projection, moved, origin_for
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows

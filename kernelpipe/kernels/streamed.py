@@ -78,9 +78,9 @@ class StreamedKernel(OutOfCoreKernel):
         return (columns.against(self._pick(*each)) for each in wanted)
 
     def _at_hand(self, rows: np.ndarray, columns: np.ndarray) -> LocalKernel | None:
-        columns_held = self.held(columns)
+        cargo = self.gather(columns)
         places = places_among(self._held[0], rows)
-        return None if places is None else columns_held.against(picked(self._held[1], places))
+        return None if places is None else self._among(cargo).against(picked(self._held[1], places))
 
     def _among(self, X: Matrix) -> LocalKernel:
         operator = operator_for(self.kernel, X)

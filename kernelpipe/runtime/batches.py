@@ -15,7 +15,7 @@ from kernelpipe import threads
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
 from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import explaining_failures, results_of
+from kernelpipe.runtime.retrying import broadcast, explaining_failures, results_of
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -41,8 +41,7 @@ def mapped(
 
     def submit(some: list[tuple[int, Job]], again: bool) -> list["Future"]:
         if again or not sent:
-            key = f"{stage}-setup-{uuid.uuid4().hex}"
-            sent[:] = client.scatter({key: function}, broadcast=True).values()
+            sent[:] = [broadcast(client, f"{stage}-setup", function)]
         name = f"{stage}-{uuid.uuid4().hex}"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # Only a few are in flight.

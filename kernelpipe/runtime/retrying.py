@@ -1,6 +1,7 @@
 """A stream of tasks on a cluster whose workers come and go, and may take their rows with them."""
 
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -8,6 +9,8 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from kernelpipe.errors import InputError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -86,6 +89,18 @@ def results_of(
                 failures, last_awake = 0, time.monotonic()
         finally:
             _recall(client, flying)
+
+
+def broadcast(client: "Client", name: str, value: object) -> "Future":
+    """Send every worker what a stage's tasks share. The dashboard shows it under the name."""
+    key = f"{name}-{uuid.uuid4().hex}"
+    try:
+        return client.scatter({key: value}, broadcast=True)[key]
+    except TypeError as error:
+        raise InputError(
+            "The kernel function cannot be pickled, so workers cannot run it. "
+            "Define it at the top of a module, or work without a cluster."
+        ) from error
 
 
 @contextmanager

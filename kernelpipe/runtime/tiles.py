@@ -18,7 +18,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import WINDOW, results_of
+from kernelpipe.runtime.retrying import WINDOW, broadcast, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ def _on_cluster(
     def submit(some: list[np.ndarray], again: bool) -> list["Future"]:
         nonlocal sent, serial
         if again or sent is None:
-            sent = _send(client, job)
+            sent = broadcast(client, "gram-rows", job)
         serial += len(some)
         numbered = enumerate(some, serial - len(some))
         return [client.submit(_run, task, sent, batch, key=(name, n)) for n, batch in numbered]
@@ -162,16 +162,6 @@ def _on_cluster(
             seconds_each = max(seconds / len(batch), 1e-6)
             for (i, j), result in zip(batch.tolist(), results, strict=True):
                 finished((i, j), result)
-
-
-def _send(client: "Client", job: TileJob) -> "Future":
-    try:
-        return client.scatter([job], hash=False, broadcast=True)[0]
-    except TypeError as error:
-        raise InputError(
-            "The kernel function cannot be pickled, so workers cannot run it. "
-            "Define it at the top of a module, or work without a cluster."
-        ) from error
 
 
 @on_worker()

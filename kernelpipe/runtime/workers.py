@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import results_of
+from kernelpipe.runtime.retrying import broadcast, results_of
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -82,10 +81,10 @@ class DaskWorkers:
         def submit(left: list[int], again: bool) -> list["Future"]:
             nonlocal common
             if again or self.sent is None:
-                self.sent = self._send("fit-rows", self.recipe)
+                self.sent = broadcast(self.client, "fit-rows", self.recipe)
             if again or common is None:
                 common = _Arguments(shared)
-                common = self._send("fit-columns", common) if shared else common
+                common = broadcast(self.client, "fit-columns", common) if shared else common
             # A shard goes to the same worker in each pass, which may have kept it.
             homes, group = sorted(self.client.nthreads()), f"{name}-{uuid.uuid4().hex}"
             return [
@@ -106,13 +105,3 @@ class DaskWorkers:
     def close(self) -> None:
         if self.sent is not None:
             self.sent.release()
-
-    def _send(self, name: str, value: object) -> "Future":
-        key = f"{name}-{uuid.uuid4().hex}"
-        try:
-            return self.client.scatter({key: value}, broadcast=True)[key]
-        except TypeError as error:
-            raise InputError(
-                "The kernel function cannot be pickled, so workers cannot run it. "
-                "Define it at the top of a module, or fit without a cluster."
-            ) from error
