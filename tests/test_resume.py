@@ -184,9 +184,12 @@ def test_an_edited_kernel_function_gets_a_proof_of_its_own(monkeypatch, is_finis
 def test_a_proof_on_a_rounded_store_is_not_taken_for_one_on_the_rows():
     X, y = make_classification(1500, 40, n_informative=6, class_sep=0.3, random_state=1)
     model = KernelSVC(gamma=0.002, C=3000, checkpoint="kept")
-    model.fit(X, y, gram=gram_matrix(X, "gram", gamma=0.002, dtype="float32")).fit(X, y)
-    gap = audit(model, kernel_matrix("rbf", X, X, 0.002), y, np.full(len(y), 3000.0))[1]
-    assert model.resumed_ and model.kernel_entries_ and gap <= model.kkt_gap_ <= model.tol
+    for gram in (gram_matrix(X, "gram", gamma=0.002, dtype="float32"), None):
+        model.fit(X, y, gram=gram)
+        gap = audit(model, kernel_matrix("rbf", X, X, 0.002), y, np.full(len(y), 3000.0))[1]
+        assert gap <= model.kkt_gap_ <= model.tol
+        # The first fit ends on computed entries, and the second takes that proof.
+        assert model.resumed_ == (gram is None) == (model.kernel_entries_ == 0)
 
 
 def test_a_damaged_checkpoint_costs_only_its_own_work():

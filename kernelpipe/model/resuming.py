@@ -74,10 +74,10 @@ class Journal:
 
     def __init__(self, shelf: Shelf) -> None:
         self.shelf, self.names = shelf, set(shelf.names())
-        self.finished: dict[int, PairFit] = {}
-        for name in self.names:
-            if name.startswith("finished-") and (arrays := shelf.get(name)):
-                self.finished |= _unpacked(arrays)
+        kept = filter(None, (shelf.get(n) for n in self.names if n.startswith("finished-")))
+        fits = [each for arrays in kept for each in _unpacked(arrays).items()]
+        # A pair that was finished twice, first on a store's entries, keeps its better proof.
+        self.finished = dict(sorted(fits, key=lambda each: -(each[1].gap or 0.0)))
         self._unsaved: dict[int, PairFit] = {}
         self._pace, self._lock = _Pace(), threading.Lock()
 

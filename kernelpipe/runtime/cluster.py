@@ -121,6 +121,7 @@ def _active_client() -> "Client | None":
 
 def _client_for(scheduler: Any, started: ExitStack) -> "Client":
     from distributed import Client
+    from distributed.utils import silence_logging_cmgr
 
     if isinstance(scheduler, Client):
         return scheduler
@@ -131,16 +132,10 @@ def _client_for(scheduler: Any, started: ExitStack) -> "Client":
             f"No Dask scheduler answers at {scheduler} ({error}). "
             "Check the address, or start one with `kernelpipe cluster`."
         ) from error
-    started.callback(_close, client)
+    # A client that loses its scheduler logs tracebacks, up to its close. The loss is reported once.
+    started.enter_context(silence_logging_cmgr(logging.CRITICAL))
+    started.callback(client.close)
     return client
-
-
-def _close(client: "Client") -> None:
-    """A client that is trying to reach a lost scheduler would log a traceback as it is closed."""
-    from distributed.utils import silence_logging_cmgr
-
-    with silence_logging_cmgr(logging.CRITICAL):
-        client.close()
 
 
 def _free(option: str, port: int | None) -> int:
