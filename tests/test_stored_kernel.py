@@ -9,7 +9,7 @@ from kernelpipe import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.stored import StoredKernel
-from kernelpipe.model.fitting import FitOptions, fit_classifier
+from kernelpipe.model.fitting import FitOptions, fit_model
 
 
 @pytest.mark.parametrize(("features", "reads"), [(10, False), (900, True)])
@@ -20,8 +20,8 @@ def test_tiles_are_read_where_they_are_costly_and_the_optimum_is_the_same(
     X, kernel = X.astype(np.float32), Kernel("rbf", 1 / features)
     store = gram_matrix(X, tmp_path / "gram.zarr", gamma=kernel.gamma, tile=500)
     operator = StoredKernel(operator_for(kernel, X), store)
-    stored = fit_classifier(X, y, kernel, FitOptions(), operator=operator)
-    computed = fit_classifier(X, y, kernel, FitOptions(), operator_for(kernel, X))
+    stored = fit_model(X, y, kernel, FitOptions(), operator=operator)
+    computed = fit_model(X, y, kernel, FitOptions(), operator_for(kernel, X))
     assert (stored.entries_read > 0) == reads and stored.model.outcome.converged
     assert stored.model.outcome.objective == pytest.approx(computed.model.outcome.objective, 1e-6)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.formulas import KernelFunction
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.storage.files import PathLike
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.model import read_model, save_model
@@ -25,28 +25,28 @@ _NOT_STORED = (
 
 
 class Saved(NamedTuple):
-    model: Classifier
+    model: Model
     parameters: dict[str, Any]
     feature_names: Any
     preprocessing: Preprocessing | None
 
 
 def save(path: PathLike, saved: Saved, overwrite: bool) -> None:
-    classifier, arrays = saved.model.to_parts()
+    svm, arrays = saved.model.to_parts()
     meta = {
-        "classifier": classifier,
+        "svm": svm,
         "preprocessing": saved.preprocessing and saved.preprocessing.to_json(),
         "params": stored_parameters(saved.parameters),
         "feature_names": None if saved.feature_names is None else list(saved.feature_names),
     }
-    timeless = meta | {"classifier": classifier | {"outcome": None}}
+    timeless = meta | {"svm": svm | {"outcome": None}}
     identity = fingerprint(timeless, *arrays.values())
     save_model(path, meta, arrays, identity=identity, overwrite=overwrite)
 
 
 def load(path: PathLike, function: KernelFunction | None) -> Saved:
     meta, arrays = read_model(path)
-    model = Classifier.from_parts(meta["classifier"], arrays, function)
+    model = Model.from_parts(meta["svm"], arrays, function)
     parameters = meta["params"] | {"kernel": function or model.kernel.name}
     if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])

@@ -20,7 +20,7 @@ from kernelpipe.estimators.base import KernelEstimator
 from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
 from kernelpipe.kernels.formulas import KernelFunction, Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.history import Progress
 from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
@@ -34,7 +34,7 @@ from kernelpipe.storage.files import PathLike
 from kernelpipe.tables.preprocessing import Preprocessing
 
 
-def _from_model(read: Callable[[Classifier], Any]) -> Any:
+def _from_model(read: Callable[[Model], Any]) -> Any:
     """A fitted attribute, worked out from the model when it is asked for."""
 
     def get(self: "KernelSVC") -> Any:
@@ -44,19 +44,19 @@ def _from_model(read: Callable[[Classifier], Any]) -> Any:
     return property(get)
 
 
-def _sign(model: Classifier) -> int:
+def _sign(model: Model) -> int:
     """With two classes SVC turns its signs, so that a positive score means the second."""
     return -1 if len(model.classes) == 2 else 1
 
 
-def _dual_coef(model: Classifier) -> Any:
+def _dual_coef(model: Model) -> Any:
     if model.outcome.kkt_gap is None:  # A landmark serves every pair, not only its class's.
         return _sign(model) * model.coefficients.T.toarray()
     found = _sign(model) * by_other_class(model.coefficients, model.n_support)
     return sparse.csr_array(found) if sparse.issparse(model.vectors) else found
 
 
-def _coef(model: Classifier) -> Any:
+def _coef(model: Model) -> Any:
     if model.kernel.name != "linear":
         raise AttributeError("coef_ is only available when using a linear kernel")
     return _sign(model) * (model.coefficients.T @ model.vectors.astype(np.float64))
@@ -236,7 +236,7 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
         names = getattr(self, "feature_names_in_", None)
         return to_sklearn(self.model_, self.preprocessing_, self.get_params(), names)
 
-    def _adopt(self, model: Classifier, names: Any, preprocessing: Preprocessing | None) -> None:
+    def _adopt(self, model: Model, names: Any, preprocessing: Preprocessing | None) -> None:
         self.model_, self.preprocessing_ = model, preprocessing
         self.n_features_in_ = model.n_features
         self.__dict__.pop("feature_names_in_", None)
@@ -249,7 +249,9 @@ class KernelSVC(ClassifierMixin, KernelEstimator):
                 f'decision_function_shape is {self.decision_function_shape!r}. Give "ovr" or "ovo".'
             )
         given = {
-            one.name: getattr(self, one.name) for one in fields(FitOptions) if one.name != "route"
+            one.name: getattr(self, one.name)
+            for one in fields(FitOptions)
+            if hasattr(self, one.name)
         }
         given["random_state"] = self._seed()
         return FitOptions(**given)
@@ -288,7 +290,7 @@ def load_model(path: PathLike, kernel: KernelFunction | None = None) -> KernelSV
     return estimator
 
 
-def _decisions(model: Classifier, is_ovr: bool, rows: Any) -> np.ndarray:
+def _decisions(model: Model, is_ovr: bool, rows: Any) -> np.ndarray:
     if len(model.classes) == 2:
         return -model.scores(rows)[:, 0]
     return model.scores(

@@ -11,7 +11,7 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, machine_of
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.tables.cells import listed
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
@@ -59,7 +59,7 @@ def check_holds(kernel: str, preprocessing: Preprocessing | None) -> None:
         )
 
 
-def model_file(model: Classifier, preprocessing: Preprocessing | None) -> ModelFile:
+def model_file(model: Model, preprocessing: Preprocessing | None) -> ModelFile:
     """The file's lines, which have been read back and shown to score as the model does."""
     check_holds(model.kernel.name, preprocessing)
     first_index = preprocessing.schema.index_base if preprocessing else 1

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.votes import by_other_class
 
 PROBES = 64
@@ -33,7 +33,7 @@ class Machine(NamedTuple):
     sigmoids: np.ndarray | None
 
 
-def machine_of(model: Classifier) -> Machine:
+def machine_of(model: Model) -> Machine:
     """A vector serves only its class's pairs here, so a landmark is repeated in other classes."""
     count, classes = len(model.support), len(model.classes)
     if not model.coefficients.nnz:
@@ -96,7 +96,7 @@ def fitted_svc(machine: Machine, classes: np.ndarray, n_features: int, **paramet
     return svc
 
 
-def check_scores(model: Classifier, machine: Machine) -> float:
+def check_scores(model: Model, machine: Machine) -> float:
     """The most that LIBSVM's scores of some rows differ from the model's. Beyond tol, it raises."""
     rows = probe_rows(model)
     svc = fitted_svc(machine, model.classes, model.n_features, decision_function_shape="ovo")
@@ -114,7 +114,7 @@ def check_scores(model: Classifier, machine: Machine) -> float:
     return float(errors.max())
 
 
-def probe_rows(model: Classifier) -> Matrix:
+def probe_rows(model: Model) -> Matrix:
     """Some of the model's vectors, and points halfway between them."""
     generator = np.random.default_rng(0)
     if model.kernel.name == "precomputed":

@@ -24,7 +24,7 @@ from kernelpipe.exports.machine import (
 )
 from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
 from kernelpipe.kernels.formulas import FUNCTION_MISSING
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.tables.preprocessing import Preprocessing
 
 _FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
@@ -32,7 +32,7 @@ _SHARED = ("C", "tol", "class_weight", "decision_function_shape", "break_ties")
 
 
 def to_sklearn(
-    model: Classifier,
+    model: Model,
     preprocessing: Preprocessing | None,
     parameters: dict[str, Any],
     feature_names: Any,

@@ -9,7 +9,7 @@ from kernelpipe.kernels.hashes import row_hashes
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.shards import AnyRows, Shards
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions, row_bounds
 from kernelpipe.solver.problem import Point, survey
 
@@ -26,7 +26,7 @@ class Audit(NamedTuple):
 
 
 def audit(
-    model: Classifier,
+    model: Model,
     X: AnyRows,
     codes: np.ndarray,
     weights: np.ndarray | None,

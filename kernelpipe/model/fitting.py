@@ -15,7 +15,7 @@ from kernelpipe.kernels.mercer import check_sample
 from kernelpipe.kernels.operator import KernelOperator, Space
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.classifier import Classifier, Outcome
+from kernelpipe.model.fitted import Model, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions, find_classes, row_bounds
 from kernelpipe.model.pairs import PairFit, Start, Stop, Stretched, pairs_of
@@ -32,7 +32,7 @@ SNAPSHOT_BYTES = 66
 
 
 class Fit(NamedTuple):
-    model: Classifier
+    model: Model
     # A start for another fit.
     duals: np.ndarray
     kernel_entries: int
@@ -50,7 +50,7 @@ class Fit(NamedTuple):
         return [snapshot and Stretched(snapshot, factor) for snapshot in self.snapshots]
 
 
-def fit_classifier(
+def fit_model(
     X: AnyRows | Store,
     labels: np.ndarray,
     kernel: Kernel,
@@ -60,7 +60,7 @@ def fit_classifier(
     weights: np.ndarray | None = None,
     landmarks: np.ndarray | None = None,
     start: np.ndarray | list[Start | None] | None = None,
-    earlier: Classifier | None = None,
+    earlier: Model | None = None,
     keys: np.ndarray | None = None,
     keep_snapshots: bool = False,
     progress: Callable[[Progress], None] | None = None,
@@ -139,14 +139,14 @@ def _assemble(
     fits: Sequence[PairFit],
     options: FitOptions,
     outcome: Outcome,
-) -> Classifier:
+) -> Model:
     pair, rows, values = stacked([fit.coefficients for fit in fits])
     places = np.zeros(len(codes), np.int64)
     places[rows] = 1
     support = places.nonzero()[0]
     support = support[np.argsort(codes[support], kind="stable")]
     places[support] = np.arange(len(support))
-    return Classifier(
+    return Model(
         kernel=kernel,
         classes=classes,
         n_features=X.shape[1],

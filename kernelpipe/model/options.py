@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,19 @@ MOST_CLASSES = 1000
 # What each thread's block needs to be of any use.
 LEAST_MEMORY = 1_000_000
 
+Task: TypeAlias = Literal["classification", "regression", "novelty"]
+
 
 @dataclass(frozen=True)
 class FitOptions:
+    task: Task = "classification"
+    # Novelty detection has no C.
     C: float = 1.0
+    # Regression: half the tube, in the units of the target. C and tol apply to target / unit.
+    epsilon: float = 0.1
+    unit: float = 1.0
+    # Novelty detection: the most of the training rows that may be left outside.
+    nu: float = 0.5
     tol: float = 1e-3
     class_weight: str | Mapping[Any, float] | None = None
     n_landmarks: int | str = "auto"
@@ -37,6 +46,10 @@ class FitOptions:
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 < float(value) < math.inf:
                 raise InputError(f"{name} is {value!r}. It must be a finite number above 0.")
+        if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon < math.inf:
+            raise InputError(f"epsilon is {self.epsilon!r}. It must be a finite number from 0 up.")
+        if not isinstance(self.nu, Real) or not 0 < self.nu <= 1:
+            raise InputError(f"nu is {self.nu!r}. It must be a share above 0, and at most 1.")
         count = self.n_landmarks
         if count != "auto" and (not isinstance(count, Integral) or count < 0):
             raise InputError(f'n_landmarks is {count!r}. It must be "auto", or a count from 0 up.')

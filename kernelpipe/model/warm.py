@@ -8,7 +8,7 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.hashes import row_hashes, with_classes
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 
 # With less of its coefficients found again, or γ or C further off, a model saves nothing.
 LEAST_FOUND, GAMMA_FACTOR, C_FACTOR = 0.8, 1.3, 10
@@ -22,7 +22,7 @@ class Warm(NamedTuple):
 
 
 def warm_start(
-    earlier: Classifier,
+    earlier: Model,
     X: AnyRows | Store,
     keys: np.ndarray | None,
     classes: np.ndarray,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.metrics import RANKING, score
 from kernelpipe.pipeline.predict import predictions
 from kernelpipe.storage.model import read_model
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 class Entrant(NamedTuple):
-    model: Classifier
+    model: Model
     preprocessing: Preprocessing
 
     @classmethod
     def at(cls, path: Path) -> "Entrant":
         meta, arrays = read_model(path)
-        model = Classifier.from_parts(meta["classifier"], arrays)
+        model = Model.from_parts(meta["svm"], arrays)
         return cls(model, Preprocessing.from_json(meta["preprocessing"]))
 
 

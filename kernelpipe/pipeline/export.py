@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from kernelpipe.exports.libsvm import check_holds, model_file
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, replacing
@@ -24,8 +24,8 @@ def export(settings: Settings) -> dict[str, Any]:
     meta, arrays = read_model(path)
     preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
     # Before the model is built, which would ask for a custom kernel's function.
-    check_holds(meta["classifier"]["kernel"]["name"], preprocessing)
-    model = Classifier.from_parts(meta["classifier"], arrays)
+    check_holds(meta["svm"]["kernel"]["name"], preprocessing)
+    model = Model.from_parts(meta["svm"], arrays)
     if model.outcome.kkt_gap is not None and not model.outcome.converged:
         log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
     with writing(out):

@@ -16,10 +16,11 @@ from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, ListedShards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
-from kernelpipe.model.classifier import Classifier, TrainingRows
-from kernelpipe.model.fitting import Fit, fit_classifier
+from kernelpipe.model.fitted import Model
+from kernelpipe.model.fitting import Fit, fit_model
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.model.resuming import Arrays
+from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.ingest import Prepared, fit_options
 from kernelpipe.pipeline.metrics import RANKING, score
 from kernelpipe.pipeline.progress import CountLog
@@ -176,10 +177,10 @@ class Folds:
             options = replace(options, class_weight=dict(enumerate(balanced)))
         weights = trains * (1.0 if self.weights is None else self.weights)
         work = self.rows, self.codes, series.kernel, options, operator
-        return fit_classifier(*work, weights=weights, start=start, keep_snapshots=series.Cs[-1] > C)
+        return fit_model(*work, weights=weights, start=start, keep_snapshots=series.Cs[-1] > C)
 
 
-def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Classifier) -> list[TrainingRows]:
+def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Model) -> list[TrainingRows]:
     step = max(1, SCORE_CELLS // len(model.intercepts))
     return [TrainingRows(operator, rows[at : at + step]) for at in range(0, len(rows), step)]
 

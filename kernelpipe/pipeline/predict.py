@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.metrics import RANKING
 from kernelpipe.pipeline.scores import Tally, decide, decided
@@ -48,7 +48,7 @@ class Predicted(NamedTuple):
 class Predictor:
     """From a batch of a file to its part of the output. Each worker keeps one."""
 
-    model: Classifier
+    model: Model
     names: tuple[str, ...]
     parquet: bool
     with_scores: bool
@@ -86,7 +86,7 @@ def predict(settings: Settings) -> dict[str, Any]:
     check_output(out, inputs)
     path = find_model(inputs[0])
     meta, arrays = read_model(path)
-    model = Classifier.from_parts(meta["classifier"], arrays)
+    model = Model.from_parts(meta["svm"], arrays)
     if model.outcome.kkt_gap is not None and not model.outcome.converged:
         log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
     ranks, names = settings.metric in RANKING, _own_names(model, settings)
@@ -116,7 +116,7 @@ def predict(settings: Settings) -> dict[str, Any]:
 
 
 def predictions(
-    model: Classifier,
+    model: Model,
     preprocessing: Preprocessing,
     path: Path,
     ranks: bool,
@@ -135,7 +135,7 @@ def _from_source(
     return filter(None, mapped(predictor, batches, client, "predict"))
 
 
-def _own_names(model: Classifier, settings: Settings) -> tuple[str, ...]:
+def _own_names(model: Model, settings: Settings) -> tuple[str, ...]:
     if not settings.scores:
         return ("prediction",)
     classes = model.classes.tolist()

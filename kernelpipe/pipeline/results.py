@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.costs import cost_log
 from kernelpipe.pipeline.folders import pointer_held, promote, read_pointer
 from kernelpipe.pipeline.history import first_training, history
@@ -119,7 +119,7 @@ def _scores(
     assert held.labels is not None
     labels = coded(held.labels)
 
-    def tally(model: Classifier, metric: str) -> Tally:
+    def tally(model: Model, metric: str) -> Tally:
         found, ranks = Tally(model.classes, metric), metric in RANKING
         lines = map_rows(partial(_decided, model, ranks), held.rows, client, model.cost)
         values = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
@@ -137,7 +137,7 @@ def _scores(
     return scores | {"held_out_rows": len(held.labels)}
 
 
-def _decided(model: Classifier, with_scores: bool, rows: Matrix) -> np.ndarray:
+def _decided(model: Model, with_scores: bool, rows: Matrix) -> np.ndarray:
     """A line for each row: its class, then any scores."""
     classes, scores = decide(model, rows, with_scores)
     return np.column_stack([classes, scores]) if with_scores else classes[:, None]

@@ -17,7 +17,7 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline import ingest as ingesting
 from kernelpipe.pipeline.folders import DEFAULT_OUT, ID_LENGTH, RunFolder, check_run_folder, now
@@ -220,7 +220,7 @@ def _finished(path: Path, rows: int) -> Trained | None:
         meta, arrays = read_model(path)
     except InputError:
         return None
-    model = Classifier.from_parts(meta["classifier"], arrays)
+    model = Model.from_parts(meta["svm"], arrays)
     return Trained(model, rows, None) if meta["finished"] else None
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelpipe.model.classifier import Classifier, Scorable
+from kernelpipe.model.fitted import Model
+from kernelpipe.model.scoring import Scorable
 from kernelpipe.model.votes import one_against_rest, winners
 from kernelpipe.pipeline.metrics import RANKING, confusion, from_confusion, from_scores
 from kernelpipe.tables.cells import listed, quoted
@@ -21,7 +22,7 @@ MOST_UNMATCHED = 100
 MOST_SHOWN = 26
 
 
-def decide(model: Classifier, rows: Scorable, with_scores: bool) -> tuple[np.ndarray, Any]:
+def decide(model: Model, rows: Scorable, with_scores: bool) -> tuple[np.ndarray, Any]:
     """Each row's class by its place and, if wanted, scores laid out as decision_function's."""
     if not with_scores:
         return np.searchsorted(model.classes, model.predict(rows)), None

@@ -12,7 +12,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.folds import Folds, calibration
 from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
@@ -44,7 +44,7 @@ FOLDS_CUT_SHORT = "The time ran out on a fold, so there are no probabilities. Ra
 class Trained:
     """A stored model, and the work that this call spent on it."""
 
-    model: Classifier
+    model: Model
     rows: int
     duals: np.ndarray | None
     # Why the work is not finished.
@@ -153,12 +153,12 @@ def work_identity(data: Prepared, settings: Settings) -> str:
     )
 
 
-def earlier_model(settings: Settings) -> Classifier | None:
+def earlier_model(settings: Settings) -> Model | None:
     """The model that --from names."""
     if settings.from_model is None:
         return None
     meta, arrays = read_model(find_model(settings.from_model))
-    return Classifier.from_parts(meta["classifier"], arrays)
+    return Model.from_parts(meta["svm"], arrays)
 
 
 def finished_model(
@@ -195,7 +195,7 @@ def fit_once(
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
     if stored := finished_model(path, identity, settings):
         meta, arrays = stored
-        model = Classifier.from_parts(meta["classifier"], arrays)
+        model = Model.from_parts(meta["svm"], arrays)
         earlier = Trained(model, len(data.labels), arrays.get(DUALS))
         log.info("Reused, as the same work was done before. %s", earlier.summary())
         return earlier
@@ -230,9 +230,9 @@ def fit_once(
             sigmoids = calibration(folds, data.kernel, client)
         fit = fit._replace(model=replace(fit.model, sigmoids=sigmoids))
         cause = cause or (FOLDS_CUT_SHORT if sigmoids is None else None)
-    classifier, arrays = fit.model.to_parts()
+    svm, arrays = fit.model.to_parts()
     meta = {
-        "classifier": classifier,
+        "svm": svm,
         "preprocessing": data.preprocessing.to_json(),
         "params": _parameters(data, settings),
         "finished": cause is None,

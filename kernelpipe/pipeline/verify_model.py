@@ -10,7 +10,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS
 from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import RunFolder
 from kernelpipe.pipeline.ingest import Encoded, ingest_like
@@ -36,12 +36,12 @@ def verify_model(
         meta, arrays = read_model(path)
     except InputError as damage:
         return _record(Audit(None, None, [str(damage)]))
-    if (kernel := meta["classifier"]["kernel"]["name"]) not in KERNELS:
+    if (kernel := meta["svm"]["kernel"]["name"]) not in KERNELS:
         raise InputError(
             f"The model at {path} has a {kernel} kernel, which cannot be computed from a file. "
             "Only its checksums could be verified, and they hold."
         )
-    model = Classifier.from_parts(meta["classifier"], arrays)
+    model = Model.from_parts(meta["svm"], arrays)
     if model.outcome.kkt_gap is None:
         unchecked = "A Nyström model claims no optimum, so only its checksums were verified."
         return _record(Audit(None, None, []), unchecked)
@@ -69,7 +69,7 @@ def verify_model(
 
 def _training_rows(
     path: Path,
-    model: Classifier,
+    model: Model,
     meta: dict[str, Any],
     settings: Settings,
     folder: Path,
@@ -97,7 +97,7 @@ def _training_rows(
     return own, [fault] if lost else []
 
 
-def _keys(data: Encoded, model: Classifier) -> np.ndarray:
+def _keys(data: Encoded, model: Model) -> np.ndarray:
     return with_classes(data.rows.hashes, match_labels(data.per_row["labels"], model.classes))
 
 

@@ -12,7 +12,7 @@ from kernelpipe.kernels.operator import KernelOperator, LocalKernel
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.fitting import Fit, fit_classifier
+from kernelpipe.model.fitting import Fit, fit_model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.runtime.memory import check_fits, working_memory
@@ -34,7 +34,7 @@ def fit_anywhere(
     beside: Callable[[LocalKernel], LocalKernel] | None = None,
     **rest: Any,
 ) -> Fit:
-    """fit_classifier, with the entries read from `gram`, or from X if that is a store itself."""
+    """fit_model, with the entries read from `gram`, or from X if that is a store itself."""
     check_fits(X.shape[0], 0 if isinstance(X, Store) else bytes_of(X) / X.shape[0], client)
     options = replace(options, memory_limit=working_memory(options.memory_limit, client))
     if isinstance(X, Store):
@@ -49,7 +49,7 @@ def fit_anywhere(
         if gram is not None and kernel.function and not isinstance(X, Store):
             with placed(kernel, X, options.memory, client) as computed:
                 _check_same(operator, computed, gram.dtype)
-        fit = fit_classifier(X, labels, kernel, options, operator, **rest)
+        fit = fit_model(X, labels, kernel, options, operator, **rest)
     if gram is None:
         return fit
     if kernel.name in KERNELS and gram.dtype != np.float64 and fit.model.outcome.converged:
@@ -61,7 +61,7 @@ def fit_anywhere(
             rest | {"start": fit.duals, "earlier": None},
         )
         with placed(kernel, X, options.memory, client) as operator:
-            exact = fit_classifier(X, labels, kernel, options, operator, **rest)
+            exact = fit_model(X, labels, kernel, options, operator, **rest)
         seconds = {name: fit.seconds[name] + exact.seconds[name] for name in fit.seconds}
         fit = exact._replace(
             entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed, warm=fit.warm

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
@@ -107,14 +107,14 @@ def measure_fits(
     return FitCost(trials, stopped, isinstance(method, Trick))
 
 
-def _fit(method: Method, rows: Labelled, options: FitOptions) -> tuple[Classifier, float]:
+def _fit(method: Method, rows: Labelled, options: FitOptions) -> tuple[Model, float]:
     svm, (X, labels, weights) = method.svm(options), rows
     return best_time(
         lambda: fit_anywhere(method.inputs(X), labels, *svm, None, weights=weights).model
     )
 
 
-def _predict(method: Method, model: Classifier, rows: Labelled) -> tuple[float, float]:
+def _predict(method: Method, model: Model, rows: Labelled) -> tuple[float, float]:
     """The seconds for each row, and the share that is right."""
     model.predict(method.inputs(rows.X[:64]))  # A model lays out its vectors on first use.
     found, seconds = best_time(lambda: model.predict(method.inputs(rows.X)))

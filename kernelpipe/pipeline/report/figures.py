@@ -8,7 +8,7 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.gram import operator_for
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.report.flat import boundary, lifted, rounded
 from kernelpipe.pipeline.report.sample import Sample
 from kernelpipe.solver.eigen import leading_components
@@ -23,7 +23,7 @@ FEWEST_OF_A_CLASS, FEWEST_VECTORS = 10, 30
 
 
 def gather_figures(
-    model: Classifier, sample: Sample, preprocessing: Preprocessing, seed: int
+    model: Model, sample: Sample, preprocessing: Preprocessing, seed: int
 ) -> dict[str, Any]:
     """`codes` and `is_vector` describe the points of `components` and of `boundary`."""
     counts = np.bincount(sample.codes, minlength=len(model.classes))
@@ -47,7 +47,7 @@ def gather_figures(
 
 
 def _points(
-    model: Classifier, sample: Sample, marked: np.ndarray
+    model: Model, sample: Sample, marked: np.ndarray
 ) -> tuple[Matrix, np.ndarray, np.ndarray]:
     """The rows to draw, their classes, and which of them the model predicts from."""
     rare = [np.flatnonzero(sample.codes == code)[:FEWEST_OF_A_CLASS] for code in marked]
@@ -64,7 +64,7 @@ def _points(
     return rows, np.append(sample.codes[chosen], codes), np.append(is_vector, np.ones(count, bool))
 
 
-def _components(model: Classifier, rows: Matrix, seed: int) -> list[list[float]] | None:
+def _components(model: Model, rows: Matrix, seed: int) -> list[list[float]] | None:
     """Each row's place along the first two kernel components, if the kernel has two."""
     try:
         found = leading_components(operator_for(model.kernel, rows), 2, seed)

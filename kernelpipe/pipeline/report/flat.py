@@ -9,9 +9,10 @@ from scipy import sparse
 
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.gram import operator_for
-from kernelpipe.model.classifier import BATCH_CELLS, Classifier
-from kernelpipe.model.fitting import fit_classifier
+from kernelpipe.model.fitted import Model
+from kernelpipe.model.fitting import fit_model
 from kernelpipe.model.options import FitOptions
+from kernelpipe.model.scoring import BATCH_CELLS
 from kernelpipe.model.votes import winners
 from kernelpipe.pipeline.report.sample import affordable_rows
 from kernelpipe.tables.preprocessing import Preprocessing
@@ -23,7 +24,7 @@ COARSEST_GRID, FINEST_GRID = 24, 120
 PLANE_OPTIONS = FitOptions(C=10, tol=1e-2, n_landmarks=0, max_time=1)
 
 
-def boundary(model: Classifier, rows: Matrix, preprocessing: Preprocessing) -> dict[str, Any]:
+def boundary(model: Model, rows: Matrix, preprocessing: Preprocessing) -> dict[str, Any]:
     """The rows and each class's region, in the columns' own units. A costly model gets no regions.
 
     A region is a list of outlines, and holds the points that lie inside an odd number of them.
@@ -52,7 +53,7 @@ def boundary(model: Classifier, rows: Matrix, preprocessing: Preprocessing) -> d
     }
 
 
-def _regions(model: Classifier, limits: np.ndarray, side: int) -> list[list[np.ndarray]]:
+def _regions(model: Model, limits: np.ndarray, side: int) -> list[list[np.ndarray]]:
     x, y = np.linspace(limits[0], limits[1], side).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     parts = np.array_split(grid, 1 + len(grid) * len(model.intercepts) // BATCH_CELLS)
@@ -67,7 +68,7 @@ def _regions(model: Classifier, limits: np.ndarray, side: int) -> list[list[np.n
     return regions
 
 
-def _leads(model: Classifier, points: np.ndarray) -> np.ndarray:
+def _leads(model: Model, points: np.ndarray) -> np.ndarray:
     """Points × classes: above 0 for the class that wins, and crossing 0 where the winner changes.
 
     A loser has minus the size of its pair's score against the winner, and the winner the least
@@ -113,7 +114,7 @@ def _fit_plane(points: np.ndarray, codes: np.ndarray) -> tuple[list[float], np.n
     """The w and b of w·x + b = 0, with the first class above 0, and the rows that it parts."""
     kernel = Kernel("linear")
     operator = operator_for(kernel, points, "trick")
-    model = fit_classifier(points, codes, kernel, PLANE_OPTIONS, operator).model
+    model = fit_model(points, codes, kernel, PLANE_OPTIONS, operator).model
     normal, offset = (model.coefficients.T @ model.vectors)[0], float(model.intercepts[0])
     is_right = (points @ normal + offset > 0) == (codes == codes.min())
     return [*normal.tolist(), offset], is_right

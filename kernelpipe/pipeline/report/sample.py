@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards, bytes_of
-from kernelpipe.model.classifier import Classifier
+from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.metrics import RANKING, score
 from kernelpipe.pipeline.scores import decide
 
@@ -41,12 +41,12 @@ def draw_sample(rows: AnyRows, labels: np.ndarray, classes: np.ndarray, seed: in
     return Sample(rows[places], places, np.searchsorted(classes, labels[places]))
 
 
-def affordable_rows(model: Classifier) -> int:
+def affordable_rows(model: Model) -> int:
     """How many rows the model scores in the time that one figure may take."""
     return int(SCORING_NANOSECONDS / (model.cost + VOTE_NANOSECONDS * len(model.intercepts)))
 
 
-def training_scores(model: Classifier, sample: Sample, metric: str) -> dict[str, Any]:
+def training_scores(model: Model, sample: Sample, metric: str) -> dict[str, Any]:
     """Accuracy and the run's metric on the sample, and the same for guessing one class."""
     count, classes = max(FEWEST_ROWS, affordable_rows(model)), len(model.classes)
     expected = sample.codes[:count]

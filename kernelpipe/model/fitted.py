@@ -1,0 +1,153 @@
+"""A fitted model: its vectors and coefficients, what it predicts, and its stored form."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction, Matrix
+from kernelpipe.kernels.lifted import Route
+from kernelpipe.model.calibration import probabilities
+from kernelpipe.model.options import Task
+from kernelpipe.model.scoring import Scorable, Scorer
+from kernelpipe.model.stores import GramOrigin
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a fit ended. A Nyström model has no gap, and no cause: it was not meant to converge."""
+
+    objective: float
+    kkt_gap: float | None
+    converged: bool
+    cause: str | None
+    landmarks: int
+    history: list[dict[str, Any]]
+    # Whether its rows had weights of their own.
+    weighted: bool = False
+    # Whether a sample showed the kernel to be indefinite: then the point is only stationary.
+    indefinite: bool = False
+    # Whether products took the lift or the trick, and why, if there was a choice.
+    route: str = ""
+    C: float = 1.0
+    # The objective and the gap are for a regression's target divided by this.
+    unit: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The score of class pair p is K(x, vectors) @ coefficients[:, p] + intercepts[p].
+
+    The vectors are the training rows `support`, grouped by class, `n_support` of each.
+    Regression and novelty detection have no classes and one score, in the target's own units.
+    """
+
+    kernel: Kernel
+    classes: np.ndarray
+    n_features: int
+    support: np.ndarray
+    n_support: np.ndarray
+    vectors: Matrix
+    coefficients: sparse.csr_array
+    intercepts: np.ndarray
+    tol: float
+    outcome: Outcome
+    origin: GramOrigin | None = None
+    # Each pair's sigmoid, if the model is calibrated.
+    sigmoids: np.ndarray | None = None
+    # A name for each vector's row as it was read, by which a later fit finds it again.
+    keys: np.ndarray | None = None
+    route: Route = None
+    task: Task = "classification"
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that it takes to score a row."""
+        return self._scorer.cost
+
+    def predict(self, X: Scorable) -> np.ndarray:
+        """Each row's class; its value; or, in novelty detection, 1 if it is normal and else −1."""
+        if self.task == "regression":
+            return self.scores(X)[:, 0]
+        return (self.classes if len(self.classes) else np.array([1, -1]))[self._scorer.votes(X)]
+
+    def scores(
+        self, X: Scorable, then: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Rows × pairs, each within tol of its float64 value, and of the same sign.
+
+        `then` turns each batch of them into something smaller, so that they are never all held.
+        """
+        return self._scorer.scores(X, then)
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Rows × classes, from a calibrated model's scores."""
+        assert self.sigmoids is not None
+        return probabilities(scores, self.sigmoids, len(self.classes))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        # A copy, or the two would keep each other's memory until the collector ran.
+        return Scorer(replace(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The model as JSON and arrays."""
+        meta = {"kernel": self.kernel.to_json(), "features": self.n_features, "tol": self.tol}
+        arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
+        arrays |= {
+            n: getattr(self, n) for n in ("sigmoids", "keys") if getattr(self, n) is not None
+        }
+        for name, matrix in (("vectors", self.vectors), ("coefficients", self.coefficients)):
+            if isinstance(matrix, np.ndarray):
+                arrays[name] = matrix
+            else:
+                arrays |= {f"{name}_{part}": getattr(matrix, part) for part in _SPARSE_PARTS}
+        return meta | {
+            "task": self.task,
+            "outcome": asdict(self.outcome),
+            "origin": self.origin,
+        }, arrays
+
+    @classmethod
+    def from_parts(
+        cls,
+        meta: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        function: KernelFunction | None = None,
+    ) -> "Model":
+        def matrix(name: str, width: int) -> Any:
+            if name in arrays:
+                return arrays[name]
+            parts = tuple(arrays[f"{name}_{part}"] for part in _SPARSE_PARTS)
+            found = sparse.csr_array(parts, shape=(len(arrays["support"]), width))
+            found.check_format()
+            return found
+
+        origin = meta.get("origin") and GramOrigin(*meta["origin"])
+        if meta["kernel"]["name"] == "custom" and function is None and origin is None:
+            raise InputError(FUNCTION_MISSING)
+        return cls(
+            task=meta["task"],
+            route=None,
+            origin=origin,
+            keys=arrays.get("keys"),
+            sigmoids=arrays.get("sigmoids"),
+            kernel=Kernel.from_json(meta["kernel"], function),
+            n_features=meta["features"],
+            vectors=matrix("vectors", meta["features"]),
+            coefficients=matrix("coefficients", len(arrays["intercepts"])),
+            tol=meta["tol"],
+            outcome=Outcome(**meta["outcome"]),
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},
+        )
+
+
+_PLAIN_ARRAYS = ("classes", "support", "n_support", "intercepts")
+_SPARSE_PARTS = ("data", "indices", "indptr")

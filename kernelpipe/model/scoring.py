@@ -1,0 +1,172 @@
+"""A model's scores for new rows: in batches, in float32 where that is enough, else in float64."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
+from kernelpipe.kernels.precomputed import PrecomputedKernel
+from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.store import Store
+from kernelpipe.kernels.tiled import ArrayKernel
+from kernelpipe.limits import available_memory
+from kernelpipe.model.votes import winners
+
+if TYPE_CHECKING:
+    from kernelpipe.model.fitted import Model
+
+# Cells of rows, or of scores, that one thread works on at a time.
+BATCH_CELLS = 1 << 22
+
+
+class TrainingRows(NamedTuple):
+    """Some of the rows that the model was fitted among, ascending, and their operator."""
+
+    operator: KernelOperator
+    rows: np.ndarray
+
+
+Scorable: TypeAlias = Matrix | Store | TrainingRows
+
+
+class _Terms(NamedTuple):
+    """An operator whose `columns` are the model's vectors, and the coefficients in that order."""
+
+    operator: KernelOperator
+    columns: np.ndarray
+    coefficients: sparse.csr_array
+
+
+class Scorer:
+    def __init__(self, model: "Model") -> None:
+        self.model, self.sides = model, max(2, len(model.classes))
+        self.base: LocalKernel = ArrayKernel(np.empty((0, 0)), model.support)
+        if model.kernel.name != "precomputed" and len(model.support):
+            self.base = operator_for(model.kernel, model.vectors, model.route)
+        self.prepared = self._terms(self.base, np.arange(len(model.support)))
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that it takes to score a row."""
+        operator, sizes = self.prepared.operator, (1024, len(self.model.support))
+        each = operator.nanoseconds(*sizes, operator.precision, len(self.model.intercepts)) / 1024
+        return 50 + each + self.model.coefficients.nnz / 20 * (not operator.is_lifted)
+
+    def votes(self, X: Scorable) -> np.ndarray:
+        """The place of the class that the float64 scores vote for."""
+
+        def vote(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+            precision = terms.operator.precision
+            best, doubtful = winners(*self._score(terms, rows, precision), self.sides)
+            if precision != FLOAT64 and doubtful.any():
+                again = self._score(terms, rows[doubtful], FLOAT64)
+                best[doubtful] = winners(*again, self.sides)[0]
+            return best
+
+        return self._in_batches(X, vote)
+
+    def scores(
+        self, X: Scorable, then: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Rows × pairs, each within tol of its float64 value, and of the same sign.
+
+        `then` turns each batch of them into something smaller, so that they are never all held.
+        """
+
+        def score(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+            def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                values, errors = self._score(terms, rows, terms.operator.precision)
+                return values, ~(errors < np.minimum(np.abs(values), self.model.tol)).all(axis=1)
+
+            # Where a few rows show that float32 will mostly not do, it is not tried on the rest.
+            if (
+                terms.operator.precision == FLOAT64
+                or len(rows) < 512
+                or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5
+            ):
+                return self._score(terms, rows, FLOAT64).values
+            values, doubtful = attempt(rows)
+            values[doubtful] = self._score(terms, rows[doubtful], FLOAT64).values
+            return values
+
+        return self._in_batches(X, lambda *batch: then(score(*batch)) if then else score(*batch))
+
+    def _score(self, terms: _Terms, rows: np.ndarray, dtype: np.dtype) -> Product:
+        allowance = 1e-3 * self.model.tol if dtype != FLOAT64 else 1e-14
+        values, errors = terms.operator.product(rows, *terms[1:], dtype, allowance)
+        values += self.model.intercepts
+        return Product(values, errors)
+
+    def _in_batches(
+        self, X: Scorable, work: Callable[[_Terms, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        def in_near_order(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+            threads.check_cancelled()
+            order = terms.operator.near_order(rows) if len(rows) >= 256 else None
+            if order is None:
+                return work(terms, rows)
+            return work(terms, order)[np.argsort(order)]
+
+        length = max(64, BATCH_CELLS // max(len(self.model.intercepts), 32))
+        if isinstance(X, TrainingRows):
+            terms = self._terms(X.operator, self.model.support)
+            parts = np.split(X.rows, range(length, len(X.rows), length))
+            return np.concatenate([in_near_order(terms, rows) for rows in parts])
+        if not isinstance(X, np.ndarray | sparse.csr_array):
+            stored = self._stored(X)
+            terms, bands = (
+                self._terms(stored, self.model.support),
+                map(np.arange, stored.edges, stored.edges[1:]),
+            )
+            return np.concatenate(threads.parallel_map(partial(work, terms), list(bands)))
+        rows, size = self._conformed(X), X.shape[0]
+        base, terms = self.base, self.prepared
+        held = rows.shape[1] if isinstance(rows, np.ndarray) else rows.nnz // size
+        count = -(-size // min(length, max(64, BATCH_CELLS // max(held, 1))))
+        if size >= 1024:
+            count += -count % threads.count()
+
+        def batch(number: int) -> np.ndarray:
+            span = slice(number * size // count, (number + 1) * size // count)
+            operator = base.against(rows[span] if count > 1 else rows)
+            return in_near_order(terms._replace(operator=operator), np.arange(operator.size))
+
+        return np.concatenate(threads.parallel_map(batch, range(count)))
+
+    def _terms(self, operator: KernelOperator, columns: np.ndarray) -> _Terms:
+        order = operator.near_order(columns)
+        if order is None:
+            return _Terms(operator, columns, self.model.coefficients)
+        sorter = np.argsort(columns)
+        places = sorter[np.searchsorted(columns, order, sorter=sorter)]
+        return _Terms(operator, order, self.model.coefficients[places])
+
+    def _stored(self, store: Store) -> PrecomputedKernel:
+        """The operator on a store of new rows against the training rows."""
+        if self.model.origin is None and self.model.kernel.name != "precomputed":
+            raise InputError(
+                "This model was not trained from a Gram store, so it cannot tell whether this one "
+                "suits it. Give it the rows themselves."
+            )
+        if self.model.origin is None:
+            return PrecomputedKernel(self._conformed(store), available_memory() // 4)
+        return PrecomputedKernel(store, available_memory() // 4, self.model.origin.is_turned(store))
+
+    def _conformed(self, X: Any) -> Any:
+        """X, checked. Sparse rows may have further features, which are 0 in every vector."""
+        built_in = self.model.kernel.name not in ("custom", "precomputed")
+        if X.shape[1] > self.model.n_features and sparse.issparse(X) and built_in:
+            return X
+        if X.shape[1] != self.model.n_features:
+            raise InputError(
+                f"The rows have {X.shape[1]} features, but the model was trained on "
+                f"{self.model.n_features}. Give the same columns, in the same order."
+            )
+        return X
