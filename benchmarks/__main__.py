@@ -25,7 +25,7 @@ SUITES: tuple[str, ...] = (
     "nystrom",
     "commands",
 )
-SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
+SUITES += ("tasks", "workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
 _LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
 # Kernels with a small lift, at C = 1.
 LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
@@ -57,11 +57,22 @@ def main() -> None:
             else generated.varied(names, options.seed)
         )
 
+    def tasks() -> Iterator[Workload]:
+        yield from sets(["cadata"])
+        if "regression-100k" in (options.only or ["regression-100k"]):
+            yield generated.generate(
+                "regression-100k", generated.surface, 100_000, {}, options.seed
+            )
+        yield from (
+            each.as_novelty(nu) for each in sets(["ijcnn1"], ["defaults"]) for nu in (0.5, 0.05)
+        )
+
     varied = [name for name in generated.VARIED if name in (options.only or [name])]
     suites: dict[str, Callable[[], Iterable[Row]]] = {
         "public": lambda: fits.beside_peers(sets(NINE), options.peers),
         "large": lambda: fits.beside_peers(sets(["covtype-100k"]), options.peers),
         "varied": lambda: fits.beside_peers(generated.varied(varied, options.seed), options.peers),
+        "tasks": lambda: fits.beside_peers(tasks(), options.peers),
         "small": fits.small_fits,
         "gram": lambda: import_module("benchmarks.stores").gram_stores(),
         "start": lambda: chain(

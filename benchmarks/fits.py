@@ -52,7 +52,7 @@ def _described(workload: Workload, trial: Trial) -> Row:
         "fit s": trial.fit,
         "predict s": trial.predict,
         "peak MB": round(trial.peak_bytes / 1e6),
-        "accuracy": f"{trial.accuracy:.4f}",
+        "score": f"{trial.score:.4f}",
         "objective": f"{objective:,.7g}",
         "gap": gap,
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_classification, make_friedman1
 from sklearn.preprocessing import normalize, scale
 
 from benchmarks.workloads import Workload, narrow_indices
@@ -27,6 +27,12 @@ def chessboard(rows: int, seed: int) -> Data:
     rng = np.random.default_rng(seed)
     X = rng.uniform(0, 4, (rows, 2))
     return X, (X + rng.normal(0, 0.04, X.shape)).astype(int).sum(axis=1) % 2
+
+
+def surface(rows: int, seed: int) -> Data:
+    """Friedman's first regression: five columns matter, five do not, and noise is a fifth of y."""
+    X, y = make_friedman1(rows, noise=1.0, random_state=seed)
+    return scale(X), scale(y)
 
 
 def counts(rows: int, seed: int, columns: int, mean: float) -> Data:
@@ -100,4 +106,5 @@ def generate(
     X, y = generator(rows + TEST_ROWS, seed)
     X = X.astype(np.float64 if name == "float64" else np.float32)
     weights = np.random.default_rng(seed).lognormal(0, 0.7, rows) if "weighted" in name else None
-    return Workload(name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights)
+    task = "regression" if y.dtype.kind == "f" else "classification"
+    return Workload(name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights, task)

@@ -8,6 +8,8 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,13 +17,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import accuracy_score, r2_score
 
 from benchmarks.audit import gamma_of, kernel_matrix
 from benchmarks.workloads import Workload
 
 OURS = "kernelpipe"
-# Each with its cache size in MB.
+# Each with its cache size in MB. "SVC" is scikit-learn's own estimator, whatever the task.
 PEERS = ("intelex-200", "intelex-8000", "SVC-8000")
+# For each task, scikit-learn's estimator. Ours has "Kernel" before the same name.
+ESTIMATORS = {"classification": "SVC", "regression": "SVR", "novelty": "OneClassSVM"}
 PEER_KERNELS = ("rbf", "linear", "poly", "sigmoid")
 # Work this quick is repeated, up to five times, and its best time is kept.
 REPEAT_SECONDS = 2.5
@@ -33,7 +38,8 @@ class Trial:
     fit: float
     predict: float
     peak_bytes: int
-    accuracy: float
+    # Accuracy; R² in regression; the share found normal in novelty detection.
+    score: float
     support: np.ndarray
     dual_coef: np.ndarray
     entries: int
@@ -43,6 +49,7 @@ def peers(workload: Workload, chosen: list[str]) -> list[str]:
     """The chosen peers, or SVC where the others cannot run the workload."""
     has_intelex = platform.machine() in ("x86_64", "AMD64") and find_spec("sklearnex")
     is_offered = workload.settings.get("kernel", "rbf") in PEER_KERNELS
+    is_offered &= workload.task != "novelty" and not workload.precomputed
     return chosen if has_intelex and is_offered else [PEERS[-1]]
 
 
@@ -82,41 +89,42 @@ def _trial(contender: str, parent: Connection) -> None:
     warnings.simplefilter("ignore")
     workload: Workload = parent.recv()
     X, y, settings = workload.X, workload.y, workload.settings
+    matrix = partial(kernel_matrix, settings, gamma_of(workload))
     # A peer that lacks the kernel gets its matrix, and is timed for making it.
-    by_matrix = contender != OURS and settings.get("kernel", "rbf") not in PEER_KERNELS
+    kernel = settings.get("kernel", "rbf")
+    by_matrix = contender != OURS and kernel not in PEER_KERNELS and not callable(kernel)
+    if by_matrix or workload.precomputed:
+        settings = settings | {"kernel": "precomputed"}
 
-    def rows(of: Any, training: Any = X) -> Any:
-        return kernel_matrix(settings, gamma_of(workload), of, training) if by_matrix else of
+    def given(rows: Any, training: Any) -> Callable[[], Any]:
+        if by_matrix:
+            return partial(matrix, rows, training)
+        ready = matrix(rows, training) if workload.precomputed else rows
+        return lambda: ready
 
-    model = _estimator(contender, settings | ({"kernel": "precomputed"} if by_matrix else {}))
+    model = _estimator(contender, workload.task, settings)
+    train, test = given(X, X), given(workload.X_test, X)
     # Ours may need code compiled that only the whole workload reaches.
-    warm = slice(None if contender == OURS else 300)
-    model.fit(rows(X[warm], X[warm]), y[warm]).predict(rows(X[warm], X[warm]))
+    warm = train() if contender == OURS else given(X[:300], X[:300])()
+    model.fit(warm, y[: warm.shape[0]]).predict(warm[:20_000])
     parent.send("starting")
     fit, _ = best_time(
-        lambda: model.fit(rows(X), y, workload.weights), lambda: parent.send("fitted")
+        lambda: model.fit(train(), y, workload.weights), lambda: parent.send("fitted")
     )
-    predict, labels = best_time(lambda: model.predict(rows(workload.X_test)))
+    predict, found = best_time(lambda: model.predict(test()))
     peak, dual_coef = peak_memory(), model.dual_coef_
-    dual_coef = dual_coef.toarray() if sparse.issparse(dual_coef) else dual_coef
-    accuracy, entries = np.mean(labels == workload.y_test), getattr(model, "kernel_entries_", 0)
-    support = np.asarray(model.support_).ravel()
-    parent.send(
-        Trial(contender, fit, predict, peak, accuracy, support, np.asarray(dual_coef), entries)
-    )
+    dual_coef = dual_coef.toarray() if sparse.issparse(dual_coef) else np.asarray(dual_coef)
+    score = (r2_score if workload.task == "regression" else accuracy_score)(workload.y_test, found)
+    support, entries = np.asarray(model.support_).ravel(), getattr(model, "kernel_entries_", 0)
+    parent.send(Trial(contender, fit, predict, peak, score, support, dual_coef, entries))
 
 
-def _estimator(contender: str, settings: dict[str, Any]) -> Any:
+def _estimator(contender: str, task: str, settings: dict[str, Any]) -> Any:
     if contender == OURS:
-        from kernelpipe import KernelSVC
-
-        return KernelSVC(**settings)
+        return getattr(import_module("kernelpipe"), f"Kernel{ESTIMATORS[task]}")(**settings)
     name, cache = contender.split("-")
-    if name == "intelex":
-        from sklearnex.svm import SVC
-    else:
-        from sklearn.svm import SVC
-    return SVC(cache_size=int(cache), **settings)
+    module = import_module("sklearnex.svm" if name == "intelex" else "sklearn.svm")
+    return getattr(module, ESTIMATORS[task])(cache_size=int(cache), **settings)
 
 
 def peak_memory() -> int:

@@ -3,7 +3,7 @@
 import gzip
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,13 @@ skin       Rajen Bhatt and Abhinav Dhall; UCI repository. Scaled to [0, 1]
 connect4   John Tromp; UCI repository. One-hot, a win against the rest
 letter     David Slate; UCI repository. Scaled to [-1, 1]
 covtype    Jock Blackard, Denis Dean and Charles Anderson; UCI repository. Class 2 against the rest
+cadata     Kelley Pace and Ronald Barry. Standardised, with the target in $100,000
 fashion    Han Xiao, Kashif Rasul and Roland Vollgraf; Debian's dataset-fashion-mnist package"""
 
 
 @dataclass
 class Workload:
-    """`settings` are SVC's parameters, and the same for every contender."""
+    """`settings` are scikit-learn's parameters for the task, and the same for every contender."""
 
     name: str
     X: Any
@@ -38,6 +39,16 @@ class Workload:
     y_test: np.ndarray
     settings: dict[str, Any]
     weights: np.ndarray | None = None
+    task: str = "classification"
+    # Whether each contender is given the kernel's matrix, already computed, in place of the rows.
+    precomputed: bool = False
+
+    def as_novelty(self, nu: float) -> "Workload":
+        """The same rows and kernel, with every row counted as normal."""
+        settings = {key: value for key, value in self.settings.items() if key != "C"} | {"nu": nu}
+        y, y_test = np.ones(len(self.y)), np.ones(len(self.y_test))
+        name = f"{self.name}, nu {nu}"
+        return replace(self, name=name, y=y, y_test=y_test, settings=settings, task="novelty")
 
 
 def public(folder: Path, names: list[str]) -> Iterator[Workload]:
@@ -50,9 +61,11 @@ def public(folder: Path, names: list[str]) -> Iterator[Workload]:
             continue
         (X, y), (X_test, y_test) = (_read(folder, entry, part) for part in ("train", "test"))
         rows, test = slice(entry.get("rows")), slice(MOST_TEST_ROWS)
-        classes, settings = np.unique(y), {"C": entry["C"], "gamma": entry["gamma"]}
-        y, y_test = np.searchsorted(classes, y), np.searchsorted(classes, y_test)
-        yield Workload(name, X[rows], y[rows], X_test[test], y_test[test], settings)
+        settings = {key: entry[key] for key in ("C", "gamma", "epsilon") if key in entry}
+        task = entry.get("task", "classification")
+        if task == "classification":
+            y, y_test = (np.searchsorted(np.unique(y), labels) for labels in (y, y_test))
+        yield Workload(name, X[rows], y[rows], X_test[test], y_test[test], settings, task=task)
 
 
 def _read(folder: Path, entry: dict[str, Any], part: str) -> tuple[Any, np.ndarray]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, OneClassSVM
 
 from benchmarks.audit import audit
-from benchmarks.generated import clusters
+from benchmarks.generated import clusters, surface
 from benchmarks.workloads import Workload
 from reference import audit as reference_audit
 from reference import kernel_matrix
@@ -20,3 +20,14 @@ def test_it_finds_the_gap_of_a_model_that_stopped_early(classes):
     )
     expected = reference_audit(model, kernel_matrix("rbf", X, X, 0.1), y, np.full(700, 3.0))
     assert found == pytest.approx(expected) and found[1] > 0.1
+
+
+@pytest.mark.parametrize("task", ["regression", "novelty"])
+def test_the_gap_without_classes_follows_libsvms_tol(task):
+    X, y = surface(500, 0)
+    kind, settings = (SVR, {"C": 3}) if task == "regression" else (OneClassSVM, {"nu": 0.3})
+    workload = Workload("", X, y, X, y, settings, task=task)
+    models = (kind(tol=tol, **settings).fit(X, y) for tol in (0.1, 1e-4))
+    rough, close = (audit(workload, model.support_, model.dual_coef_) for model in models)
+    assert close[1] < 1.1e-4 and 0.02 < rough[1] <= 0.1
+    assert close[0] < rough[0] == pytest.approx(close[0], rel=0.05)
