@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernelpipe.errors import InputError
+    from kernelpipe.estimators.loading import load_model
+    from kernelpipe.estimators.oneclass import KernelOneClassSVM
     from kernelpipe.estimators.pca import KernelPCA
-    from kernelpipe.estimators.svc import KernelSVC, load_model
+    from kernelpipe.estimators.svc import KernelSVC
+    from kernelpipe.estimators.svr import KernelSVR
     from kernelpipe.pipeline.geometry import (
         check_mercer,
         feature_angles,
@@ -19,8 +22,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "KernelOneClassSVM",
     "KernelPCA",
     "KernelSVC",
+    "KernelSVR",
     "check_mercer",
     "feature_angles",
     "feature_distances",
@@ -36,7 +41,9 @@ _HOMES = {
     "InputError": "errors",
     "KernelPCA": "estimators.pca",
     "KernelSVC": "estimators.svc",
-    "load_model": "estimators.svc",
+    "KernelSVR": "estimators.svr",
+    "KernelOneClassSVM": "estimators.oneclass",
+    "load_model": "estimators.loading",
     "gram_matrix": "pipeline.gram",
     "open_gram": "storage.gram",
     "check_mercer": "pipeline.geometry",

@@ -52,3 +52,37 @@ def audit(model, K, y, bounds):
         objective -= beta @ (sign + residual) / 2
         gap = max(gap, top - bottom)
     return objective, gap
+
+
+def _spread_out(model, size):
+    beta = np.zeros(size)
+    beta[model.support_] = dense(model.dual_coef_)[0]
+    return beta
+
+
+def _gap(model, rising, falling):
+    top, bottom = rising.max(initial=-np.inf), falling.min(initial=np.inf)
+    slack = max(top - bottom, 0) + 1e-3
+    assert top - slack <= model.intercept_[0] <= bottom + slack
+    return max(top - bottom, 0)
+
+
+def audit_regression(model, K, y, bounds):
+    """The same for SVR, in LIBSVM's own terms: two variables a row, one for each side."""
+    beta = _spread_out(model, len(y))
+    assert np.all(abs(beta) <= bounds * (1 + 1e-12))
+    assert abs(beta.sum()) <= 1e-9 * max(1, abs(beta).sum())
+    above, below, full = np.maximum(beta, 0), np.maximum(-beta, 0), bounds * (1 - 1e-12)
+    over, under = y - K @ beta - model.epsilon, y - K @ beta + model.epsilon
+    rising = np.concatenate([over[above < full], under[below > 0]])
+    falling = np.concatenate([over[above > 0], under[below < full]])
+    objective = beta @ K @ beta / 2 - y @ beta + model.epsilon * abs(beta).sum()
+    return objective, _gap(model, rising, falling)
+
+
+def audit_one_class(model, K, bounds):
+    beta = _spread_out(model, len(K))
+    assert np.all(beta >= 0) and np.all(beta <= bounds * (1 + 1e-12))
+    assert abs(beta.sum() - model.nu * bounds.sum()) <= 1e-9 * beta.sum()
+    slope = -K @ beta
+    return beta @ K @ beta / 2, _gap(model, slope[beta < bounds * (1 - 1e-12)], slope[beta > 0])

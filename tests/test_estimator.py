@@ -13,10 +13,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, OneClassSVM
 from sklearn.utils.estimator_checks import check_estimator
 
-from kernelpipe import InputError, KernelSVC, load_model
+from kernelpipe import InputError, KernelOneClassSVM, KernelSVC, KernelSVR, load_model
 from reference import dense, kernel_matrix
 
 
@@ -26,13 +26,16 @@ def blobs(rows=300, classes=2):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
-def test_it_passes_every_check_that_svc_passes(kernel):
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(KernelSVC, SVC), (KernelSVR, SVR), (KernelOneClassSVM, OneClassSVM)]
+)
+def test_it_passes_every_check_that_its_counterpart_passes(ours, theirs, kernel):
     def failures(estimator):
         results = check_estimator(estimator, on_fail=None)
         return {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
 
-    excused = failures(SVC(kernel=kernel))
-    assert {k: v for k, v in failures(KernelSVC(kernel=kernel)).items() if k not in excused} == {}
+    excused = failures(theirs(kernel=kernel))
+    assert {k: v for k, v in failures(ours(kernel=kernel)).items() if k not in excused} == {}
 
 
 @pytest.mark.parametrize(

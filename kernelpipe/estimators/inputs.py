@@ -15,6 +15,7 @@ from kernelpipe.estimators.saving import stored_parameters
 from kernelpipe.kernels.formulas import as_matrix
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
+from kernelpipe.model.options import Task
 from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
 from kernelpipe.storage.checkpoint import Checkpoint
@@ -30,7 +31,7 @@ ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 class TrainingSet(NamedTuple):
     X: Any
-    y: np.ndarray
+    y: np.ndarray | None
     weights: np.ndarray | None
     names: Any
 
@@ -40,7 +41,9 @@ def opened(X: Any) -> Any:
     return open_gram(X) if isinstance(X, str | os.PathLike) else X
 
 
-def training_set(described: BaseEstimator, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+def training_set(
+    described: BaseEstimator, task: Task, X: Any, y: Any, sample_weight: Any
+) -> TrainingSet:
     """Check the inputs on behalf of a spare estimator, so that a failed fit changes nothing."""
     X, kernel = opened(X), described.get_params()["kernel"]
     if isinstance(X, Store) and kernel != "precomputed":
@@ -50,13 +53,16 @@ def training_set(described: BaseEstimator, X: Any, y: Any, sample_weight: Any) -
     if is_lazy(X) and kernel == "precomputed":
         X = np.asarray(X)
     if is_lazy(X) or isinstance(X, Store):
-        y = column_or_1d(np.asarray(y), warn=True)
+        y = None if task == "novelty" else column_or_1d(np.asarray(y), warn=True)
+    elif task == "novelty":
+        X = validate_data(described, X, ensure_all_finite=False, **ROWS)
     else:
-        X, y = validate_data(described, X, y, ensure_all_finite=False, **ROWS)
-    if y.dtype.kind not in "biu":
+        numeric = task == "regression"
+        X, y = validate_data(described, X, y, ensure_all_finite=False, y_numeric=numeric, **ROWS)
+    if task == "classification" and y.dtype.kind not in "biu":
         check_classification_targets(y)
     if sample_weight is not None:
-        sample_weight = _check_sample_weight(sample_weight, y, dtype=np.float64)
+        sample_weight = _check_sample_weight(sample_weight, X if y is None else y, dtype=np.float64)
     if kernel == "precomputed" and not isinstance(X, Store):
         X = as_matrix(X)
     return TrainingSet(X, y, sample_weight, getattr(described, "feature_names_in_", None))
@@ -76,7 +82,7 @@ def laid_out(
             held.enter_context(writing(folder))
         if parameters["kernel"] != "precomputed":
             rows = held.enter_context(as_rows(rows, client, folder, parameters["memory_limit"]))
-        if rows.shape[0] != len(given.y):
+        if given.y is not None and rows.shape[0] != len(given.y):
             raise InputError(
                 f"X has {rows.shape[0]:,} rows and y has {len(given.y):,}. Match them."
             )

@@ -65,6 +65,11 @@ class Model:
     task: Task = "classification"
 
     @property
+    def allowance(self) -> float:
+        """How far a score may be from its float64 value: tol, or less if the target is small."""
+        return self.tol * min(1.0, self.outcome.unit)
+
+    @property
     def cost(self) -> float:
         """Roughly the nanoseconds that it takes to score a row."""
         return self._scorer.cost

@@ -1,4 +1,4 @@
-"""Fitting a classifier: a Nyström model of every class pair, and then its exact refinement."""
+"""Fitting a model: a Nyström model of every class pair, and then its exact refinement."""
 
 import math
 import time
@@ -17,11 +17,12 @@ from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitted import Model, Outcome
 from kernelpipe.model.history import History, Progress
-from kernelpipe.model.options import FitOptions, find_classes, row_bounds
-from kernelpipe.model.pairs import PairFit, Start, Stop, Stretched, pairs_of
+from kernelpipe.model.options import FitOptions
+from kernelpipe.model.pairs import PairFit, Pairs, Start, Stop, Stretched
 from kernelpipe.model.refining import refine_pairs
 from kernelpipe.model.resuming import Journal, Shelf
 from kernelpipe.model.starts import approximate_pairs, choose_landmarks, from_duals, to_duals
+from kernelpipe.model.targets import Targets, targets_of
 from kernelpipe.model.twins import Twins, stacked
 from kernelpipe.model.warm import Warm, warm_start
 from kernelpipe.solver.certificate import Snapshot
@@ -52,7 +53,7 @@ class Fit(NamedTuple):
 
 def fit_model(
     X: AnyRows | Store,
-    labels: np.ndarray,
+    y: np.ndarray | None,
     kernel: Kernel,
     options: FitOptions,
     operator: KernelOperator,
@@ -66,25 +67,24 @@ def fit_model(
     progress: Callable[[Progress], None] | None = None,
     shelf: Shelf | None = None,
 ) -> Fit:
-    """Fit on the rows X, through their operator, with checkpoints on the shelf.
+    """Fit the rows X to any labels or targets y, through their operator, saving on the shelf.
 
     `landmarks` overrides their choice, and `start` the Nyström step. An `earlier` model
     overrides both, if enough of its rows are here: those with the same `keys`, or else values.
     """
     stop = Stop(time.time() + (options.max_time or math.inf))
-    classes, codes = find_classes(labels)
-    bounds = row_bounds(options, classes, codes, weights)
-    history = History(math.comb(len(classes), 2), progress)
+    targets = targets_of(X.shape[0], y, weights, options)
+    history = History(len(targets.pairs), progress)
     journal = Journal(shelf) if shelf and options.refine else None
     tally, before = operator.tally, replace(operator.tally)
     indefinite = not kernel.is_psd and not check_sample(operator).is_psd
-    twins = Twins(operator.first_twins(codes), bounds)
-    pairs = pairs_of(operator, codes, twins, len(classes))
+    twins = Twins(operator.first_twins(targets.groups), targets.bounds)
+    pairs = Pairs(operator, targets, twins)
 
     starts: Sequence[Any] = [None] * len(pairs.names)
     warm = Warm(None, "")
     if earlier and options.refine:
-        warm = warm_start(earlier, X, keys, classes, codes, kernel, options.C)
+        warm = warm_start(earlier, X, keys, targets, kernel)
         if warm.duals is not None:
             start, landmarks = warm.duals, None
     if start is None and (saved := journal and journal.start()):
@@ -103,7 +103,8 @@ def fit_model(
                 journal.keep_start(lambda: {"duals": to_duals(starts), "landmarks": chosen})
     seconds = {"nystrom": history.seconds}
     if options.refine:
-        keeps = keep_snapshots and SNAPSHOT_BYTES * len(codes) * len(classes) < options.block_memory
+        variables = pairs.typical_size * len(pairs.names)
+        keeps = keep_snapshots and SNAPSHOT_BYTES * variables < options.block_memory
         space, seed = Space(options.block_memory), int(options.random_state)
         budget = Budget(options.tol, space, stop, seed, keeps)
         with journal or nullcontext():
@@ -123,8 +124,9 @@ def fit_model(
         indefinite=indefinite,
         route=operator.route,
         C=float(options.C),
+        unit=float(options.unit),
     )
-    model = _assemble(X, kernel, classes, codes, fits, options, outcome)
+    model = _assemble(X, kernel, targets, fits, outcome)
     model = model if keys is None else replace(model, keys=keys[model.support])
     entries = tally.computed - before.computed, tally.read - before.read
     resumed, snapshots = bool(journal and journal.names), [fit.snapshot for fit in fits]
@@ -132,15 +134,11 @@ def fit_model(
 
 
 def _assemble(
-    X: Any,
-    kernel: Kernel,
-    classes: np.ndarray,
-    codes: np.ndarray,
-    fits: Sequence[PairFit],
-    options: FitOptions,
-    outcome: Outcome,
+    X: Any, kernel: Kernel, targets: Targets, fits: Sequence[PairFit], outcome: Outcome
 ) -> Model:
+    options, classes, codes = targets.options, targets.classes, targets.codes
     pair, rows, values = stacked([fit.coefficients for fit in fits])
+    values = values * options.unit
     places = np.zeros(len(codes), np.int64)
     places[rows] = 1
     support = places.nonzero()[0]
@@ -151,11 +149,12 @@ def _assemble(
         classes=classes,
         n_features=X.shape[1],
         support=support,
-        n_support=np.bincount(codes[support], minlength=len(classes)),
+        n_support=np.bincount(codes[support], minlength=len(classes) or 1),
         vectors=np.empty((0, 0)) if kernel.name == "precomputed" else X[support],
         coefficients=sparse.csr_array((values, (places[rows], pair)), (len(support), len(fits))),
-        intercepts=np.array([fit.intercept for fit in fits]),
+        intercepts=np.array([fit.intercept for fit in fits]) * options.unit + targets.centre,
         tol=float(options.tol),
         route=options.route,
+        task=options.task,
         outcome=outcome,
     )

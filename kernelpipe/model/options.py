@@ -1,4 +1,4 @@
-"""The settings of a fit, and the bound that they give each row's coefficient."""
+"""The settings of a fit, and the classes that it finds and weighs."""
 
 import math
 from collections.abc import Mapping
@@ -136,17 +136,3 @@ def class_weights(options: FitOptions, classes: np.ndarray, codes: np.ndarray) -
     if not all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights):
         raise InputError(f"class_weight is {given}. Each weight must be a finite number from 0 up.")
     return np.array(weights, float)
-
-
-def row_bounds(
-    options: FitOptions, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """C times each row's own weight and its class's."""
-    bounds = (options.C * class_weights(options, classes, codes))[codes]
-    if weights is not None:
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise InputError("A sample weight is negative or not finite. Use 0 to leave a row out.")
-        bounds *= weights
-    if not bounds.all() and len(np.unique(codes[bounds > 0])) < 2:
-        raise InputError("The weights are zero for all but one class, or for all. Two must count.")
-    return bounds

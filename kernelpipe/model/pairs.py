@@ -2,14 +2,13 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.model.targets import Targets
 from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.guess import RoughModel
@@ -35,45 +34,25 @@ class PairFit(NamedTuple):
     snapshot: Snapshot | None = None
 
 
-@dataclass(frozen=True)
 class Pairs:
-    """The dual problems of all class pairs. A pair's first class has the positive coefficients."""
+    """The dual problems of all class pairs, or the one problem of another task."""
 
-    # The training rows that count, in near order if `near`, and the class and bound of each.
-    rows: np.ndarray
-    codes: np.ndarray
-    bounds: np.ndarray
-    near: bool
-    # For each class, its places in those arrays.
-    members: list[np.ndarray]
-
-    @cached_property
-    def names(self) -> list[tuple[int, int]]:
-        return list(combinations(range(len(self.members)), 2))
-
-    @property
-    def typical_size(self) -> int:
-        return 2 * len(self.rows) // len(self.members)
+    def __init__(self, operator: KernelOperator, targets: Targets, twins: Twins) -> None:
+        self.targets, self.names, self.bounds = targets, targets.pairs, twins.merged
+        rows = twins.merged.nonzero()[0]
+        order = operator.near_order(rows)
+        # The training rows that count, in near order if `near`; and each class's places among them.
+        self.rows, self.near = rows if order is None else order, order is not None
+        codes = targets.codes[self.rows]
+        self.members = [np.flatnonzero(codes == n) for n in range(len(targets.classes) or 1)]
+        self.typical_size = 2 * len(rows) // max(2, len(self.members))
 
     def problem(self, pair: int) -> DualProblem:
-        first, second = self.names[pair]
-        places: np.ndarray | slice = slice(None)
+        (first, second), rows = self.names[pair], self.rows
         if len(self.members) > 2:
             places = np.concatenate([self.members[first], self.members[second]])
-            if self.near:
-                places.sort()
-        sign = np.where(self.codes[places] == first, 1.0, -1.0)
-        bound = sign * self.bounds[places]
-        return DualProblem(self.rows[places], sign, np.minimum(bound, 0), np.maximum(bound, 0))
-
-
-def pairs_of(operator: KernelOperator, codes: np.ndarray, twins: Twins, classes: int) -> Pairs:
-    rows = twins.merged.nonzero()[0]
-    order = operator.near_order(rows)
-    rows = rows if order is None else order
-    codes = codes[rows]
-    members = [np.flatnonzero(codes == code) for code in range(classes)]
-    return Pairs(rows, codes, twins.merged[rows], order is not None, members)
+            rows = rows[np.sort(places) if self.near else places]
+        return self.targets.problem(rows, self.bounds[rows], first)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from kernelpipe.model.pairs import PairFit, Pairs, Start, Stretched
 from kernelpipe.model.resuming import Journal, PairLog
 from kernelpipe.model.shared import sharing_classes
 from kernelpipe.model.twins import Coefficients, Twins
-from kernelpipe.solver.guess import balanced
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
 
@@ -93,7 +92,7 @@ def refine_pair(
         beta = np.zeros(operator.size)
         beta[first.rows] = first.values
         beta = problem.boxed(beta[problem.rows])
-        first = balanced(beta, np.abs(beta))
+        first = problem.balanced(beta, np.abs(beta))
     elif isinstance(first, Stretched):
         first = first.snapshot.stretched(problem, first.factor)
     for state in refine(problem, operator, first, budget, near):

@@ -83,7 +83,9 @@ class Scorer:
         def score(terms: _Terms, rows: np.ndarray) -> np.ndarray:
             def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 values, errors = self._score(terms, rows, terms.operator.precision)
-                return values, ~(errors < np.minimum(np.abs(values), self.model.tol)).all(axis=1)
+                return values, ~(errors < np.minimum(np.abs(values), self.model.allowance)).all(
+                    axis=1
+                )
 
             # Where a few rows show that float32 will mostly not do, it is not tried on the rest.
             if (
@@ -99,7 +101,7 @@ class Scorer:
         return self._in_batches(X, lambda *batch: then(score(*batch)) if then else score(*batch))
 
     def _score(self, terms: _Terms, rows: np.ndarray, dtype: np.dtype) -> Product:
-        allowance = 1e-3 * self.model.tol if dtype != FLOAT64 else 1e-14
+        allowance = 1e-3 * self.model.allowance if dtype != FLOAT64 else 1e-14
         values, errors = terms.operator.product(rows, *terms[1:], dtype, allowance)
         values += self.model.intercepts
         return Product(values, errors)

@@ -9,6 +9,7 @@ from kernelpipe.kernels.hashes import row_hashes, with_classes
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitted import Model
+from kernelpipe.model.targets import Targets
 
 # With less of its coefficients found again, or γ or C further off, a model saves nothing.
 LEAST_FOUND, GAMMA_FACTOR, C_FACTOR = 0.8, 1.3, 10
@@ -22,15 +23,12 @@ class Warm(NamedTuple):
 
 
 def warm_start(
-    earlier: Model,
-    X: AnyRows | Store,
-    keys: np.ndarray | None,
-    classes: np.ndarray,
-    codes: np.ndarray,
-    kernel: Kernel,
-    C: float,
+    earlier: Model, X: AnyRows | Store, keys: np.ndarray | None, targets: Targets, kernel: Kernel
 ) -> Warm:
     """`keys` name the rows as they were before scaling, which moves as a table grows."""
+    classes, codes, C = targets.classes, targets.codes, targets.options.C
+    if earlier.task != targets.options.task:
+        return Warm(None, f"Starting cold: the earlier model's task is {earlier.task}.")
     if earlier.outcome.kkt_gap is None:
         return Warm(None, "Starting cold: a Nyström model has no support vectors to start from.")
     if not _is_close(earlier.kernel, kernel):
@@ -46,21 +44,24 @@ def warm_start(
         theirs = row_hashes(earlier.vectors)
         keys = X.hashes if isinstance(X, Shards) else row_hashes(X)
     places = {name: code for code, name in enumerate(classes.tolist())}
-    now = np.array([places.get(name, -1) for name in earlier.classes.tolist()])
+    now = np.array([places.get(name, -1) for name in earlier.classes.tolist()] or [0])
     own = np.repeat(now, earlier.n_support)
     rows = _matched(with_classes(theirs, own), with_classes(keys, codes))
 
     terms = earlier.coefficients.tocoo()
-    a, b = (now[side[terms.col]] for side in np.triu_indices(len(now), 1))
+    a, b = (now[side[terms.col]] for side in np.triu_indices(len(now), int(len(now) > 1)))
     first, second, row = np.minimum(a, b), np.maximum(a, b), rows[terms.row]
     kept = (row >= 0) & (first >= 0)
     share = abs(terms.data) @ kept / max(abs(terms.data).sum(), 1e-300)
     found = f"{np.count_nonzero(rows >= 0):,} of the earlier model's {len(rows):,} support vectors"
     if share < LEAST_FOUND:
-        return Warm(None, f"Starting cold: only {found} are here, with the same label.")
-    pair = first * len(classes) - first * (first + 1) // 2 + second - first - 1
+        return Warm(None, f"Starting cold: only {found} are among these rows.")
+    pair, values = terms.col, terms.data / earlier.outcome.unit
+    if len(classes):
+        pair = first * len(classes) - first * (first + 1) // 2 + second - first - 1
+        values = np.where(codes[row] == first, 1, -1) * abs(values)
     # Those at their bound mostly stay there, so they are scaled with it.
-    values = np.where(codes[row] == first, 1, -1) * abs(terms.data) * C / earlier.outcome.C
+    values *= C / earlier.outcome.C
     duals = np.column_stack([pair, row, values])[kept]
     return Warm(duals[np.argsort(duals[:, 0], kind="stable")], f"Starting from {found}.")
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def fit_anywhere(
     X: AnyRows | Store,
-    labels: np.ndarray,
+    y: np.ndarray | None,
     kernel: Kernel,
     options: FitOptions,
     client: "Client | None",
@@ -49,7 +49,7 @@ def fit_anywhere(
         if gram is not None and kernel.function and not isinstance(X, Store):
             with placed(kernel, X, options.memory, client) as computed:
                 _check_same(operator, computed, gram.dtype)
-        fit = fit_model(X, labels, kernel, options, operator, **rest)
+        fit = fit_model(X, y, kernel, options, operator, **rest)
     if gram is None:
         return fit
     if kernel.name in KERNELS and gram.dtype != np.float64 and fit.model.outcome.converged:
@@ -61,7 +61,7 @@ def fit_anywhere(
             rest | {"start": fit.duals, "earlier": None},
         )
         with placed(kernel, X, options.memory, client) as operator:
-            exact = fit_model(X, labels, kernel, options, operator, **rest)
+            exact = fit_model(X, y, kernel, options, operator, **rest)
         seconds = {name: fit.seconds[name] + exact.seconds[name] for name in fit.seconds}
         fit = exact._replace(
             entries_read=fit.entries_read, seconds=seconds, resumed=fit.resumed, warm=fit.warm

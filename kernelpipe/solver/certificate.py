@@ -8,7 +8,7 @@ import numpy as np
 from kernelpipe.compiled import jit_brief
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.rounding import FLOAT64
-from kernelpipe.solver.problem import DualProblem, Point, Survey, survey
+from kernelpipe.solver.problem import DualProblem, Point, Survey, is_free, slopes, survey
 
 # The share of tol that the entries left out of one product may add up to.
 ALLOWANCE = 1e-3
@@ -78,8 +78,9 @@ class Ledger:
             )
         point.residual[:] -= pull.values
         self.errors += pull.errors
+        tube_cost = point.tube_cost(index, beta)
         point.beta[index] = beta
-        return float(change @ (before + point.residual[moved])) / 2
+        return float(change @ (before + point.residual[moved])) / 2 - tube_cost
 
     def sharpen(self, index: np.ndarray) -> None:
         """Recompute these residuals from scratch, in float64."""
@@ -118,7 +119,7 @@ class Ledger:
         return _gap_bound(self.point, self.errors)
 
     def objective(self) -> float:
-        return -float(self.point.beta @ (self.problem.linear + self.point.residual)) / 2
+        return self.problem.objective(self.point)
 
 
 @jit_brief
@@ -130,14 +131,11 @@ def _doubtful(
         support += beta != 0
     everyone = support * support <= CHEAP_ENTRIES
     doubtful, count, needed = np.empty(len(errors) + 1, np.int64), 0, False
-    for i, residual in enumerate(point.residual):
-        rises, falls = point.beta[i] < point.upper[i], point.beta[i] > point.lower[i]
+    for i in range(len(errors)):
+        rising, falling = slopes(point, i)
         # How far it is, at worst, from setting the top or the bottom.
-        clear = (
-            min(now.top - residual if rises else np.inf, residual - now.bottom if falls else np.inf)
-            - errors[i]
-        )
-        counted = (rises & falls) | (everyone & (point.beta[i] != 0))
+        clear = min(now.top - rising, falling - now.bottom) - errors[i]
+        counted = is_free(point, i) | (everyone & (point.beta[i] != 0))
         needed |= (not sharp[i]) & (counted | (not clear > 0))
         # Those nearly in doubt come along, or the next small move would cost another pass.
         doubtful[count] = i
@@ -151,6 +149,6 @@ def _gap_bound(point: Point, errors: np.ndarray) -> float:
     for i, residual in enumerate(point.residual):
         # The last term allows for the rounding in adding up the residual itself.
         error = errors[i] + 1e-13 * (1 + abs(residual))
-        top = max(top, residual + error if point.beta[i] < point.upper[i] else -np.inf)
-        bottom = min(bottom, residual - error if point.beta[i] > point.lower[i] else np.inf)
+        rising, falling = slopes(point, i)
+        top, bottom = max(top, rising + error), min(bottom, falling - error)
     return max(top - bottom, 0.0)

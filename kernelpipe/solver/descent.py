@@ -132,7 +132,8 @@ class Descent:
         pull = self.kernel.product(*rows, change, self.dtype, self.allowance).values
         if len(steps) > 1:
             # Together they may overshoot, to almost no gain. Then only the best share is taken.
-            slope, curvature = change @ point.residual[columns], change @ pull[columns]
+            slope = change @ point.residual[columns] - point.tube_cost(index, beta)
+            curvature = change @ pull[columns]
             if curvature > 1.7 * slope > 0:
                 beta[moved] = point.beta[columns] + slope / curvature * change
                 pull *= slope / curvature

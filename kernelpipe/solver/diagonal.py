@@ -7,8 +7,7 @@ for itself. Solving with the diagonal alone sets it for all of them at once.
 import numpy as np
 
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.solver.guess import balanced
-from kernelpipe.solver.problem import Point, survey
+from kernelpipe.solver.problem import DualProblem, Point, survey
 
 # Rows sampled, and the most that a typical one's other entries may add up to, beside its own.
 SAMPLE, COUPLING = 32, 0.3
@@ -31,18 +30,18 @@ def is_nearly_diagonal(kernel: KernelOperator, rows: np.ndarray) -> bool:
     return bool(kernel.diagonal(rows).min() > 0)
 
 
-def diagonal_step(point: Point, diagonal: np.ndarray) -> np.ndarray:
-    """The optimum if the kernel had only its diagonal from here on, for Σβ = 0."""
+def diagonal_step(problem: DualProblem, point: Point, diagonal: np.ndarray) -> np.ndarray:
+    """The optimum if the kernel had only its diagonal from here on."""
+    tube = problem.epsilon / diagonal
 
     def beta_at(intercept: float) -> np.ndarray:
-        return np.clip(
-            point.beta + (point.residual - intercept) / diagonal, point.lower, point.upper
-        )
+        beta = point.beta + (point.residual - intercept) / diagonal
+        return np.clip(beta - np.clip(beta, -tube, tube), point.lower, point.upper)
 
     now = survey(point)
     low, high = now.bottom, now.top
     for _ in range(30):
         middle = (low + high) / 2
-        low, high = (middle, high) if beta_at(middle).sum() > 0 else (low, middle)
+        low, high = (middle, high) if beta_at(middle).sum() > problem.total else (low, middle)
     beta = beta_at(low)
-    return balanced(beta, np.abs(beta))
+    return problem.balanced(beta, np.abs(beta))

@@ -1,7 +1,7 @@
 """A first guess at the optimum, from a rough model.
 
-Rows inside the rough model's margin start at their bound, and the rest at 0. Those near the
-margin, which will decide the optimum, are the first to be solved.
+Rows inside the rough model's margin, or outside its tube, start at their bound, and the rest at 0.
+Those near the edge, which will decide the optimum, are the first to be solved.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,12 @@ import numpy as np
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.solver.problem import DualProblem
 
-# How far inside the rough margin a row starts at its bound.
+# How far past the edge a row starts at its bound, in the problem's unit.
 BOUND = 0.1
-# The first solve takes rows up to this far inside and outside the rough margin, to this gap.
+# The first solve takes rows up to this far past the edge and short of it, to this gap.
 INSIDE, OUTSIDE, FIRST_GAP = 0.8, 0.5, 0.2
+# Rows whose kernel shows how crowded the others' surroundings are.
+CROWD = 256
 
 
 class RoughModel(NamedTuple):
@@ -27,27 +29,26 @@ class RoughModel(NamedTuple):
     is_guide: bool
 
 
-def guess_from(
-    problem: DualProblem, kernel: KernelOperator, model: RoughModel
-) -> tuple[np.ndarray, np.ndarray]:
-    """A feasible β that sums to 0, and the variables near the margin."""
+class Guess(NamedTuple):
+    """A feasible β, the variables to solve first, and the gap to solve them to."""
+
+    beta: np.ndarray
+    unsure: np.ndarray
+    gap: float
+
+
+def guess_from(problem: DualProblem, kernel: KernelOperator, model: RoughModel) -> Guess:
     scores = kernel.product(problem.rows, model.rows, model.weights, kernel.precision).values
     residual = problem.linear - scores - model.intercept
-    bound = np.where(residual > 0, problem.upper, problem.lower)
-    depth = np.where(bound != 0, abs(residual), -abs(residual))
-    beta = balanced(np.where(depth > BOUND, bound, 0.0), depth)
-    return beta, np.flatnonzero((depth > -OUTSIDE) & ((depth < INSIDE) | (beta != bound)))
+    bound, unit = np.where(residual > 0, problem.upper, problem.lower), problem.unit(residual)
+    depth = problem.depths(residual) / unit
+    beta = problem.balanced(np.where(depth > BOUND, bound, 0.0), depth)
+    unsure = (depth > -OUTSIDE) & ((depth < INSIDE) | (beta != bound))
+    return Guess(beta, np.flatnonzero(unsure), FIRST_GAP * unit)
 
 
-def balanced(beta: np.ndarray, priority: np.ndarray) -> np.ndarray:
-    """β with values of its heavier side removed, lowest priority first, until Σβ = 0."""
-    excess = beta.sum()
-    if abs(excess) > 1e-13 * np.abs(beta).sum():
-        heavy = np.flatnonzero(beta * excess > 0)
-        heavy = heavy[np.argsort(priority[heavy])]
-        sizes = np.abs(beta[heavy])
-        left = np.cumsum(sizes) - abs(excess)
-        # What rounding leaves a hair from 0 or from its bound would count as free.
-        left = np.where(left < 1e-11 * sizes, 0, np.where(left > (1 - 1e-11) * sizes, sizes, left))
-        beta[heavy] = np.sign(excess) * left
-    return beta
+def loneliest(problem: DualProblem, kernel: KernelOperator) -> np.ndarray:
+    """A feasible β where 0 is none: the total goes to the rows that are least like the others."""
+    sample = problem.rows[:: max(1, len(problem.rows) // CROWD)]
+    crowding = kernel.product(problem.rows, sample, np.ones(len(sample)), kernel.precision).values
+    return problem.balanced(np.zeros(len(problem.rows)), -crowding)

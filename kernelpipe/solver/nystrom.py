@@ -31,7 +31,7 @@ GUIDE_SHARE, SURE_RANK, SURE_GUIDE_SHARE, EXACT_GUIDE_SHARE = 0.85, 768, 0.68, 0
 class Factor(NamedTuple):
     """Z = K(rows, landmarks) @ whitening − mean, for the sorted `rows`, over `scale`.
 
-    Centring leaves the problem as it is, since Σβ = 0, and speeds descent many times over.
+    Centring leaves the problem as it is, since Σβ is fixed, and speeds descent many times over.
     """
 
     landmarks: np.ndarray
@@ -84,34 +84,53 @@ def _project(
 def approximate(
     problem: DualProblem, factor: Factor, stands_alone: bool, seed: int, stop: Callable[[], bool]
 ) -> tuple[RoughModel, float]:
-    """The model and objective of the problem on those rows that the factor has, for Σβ = 0."""
+    """The model and objective of the problem on those rows that the factor has."""
+    sampled, ridge = _sampled(problem, factor)
+    beta = sampled.upper * (sampled.total and sampled.total / sampled.upper.sum())
+    w = (sampled.total * factor.mean).astype(np.float32)
+    if sampled.total:
+        w += np.bincount(sampled.rows, beta, len(factor.Z)).astype(np.float32) @ factor.Z
+    residual = _residuals(sampled, factor.Z, w)
+    unit, reach = sampled.unit(residual), (sampled.upper - sampled.lower) * ridge
+    if stands_alone and factor.leftover.mean() > NEARLY_EXACT and not sampled.total:
+        # New rows get nothing from D, and a loss that starts as a square predicts them better.
+        ridge = 0.5 * unit / (sampled.upper - sampled.lower)
+        sampled = sampled._replace(
+            lower=SMOOTH_REACH * sampled.lower, upper=SMOOTH_REACH * sampled.upper
+        )
+    order, state = np.arange(len(beta)), np.array([sampled.total and residual.mean(), 0.0])
+    for epoch in range(PASSES if len(beta) else 0):
+        if _descend(sampled, factor.Z, ridge, unit, beta, w, state, order, seed + epoch) or stop():
+            break
+    residual, intercept = _residuals(sampled, factor.Z, w), state[0]
+    if sampled.total:  # Without D, this is what leaves the right share of the rows outside.
+        share = 1 - min(1, sampled.total / sampled.upper.sum())
+        intercept = np.quantile(residual, share, weights=sampled.upper, method="inverted_cdf")
+    # With D, a row is at its bound once it lies further past the edge than D can make up.
+    depth = sampled.depths(residual - intercept)
+    bounded = np.count_nonzero(depth > reach + unit * GAP / 10)
+    is_guide = bounded > _guide_share(factor) * np.count_nonzero(depth > 0)
+    weights = factor.whitening @ w[: len(factor.landmarks)] / factor.scale
+    model = RoughModel(
+        factor.landmarks, weights, float(intercept - factor.mean @ w), bool(is_guide)
+    )
+    quadratic = (w.astype(float) @ w + beta**2 @ ridge) / 2
+    objective = quadratic - beta @ sampled.linear + sampled.epsilon * abs(beta).sum()
+    return model, float(objective / factor.scale**2)
+
+
+def _sampled(problem: DualProblem, factor: Factor) -> tuple[DualProblem, np.ndarray]:
+    """The problem on the rows of Z, and D for each of its variables."""
     places = np.minimum(np.searchsorted(factor.rows, problem.rows), len(factor.rows) - 1)
     held = np.flatnonzero(factor.rows[places] == problem.rows)
     # Z is scaled to entries near 1, so β is scaled the other way. A sampled row stands for several.
     sides = (problem.upper > 0).astype(np.intp)
     totals, sampled = np.bincount(sides, minlength=2), np.bincount(sides[held], minlength=2)
-    stretch, times = factor.scale**2, (totals / sampled.clip(1))[sides[held]]
-    lower, upper = stretch * times * problem.lower[held], stretch * times * problem.upper[held]
-    rows, linear = places[held], problem.linear[held]
-    leftover = ridge = factor.leftover[rows] / times
-    scaled = DualProblem(rows, linear, lower, upper)
-    if stands_alone and factor.leftover.mean() > NEARLY_EXACT:
-        # New rows get nothing from D, and a loss that starts as a square predicts them better.
-        ridge = 0.5 / (upper - lower)
-        scaled = DualProblem(rows, linear, SMOOTH_REACH * lower, SMOOTH_REACH * upper)
-    beta, w = np.zeros(len(held)), np.zeros(factor.Z.shape[1], np.float32)
-    order, state = np.arange(len(held)), np.zeros(2)
-    for epoch in range(PASSES if len(held) else 0):
-        if _descend(scaled, factor.Z, ridge, beta, w, state, order, seed + epoch) or stop():
-            break
-    objective = (w @ w + beta**2 @ ridge) / 2 - beta @ linear
-    weights = factor.whitening @ w[: len(factor.landmarks)] / factor.scale
-    # With D, a row is at its bound once it lies further inside the margin than D can make up.
-    depth = _depths(scaled, factor.Z, w, state[0])
-    bounded = np.count_nonzero(depth > (upper - lower) * leftover + GAP / 10)
-    is_guide = bounded > _guide_share(factor) * np.count_nonzero(depth > 0)
-    model = RoughModel(factor.landmarks, weights, float(state[0] - factor.mean @ w), bool(is_guide))
-    return model, float(objective / stretch)
+    times = (totals / sampled.clip(1))[sides[held]]
+    lower, upper = (factor.scale**2 * times * side[held] for side in (problem.lower, problem.upper))
+    total = problem.total and float(problem.total * upper.sum() / problem.upper.sum())
+    found = DualProblem(places[held], problem.linear[held], lower, upper, problem.epsilon, total)
+    return found, factor.leftover[found.rows] / times
 
 
 def _guide_share(factor: Factor) -> float:
@@ -121,13 +140,11 @@ def _guide_share(factor: Factor) -> float:
 
 
 @jit
-def _depths(problem: DualProblem, Z: np.ndarray, w: np.ndarray, intercept: float) -> np.ndarray:
-    """How far inside the margin each row lies."""
-    depths = np.empty(len(problem.rows))
+def _residuals(problem: DualProblem, Z: np.ndarray, w: np.ndarray) -> np.ndarray:
+    residuals = problem.linear.copy()
     for i, row in enumerate(problem.rows):
-        residual = problem.linear[i] - _dot_and_norm(Z, row, w)[0] - intercept
-        depths[i] = residual if problem.upper[i] > 0 else -residual
-    return depths
+        residuals[i] -= _dot_and_norm(Z, row, w)[0]
+    return residuals
 
 
 @inline
@@ -148,6 +165,7 @@ def _descend(
     problem: DualProblem,
     Z: np.ndarray,
     ridge: np.ndarray,
+    unit: float,
     beta: np.ndarray,
     w: np.ndarray,
     state: np.ndarray,
@@ -156,8 +174,8 @@ def _descend(
 ) -> bool:
     """One pass over every variable, then as much work again on those not clearly at a bound.
 
-    Returns whether the first pass found the gap closed. `state` is the intercept and Σβ, which is
-    held to 0 by an augmented Lagrangian whose multiplier is the intercept.
+    Returns whether the first pass found the gap closed. `state` is the intercept and Σβ's excess,
+    which is held to 0 by an augmented Lagrangian whose multiplier is the intercept.
     """
     penalty, random = 0.05, np.uint64(2 * seed + 1)
     active, work, closed = len(order), 0, False
@@ -174,15 +192,17 @@ def _descend(
             residual = (
                 problem.linear[i] - score - ridge[i] * beta[i] - state[0] - penalty * state[1]
             )
-            best = beta[i] + residual / (norm + ridge[i] + penalty)
+            curvature = norm + ridge[i] + penalty
+            best, tube = beta[i] + residual / curvature, problem.epsilon / curvature
+            best -= min(max(best, -tube), tube)
             step = min(max(best, problem.lower[i]), problem.upper[i]) - beta[i]
             if step != 0:
+                worst = max(worst, abs(best - beta[i]) * curvature / unit)
                 beta[i] = min(max(best, problem.lower[i]), problem.upper[i])
                 state[1] += step
-                worst = max(worst, abs(residual))
                 for k in range(0, len(w), lanes(load_short(w, 0))):
                     store(w, k, load_short(w, k) + load_short(Z, row * len(w) + k) * step)
-            if step != 0 or abs(residual) < 0.3:
+            if step != 0 or abs(abs(residual) - problem.epsilon) < 0.3 * unit:
                 order[kept], order[at] = i, order[kept]
                 kept += 1
         state[0] += penalty * state[1]

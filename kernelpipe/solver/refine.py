@@ -11,7 +11,7 @@ from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
-from kernelpipe.solver.guess import FIRST_GAP, RoughModel, guess_from
+from kernelpipe.solver.guess import RoughModel, guess_from, loneliest
 from kernelpipe.solver.passes import PassDescent
 from kernelpipe.solver.problem import DualProblem, Survey, survey
 
@@ -61,7 +61,7 @@ def refine(
     budget: Budget,
     near: bool,
 ) -> Iterator[State]:
-    """Optimise from a feasible β, a rough model, a snapshot or 0, yielding after each round.
+    """Optimise from a feasible β, a rough model, a snapshot or nothing, yielding after each round.
 
     `near` says that neighbouring variables are neighbouring rows.
     """
@@ -115,15 +115,19 @@ def _begin(
     elif isinstance(start, np.ndarray):
         ledger.move(everyone, start, descent.dtype)
     elif start and start.is_guide and not stop():
-        beta, unsure = guess_from(problem, kernel, start)
-        ledger.move(everyone, beta, descent.dtype)
-        index, part = descent.solved_part(ledger.point, unsure, max(tol, FIRST_GAP))
+        guess = guess_from(problem, kernel, start)
+        ledger.move(everyone, guess.beta, descent.dtype)
+        index, part = descent.solved_part(ledger.point, guess.unsure, max(tol, guess.gap))
         ledger.move(index, part.beta, descent.dtype)
-    elif is_local and not stop() and is_nearly_diagonal(kernel, problem.rows):
-        diagonal = kernel.diagonal(problem.rows)
-        for _ in range(DIAGONAL_STEPS):
-            if survey(ledger.point).gap > tol and not stop():
-                ledger.move(everyone, diagonal_step(ledger.point, diagonal), descent.dtype)
+    else:
+        if problem.total:
+            ledger.move(everyone, loneliest(problem, kernel), descent.dtype)
+        if is_local and not stop() and is_nearly_diagonal(kernel, problem.rows):
+            diagonal = kernel.diagonal(problem.rows)
+            for _ in range(DIAGONAL_STEPS):
+                if survey(ledger.point).gap > tol and not stop():
+                    beta = diagonal_step(problem, ledger.point, diagonal)
+                    ledger.move(everyone, beta, descent.dtype)
     return ledger, descent
 
 

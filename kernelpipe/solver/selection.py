@@ -1,6 +1,6 @@
 """Which variables to optimise next.
 
-A variable's wish is how far its residual lies on the wrong side of the intercept. Those that would
+A variable's wish is how far its slope lies on the wrong side of the intercept. Those that would
 rise and those that would fall are ranked apart, since a step needs one of each.
 """
 
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from kernelpipe.compiled import inline, jit_brief
-from kernelpipe.solver.problem import Point, Survey
+from kernelpipe.solver.problem import Point, Survey, is_free, slopes
 
 # Wishes are ranked by a histogram with this many bins for each direction.
 BINS = 512
@@ -54,15 +54,14 @@ def worst(point: Point, now: Survey, count: int, seed: int) -> np.ndarray:
 @inline
 def _bin(point: Point, now: Survey, i: int, keep_free: bool) -> int:
     """Even bins rise, odd ones fall, and the keenest come first."""
-    rises, falls = point.beta[i] < point.upper[i], point.beta[i] > point.lower[i]
-    excess = point.residual[i] - now.intercept
-    up = rises & ((excess > 0) | (not falls))
-    wish = excess if up else -excess
+    rising, falling = slopes(point, i)
+    up = rising - now.intercept > now.intercept - falling
+    wish = max(rising - now.intercept, now.intercept - falling)
     # A float's leading bits are its logarithm: 8 bins an octave, from 2^-20 to 2^12 gaps.
     size = int(np.float32(abs(wish) / now.gap).view(np.int32) >> 20) - 8 * (127 - 20)
     size = min(max(size, 0), BINS // 2 - 2)
     rank = BINS // 2 - 1 - size if wish > 0 else BINS // 2 + size
-    return 2 * (0 if rises & falls & keep_free else rank) + (not up)
+    return 2 * (0 if is_free(point, i) & keep_free else rank) + (not up)
 
 
 @jit_brief
@@ -102,9 +101,9 @@ def _keenest(
         taken = due[at] >= 1
         due[at] -= taken
         # The worst pair always takes part, so that every step gains.
-        if needs_top and point.residual[i] == now.top and point.beta[i] < point.upper[i]:
+        if needs_top and slopes(point, i)[0] == now.top:
             taken, needs_top = True, False
-        if needs_bottom and point.residual[i] == now.bottom and point.beta[i] > point.lower[i]:
+        if needs_bottom and slopes(point, i)[1] == now.bottom:
             taken, needs_bottom = True, False
         chosen[count] = i
         count += taken

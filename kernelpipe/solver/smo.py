@@ -1,6 +1,6 @@
 """Sequential minimal optimisation of one block, compiled and vectorised.
 
-Each step moves two variables: the one with the top residual, and the partner that promises the
+Each step moves two variables: the one with the top slope, and the partner that promises the
 most decrease (Fan, Chen and Lin, 2005). Work goes in phases. Each packs the variables that might
 still move into short arrays, steps on those alone, and then brings the rest up to date.
 """
@@ -22,7 +22,7 @@ from kernelpipe.kernels.vector import (
     store,
     where_greater,
 )
-from kernelpipe.solver.problem import Point, survey
+from kernelpipe.solver.problem import Point, is_free, offsets, slopes, survey
 
 # Packing pays when at most this share of the variables remains, or twice it in a long solve.
 PACKED_SHARE = 0.4
@@ -33,7 +33,7 @@ FLAT = 1e-12
 
 
 class _Phase(NamedTuple):
-    """The variables in play, padded to whole vectors. `rises` and `falls` hold 0 or ±∞."""
+    """The variables in play, padded to whole vectors. `rises` and `falls` are their offsets."""
 
     members: np.ndarray
     beta: np.ndarray
@@ -92,7 +92,7 @@ def _winner(best: Any, where: Any) -> int:
 @inline
 def _partner(phase: _Phase, i: int, matrix: np.ndarray, row: int) -> tuple[int, float]:
     """The best variable to fall while i rises, and the gap."""
-    top, own = phase.residual[i], phase.diagonal[i]
+    top, own = phase.residual[i] + phase.rises[i], phase.diagonal[i]
     gap = best = where = here = splat(0.0, load_short(phase.residual, 0))
     for at in range(0, len(phase.residual), lanes(gap)):
         slope = max(top - (load_short(phase.residual, at) + load_short(phase.falls, at)), 0.0)
@@ -121,8 +121,7 @@ def _move(phase: _Phase, matrix: np.ndarray, rising: int, falling: int, step: fl
 @inline
 def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
     phase.beta[i] = beta
-    phase.rises[i] = 0.0 if beta < point.upper[phase.members[i]] else -np.inf
-    phase.falls[i] = 0.0 if beta > point.lower[phase.members[i]] else np.inf
+    phase.rises[i], phase.falls[i] = offsets(point, phase.members[i], beta)
 
 
 @inner
@@ -133,13 +132,19 @@ def _run_phase(
     for steps in range(budget):
         rising = _row(block, phase, i)
         j, gap = _partner(phase, i, matrix, rising)
-        if not gap > target or j >= len(phase.members) or phase.rises[i] or phase.falls[j]:
+        if not gap > target or j >= len(phase.members):
+            return steps
+        slope = np.float64(phase.residual[i] + phase.rises[i]) - (
+            phase.residual[j] + phase.falls[j]
+        )
+        if not slope > 0:
             return steps
         falling = _row(block, phase, j)
         own = np.float64(phase.diagonal[i])
         curvature = own + phase.diagonal[j] - 2.0 * matrix[rising // matrix.shape[1], j]
-        slope = np.float64(phase.residual[i]) - phase.residual[j]
-        upper, lower = point.upper[phase.members[i]], point.lower[phase.members[j]]
+        # A step ends at 0, where the slope changes.
+        upper = 0.0 if phase.beta[i] < 0 else point.upper[phase.members[i]]
+        lower = 0.0 if phase.beta[j] > 0 else point.lower[phase.members[j]]
         headroom, legroom = upper - phase.beta[i], phase.beta[j] - lower
         step = min(slope / max(curvature, FLAT * abs(own) + 1e-30), headroom, legroom)
         # Whatever comes within rounding of its bound lands on it exactly.
@@ -179,11 +184,9 @@ def spare_size(size: int) -> int:
 def likely_rows(point: Point, target: float) -> np.ndarray:
     """Free variables that are sure to move, if there are enough to compute their rows together."""
     intercept, likely, count = survey(point).intercept, np.empty(len(point.beta), np.int64), 0
-    for i, beta in enumerate(point.beta):
+    for i in range(len(point.beta)):
         likely[count] = i
-        count += (point.lower[i] < beta < point.upper[i]) & (
-            abs(point.residual[i] - intercept) > target / 2
-        )
+        count += is_free(point, i) & (abs(slopes(point, i)[0] - intercept) > target / 2)
     return likely[: count if count >= 64 else 0]
 
 
@@ -204,9 +207,8 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
         count = 0
         for i in range(size):
             members[count] = i
-            count += ((point.beta[i] < point.upper[i]) & (point.residual[i] >= now.bottom)) | (
-                (point.beta[i] > point.lower[i]) & (point.residual[i] <= now.top)
-            )
+            rising, falling = slopes(point, i)
+            count += (rising >= now.bottom) | (falling <= now.top)
         length = count + -count % 16
         packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(
             spare
@@ -248,8 +250,9 @@ def _begin(block: Block, point: Point, phase: _Phase, intercept: float) -> int:
         # Less the intercept, the residuals that matter are near 0, where float32 is finest.
         phase.residual[at], phase.diagonal[at] = point.residual[i] - intercept, block.diagonal[i]
         _set(point, phase, at, point.beta[i])
-        if point.residual[i] + phase.rises[at] > top:
-            first, top = at, point.residual[i]
+        rising = slopes(point, i)[0]
+        if rising > top:
+            first, top = at, rising
     for at in range(len(phase.members), len(phase.residual)):
         phase.residual[at] = phase.diagonal[at] = 0
         phase.rises[at], phase.falls[at] = -np.inf, np.inf

@@ -1,0 +1,25 @@
+"""A stored model, as the estimator for its task."""
+
+from typing import Any
+
+from kernelpipe.estimators import saving
+from kernelpipe.estimators.oneclass import KernelOneClassSVM
+from kernelpipe.estimators.svc import KernelSVC
+from kernelpipe.estimators.svm import KernelSVM
+from kernelpipe.estimators.svr import KernelSVR
+from kernelpipe.kernels.formulas import KernelFunction
+from kernelpipe.storage.files import PathLike
+
+_KINDS: dict[str, type[KernelSVM]] = {
+    "classification": KernelSVC,
+    "regression": KernelSVR,
+    "novelty": KernelOneClassSVM,
+}
+
+
+def load_model(path: PathLike, kernel: KernelFunction | None = None) -> Any:
+    """The model stored at path, with any preprocessing. Pass a custom kernel in again."""
+    saved = saving.load(path, kernel)
+    estimator = _KINDS[saved.model.task](**saved.parameters)
+    estimator._adopt(saved.model, saved.feature_names, saved.preprocessing)
+    return estimator
