@@ -12,7 +12,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, machine_of
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.model.fitted import Model
-from kernelpipe.tables.cells import listed
+from kernelpipe.model.options import Task
+from kernelpipe.tables.cells import listed, quoted
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
 
@@ -25,6 +26,11 @@ KERNELS = {
     "rbf": ("rbf", ("gamma",)),
     "sigmoid": ("sigmoid", ("gamma", "coef0")),
     "precomputed": ("precomputed", ()),
+}
+TYPES: dict[Task, str] = {
+    "classification": "c_svc",
+    "regression": "epsilon_svr",
+    "novelty": "one_class",
 }
 SKLEARN = "load_model(MODEL).to_sklearn()"
 
@@ -75,8 +81,8 @@ def _labels(classes: list[Any]) -> list[int]:
     for name in (str(name).lower() for name in classes):
         with suppress(ValueError):
             numbers.add((float({"false": "0", "true": "1"}.get(name, name)), name))
-    if not numbers:
-        pairs = ", ".join(f'{number} is "{name}"' for number, name in enumerate(classes))
+    if classes and not numbers:
+        pairs = ", ".join(f"{number} is {quoted(name)}" for number, name in enumerate(classes))
         log.warning("LIBSVM's labels are whole numbers, so in this file %s.", pairs)
         return list(range(len(classes)))
     whole = {name: int(x) for x, name in numbers if x.is_integer() and abs(x) < 2**31}
@@ -90,14 +96,16 @@ def _labels(classes: list[Any]) -> list[int]:
 
 def _header(machine: Machine, labels: list[int]) -> Iterator[str]:
     name, parameters = KERNELS[machine.kernel.name]
-    fields: dict[str, Any] = {"svm_type": "c_svc", "kernel_type": name}
+    fields: dict[str, Any] = {"svm_type": TYPES[machine.task], "kernel_type": name}
     fields |= {parameter: getattr(machine.kernel, parameter) for parameter in parameters}
-    fields |= {"nr_class": len(labels), "total_sv": len(machine.support)}
+    fields |= {"nr_class": max(2, len(labels)), "total_sv": len(machine.support)}
     fields |= {"rho": -machine.intercepts, "label": labels}
     if machine.sigmoids is not None:
         fields |= {"probA": machine.sigmoids[:, 0], "probB": machine.sigmoids[:, 1]}
-    for key, values in (fields | {"nr_sv": machine.n_support}).items():
-        yield " ".join(map(str, [key, *np.ravel(values).tolist()]))
+    fields |= {"nr_sv": machine.n_support}
+    for key, values in fields.items():
+        if labels or key not in ("label", "nr_sv"):
+            yield " ".join(map(str, [key, *np.ravel(values).tolist()]))
 
 
 def _vectors(machine: Machine, first_index: int) -> Iterator[str]:
@@ -120,7 +128,8 @@ def _read_back(lines: list[str], first_index: int, n_features: int) -> Machine:
     }
     others = int(fields["nr_class"][0]) - 1
     numbers = [np.array(line.replace(":", " ").split(), float) for line in lines[start + 1 :]]
-    indices, values = np.concatenate([line[others:] for line in numbers]).reshape(-1, 2).T.copy()
+    cells = np.concatenate([[], *(line[others:] for line in numbers)])
+    indices, values = cells.reshape(-1, 2).T.copy()
     if name == "precomputed":
         support, vectors = values - 1, np.empty((0, 0))
     else:
@@ -129,11 +138,12 @@ def _read_back(lines: list[str], first_index: int, n_features: int) -> Machine:
         support = np.arange(len(numbers))
         vectors = sparse.csr_array(parts, (len(numbers), n_features))
     return Machine(
+        next(task for task, kind in TYPES.items() if [kind] == fields["svm_type"]),
         Kernel(name, **parameters),
         support,
-        np.array(fields["nr_sv"], int),
+        np.array(fields.get("nr_sv", fields["total_sv"]), int),
         vectors,
-        np.column_stack([line[:others] for line in numbers]),
+        np.reshape([line[:others] for line in numbers], (-1, others)).T.copy(),
         -np.array(fields["rho"], float),
         None,
     )

@@ -10,25 +10,25 @@ from scipy import sparse
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import SVC
 from sklearn.utils import check_array
 
 from kernelpipe.errors import InputError
+from kernelpipe.exports.libsvm import KERNELS
 from kernelpipe.exports.machine import (
     Machine,
     check_scores,
     dense,
-    fitted_svc,
+    fitted_svm,
     machine_of,
     probe_rows,
 )
 from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
-from kernelpipe.kernels.formulas import FUNCTION_MISSING
+from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.tables.preprocessing import Preprocessing
 
 _FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
-_SHARED = ("C", "tol", "class_weight", "decision_function_shape", "break_ties")
+_SHARED = ("C", "epsilon", "nu", "tol", "class_weight", "decision_function_shape", "break_ties")
 
 
 def to_sklearn(
@@ -36,32 +36,39 @@ def to_sklearn(
     preprocessing: Preprocessing | None,
     parameters: dict[str, Any],
     feature_names: Any,
-) -> SVC | Pipeline:
-    """An SVC, at the end of a Pipeline if anything must come before it."""
+) -> Any:
+    """An SVC, SVR or OneClassSVM, at the end of a Pipeline if anything must come before it."""
     machine = _held(machine_of(model))
     check_scores(model, machine)
     shared = {name: parameters[name] for name in _SHARED if name in parameters}
-    svc = fitted_svc(machine, model.classes, model.n_features, **shared)
+    if model.task == "regression":
+        # SVR scales no target, so these are what would give it the same optimum.
+        shared |= {"C": model.outcome.C * model.outcome.unit, "tol": model.tol * model.outcome.unit}
+    svm = fitted_svm(machine, model.classes, model.n_features, **shared)
+    last = type(svm).__name__.lower(), svm
     if preprocessing and preprocessing.schema.format != "svmlight":
         steps = table_steps(preprocessing, sparse.issparse(machine.vectors))
         _check_steps(steps, preprocessing, probe_frame(preprocessing))
-        return Pipeline([*steps, ("svc", svc)])
+        return Pipeline([*steps, last])
     densify = sparse.issparse(model.vectors) and not sparse.issparse(machine.vectors)
     steps = matrix_steps(preprocessing, model.n_features, densify)
     if preprocessing and steps:
         _check_steps(steps, preprocessing, probe_rows(model))
     if machine.kernel.function and (feature_names is not None or model.kernel.name == "custom"):
-        # With a kernel function, SVC neither checks a frame's names nor makes an array of it.
+        # With a kernel function, an SVM neither checks a frame's names nor makes an array of it.
         floats = partial(check_array, accept_sparse="csr", dtype=np.float64)
         steps.insert(0, ("check", FunctionTransformer(floats, validate=True, accept_sparse=True)))
     if feature_names is not None:
-        (steps[0][1] if steps else svc).feature_names_in_ = np.asarray(feature_names, object)
-    return Pipeline([*steps, ("svc", svc)]) if steps else svc
+        (steps[0][1] if steps else svm).feature_names_in_ = np.asarray(feature_names, object)
+    return Pipeline([*steps, last]) if steps else svm
 
 
 def _held(machine: Machine) -> Machine:
-    """The machine with its kernel as SVC takes it."""
+    """The machine with its kernel as scikit-learn takes it."""
     kernel = machine.kernel
+    if not len(machine.support) and kernel.name not in KERNELS:
+        # The model is a constant under any kernel, and a function would be called on no rows.
+        kernel = Kernel("linear")
     if kernel.name == "tanimoto":
         raise InputError(
             "Neither scikit-learn nor LIBSVM has a tanimoto kernel. Keep to kernelpipe's own "

@@ -43,6 +43,7 @@ def export(settings: Settings) -> dict[str, Any]:
     return {
         "model": str(path),
         "out": str(out),
+        "task": model.task,
         "classes": model.classes.tolist(),
         "labels": made.labels,
         "feature_names": names,
