@@ -11,11 +11,28 @@ import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import parse_bytes
 from kernelpipe.paths import is_url, located
+
+_OF_CLASSES = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
+
+
+class Task(NamedTuple):
+    """Which scores and settings a kind of problem has, that not every other kind has."""
+
+    metrics: tuple[str, ...]
+    default_metric: str
+    options: tuple[str, ...]
+
+
+TASKS = {
+    "classification": Task(_OF_CLASSES, "accuracy", ("C", "C_grid", "class_weight", "calibrate")),
+    "regression": Task(("r2", "rmse", "mae"), "r2", ("C", "C_grid", "epsilon")),
+    "novelty": Task(_OF_CLASSES, "balanced_accuracy", ("nu", "nu_grid")),
+}
 
 
 @dataclass(frozen=True)
@@ -98,15 +115,18 @@ COLUMNS = Kind("a list of columns", "COL", lambda v: [_text("").convert(c) for c
 _SIZE = Kind('a size, such as "2GB"', "SIZE", lambda v: str(_checked(v, parse_bytes(v) > 0)))
 _SHARE = _number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _MARGIN = _number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
-_GAMMA = _choice("scale", "auto", otherwise=_number("a number from 0 up", lambda n: n >= 0))
+_FROM_ZERO = _number("a number from 0 up", lambda n: n >= 0)
+_NU = _number("a share above 0, and at most 1", lambda n: 0 < n <= 1)
+_GAMMA = _choice("scale", "auto", otherwise=_FROM_ZERO)
 _KERNEL = _choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
 _ENCODING = Kind("a text encoding, such as utf-8, cp1252 or utf-16", "NAME", _encoding)
-_METRICS = _choice("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
+_METRICS = _choice(*dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WEIGHTS = _choice("balanced", otherwise=Kind("LABEL=W pairs, W above 0", "LABEL=W,...", _weights))
 _WHOLES = _several(_whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
 _DEGREES = replace(_WHOLES, convert=lambda v: sorted(_WHOLES.convert(v)))
 _CS = _several(POSITIVE, "numbers above 0, such as 1,8,64")
+_NUS = _several(_NU, "shares above 0, and at most 1, such as 0.01,0.1")
 _GAMMAS = _several(_GAMMA, "numbers from 0 up, scale or auto, such as 0.5,2")
 
 
@@ -133,13 +153,14 @@ class Settings:
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
 
-    target: str | None = _option(None, _text("COL"), "The label column: a name, or a position")
-    no_target: bool = _option(False, SWITCH, "The table has no label column")
+    task: str = _option("classification", _choice(*TASKS), "Predict classes, numbers or odd rows")
+    target: str | None = _option(None, _text("COL"), "The column to predict: a name, or a position")
+    no_target: bool = _option(False, SWITCH, "The table has no such column")
     drop: list[str] = _option([], COLUMNS, "A column to leave out; may be repeated")
     categorical: list[str] = _option(
         [], COLUMNS, "A column of categories, even if they look like numbers; may be repeated"
     )
-    weight: str | None = _option(None, _text("COL"), "A column that multiplies each row's C")
+    weight: str | None = _option(None, _text("COL"), "A column of how much each row counts")
     group: str | None = _option(None, _text("COL"), "A column whose rows are held out together")
     time: str | None = _option(None, _text("COL"), "A column by which the latest rows are held out")
     encoding: str = _option("utf-8", _ENCODING, "The encoding of text files, such as cp1252")
@@ -147,7 +168,9 @@ class Settings:
         None, _choice("standard", "minmax", "none"), "By default standard for tables, else none"
     )
     holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
-    metric: str = _option("accuracy", _METRIC, "The score to report, and to tune for")
+    metric: str | None = _option(
+        None, _METRIC, "The score: by default accuracy, r2, or for novelty balanced_accuracy"
+    )
     keep: list[str] = _option([], COLUMNS, "A column to copy to the output; may be repeated")
     scores: bool = _option(False, SWITCH, "Add scores, and any probabilities, to the output")
 
@@ -156,6 +179,13 @@ class Settings:
     degree: int = _option(3, _whole(0), "The poly kernel's degree")
     coef0: float = _option(0.0, _number("a number", math.isfinite), "The poly or sigmoid constant")
     C: float = _option(1.0, POSITIVE, "The cost of a margin violation")
+    epsilon: float | None = _option(
+        None,
+        _FROM_ZERO,
+        "Regression: an error that costs nothing; by default 0.1 if unscaled, "
+        "and else a tenth of the target's spread",
+    )
+    nu: float = _option(0.5, _NU, "Novelty: about the share of training rows to flag")
     tol: float = _option(1e-3, POSITIVE, "The KKT gap at which a model is converged")
     class_weight: str | dict[str, float] | None = _option(None, _WEIGHTS, "Multiplies C by class")
     landmarks: int | str = _option(
@@ -165,7 +195,7 @@ class Settings:
     max_time: float | None = _option(None, POSITIVE, "Seconds after which the solver stops")
     seed: int = _option(0, _whole(0, 2**32 - 1), "Seeds every random choice")
 
-    margin: float = _option(0.01, _MARGIN, "How much lower a model may score, and be promoted")
+    margin: float = _option(0.01, _MARGIN, "How much worse a model may score, and be promoted")
     keep_runs: int = _option(5, _whole(1), "The latest runs whose datasets and Gram stores stay")
     cron: str | None = _option(None, _text("CRON"), 'When to run, such as "0 2 * * *"')
     timezone: str = _option("UTC", _text("ZONE"), "The cron's time zone, such as Europe/Paris")
@@ -175,6 +205,7 @@ class Settings:
     calibrate: bool = _option(False, SWITCH, "Add probabilities, fitted to held-out scores")
     folds: int = _option(5, _whole(2, 100), "The folds of a search or a calibration")
     C_grid: list[float] = _option([], _CS, "The values of C to try; by default, five")
+    nu_grid: list[float] = _option([], _NUS, "The values of nu to try; by default, five")
     gamma_grid: list[float | str] = _option([], _GAMMAS, "By default, five around scale")
 
     tile: int | None = _option(None, _whole(1), "Rows and columns in a tile")
@@ -194,6 +225,9 @@ class Settings:
     )
     dashboard_port: int = _option(8787, _whole(0, 65535), "The dashboard's port")
 
+    # What a flag or a job file named, which shows nowhere else if the value is the default.
+    _named: ClassVar[Collection[str]] = ()
+
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():
             if getattr(self, name) is not None or option.default is not None:
@@ -209,6 +243,31 @@ class Settings:
             )
         if self.no_refine and self.landmarks == 0:
             raise InputError("--no-refine with --landmarks 0 leaves no model. Drop one of them.")
+
+    @property
+    def chosen_metric(self) -> str:
+        task = TASKS[self.task]
+        if self.metric not in (None, *task.metrics):
+            raise InputError(
+                f"--metric {self.metric} does not score {self.task}, whose scores are "
+                f"{', '.join(task.metrics)}. Give one of those, or leave the option out."
+            )
+        return self.metric or task.default_metric
+
+    def is_given(self, name: str) -> bool:
+        return name in self._named or getattr(self, name) != getattr(DEFAULTS, name)
+
+    def check_task(self) -> None:
+        """Refuse what only another task has, since it would be ignored."""
+        for other, task in TASKS.items():
+            for name in task.options:
+                if name not in TASKS[self.task].options and self.is_given(name):
+                    raise InputError(
+                        f"{flag(name)} does not apply to {self.task}, which has "
+                        f"{', '.join(dict.fromkeys(map(flag, TASKS[self.task].options)))}. "
+                        f"Leave it out, or give --task {other}."
+                    )
+        _ = self.chosen_metric
 
     def within(self, folder: Path) -> "Settings":
         """The same, with relative paths starting from this folder."""
@@ -226,7 +285,7 @@ class Settings:
 OPTIONS = {option.name: option for option in fields(Settings)}
 
 # In a search these settings take lists, under their usual names.
-GRIDS = {"C": "C_grid", "gamma": "gamma_grid"}
+GRIDS = {"C": "C_grid", "nu": "nu_grid", "gamma": "gamma_grid"}
 # Settings that take another's name, in the commands that have them.
 _STAND_INS = GRIDS | {"kernel": "compared_kernel"}
 
@@ -252,7 +311,11 @@ def combine(
     for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
         if one & flags.keys():
             from_file = {name: value for name, value in from_file.items() if name not in other}
-    return Settings(**{**from_file, **flags})
+    settings = Settings(**{**from_file, **flags})
+    object.__setattr__(settings, "_named", {*from_file, *flags})
+    if "task" in taken:
+        settings.check_task()
+    return settings
 
 
 def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
@@ -292,3 +355,6 @@ def _convert(name: str, value: Any, place: str) -> Any:
             # Without the value, which may hold a secret.
             raise InputError(f"{place}: {error}") from None
         raise InputError(f"{place} is {value!r}. It must be {kind.expected}.") from None
+
+
+DEFAULTS = Settings()

@@ -20,7 +20,7 @@ from prefect.states import Cancelled
 
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.folders import read_pointer
-from kernelpipe.settings import OPTIONS, PATH, Settings
+from kernelpipe.settings import DEFAULTS, OPTIONS, PATH, Settings
 from kernelpipe_flows import leftovers
 from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow
 
@@ -70,7 +70,7 @@ def as_parameters(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
 
 def _parameter(name: str) -> inspect.Parameter:
     option = OPTIONS[name]
-    kind, default = option.metadata["kind"], getattr(Settings(), name)
+    kind, default = option.metadata["kind"], getattr(DEFAULTS, name)
     annotation: Any = str | None if kind is PATH else option.type
     if kind.words:
         annotation = Literal[kind.words] if default else Literal[kind.words] | None

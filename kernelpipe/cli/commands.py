@@ -11,9 +11,10 @@ from kernelpipe.settings import GRIDS, Settings
 log = logging.getLogger("kernelpipe")
 
 COLUMNS = ("target", "no_target", "drop", "encoding")
-DATA = (*COLUMNS, "categorical", "weight", "group", "time", "scale")
+DATA = ("task", *COLUMNS, "categorical", "weight", "group", "time", "scale")
 KERNEL = ("kernel", "gamma", "degree", "coef0")
-MODEL = ("C", *KERNEL, "tol", "class_weight", "landmarks", "no_refine", "max_time", "seed")
+PROBLEM = ("C", "epsilon", "nu", "class_weight")
+MODEL = (*PROBLEM, *KERNEL, "tol", "landmarks", "no_refine", "max_time", "seed")
 CALIBRATION = ("calibrate", "folds")
 LOCAL = ("workers", "threads", "memory_limit")
 WHERE = ("scheduler", *LOCAL)
@@ -61,7 +62,7 @@ COMMANDS = (
     ),
     Command(
         "tune",
-        "Search C and gamma by cross-validation, then train the best on every row",
+        "Search gamma and C, or nu, by cross-validation, then train the best on every row",
         ["data"],
         {
             "output": ("out", "overwrite"),
@@ -74,9 +75,13 @@ COMMANDS = (
     ),
     Command(
         "predict",
-        "Predict each row of a file, and score the result if it has labels",
+        "Predict each row of a file, and score the result if it has the target",
         ["model", "data"],
-        {"output": ("out", "keep", "scores", "metric"), "data": COLUMNS, "where": WHERE},
+        {
+            "output": ("out", "keep", "scores", "metric"),
+            "data": (*COLUMNS, "weight"),
+            "where": WHERE,
+        },
         _stage("predict"),
     ),
     Command(
@@ -131,7 +136,7 @@ COMMANDS = (
         {
             "data": (*DATA, "holdout"),
             "kernel": ("compared_kernel", "degrees", "gamma", "coef0", "order"),
-            "model": ("C", "tol", "class_weight", "landmarks", "max_time", "seed"),
+            "model": (*PROBLEM, "tol", "landmarks", "max_time", "seed"),
         },
         _stage("compare"),
     ),

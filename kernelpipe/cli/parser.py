@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from kernelpipe.settings import COLUMNS, OPTIONS, SWITCH, Settings, flag
+from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, SWITCH, Settings, flag
 
 Record = dict[str, Any]
 
@@ -88,7 +88,7 @@ def _shown(argument: str) -> str:
 
 
 def _help(name: str) -> str:
-    default = getattr(_DEFAULTS, name)
+    default = getattr(DEFAULTS, name)
     if isinstance(default, list):
         default = ",".join(map(str, default)) or None
     shown = "" if default is None or default is False else f" (default: {default})"
@@ -104,6 +104,3 @@ def _join_negative_values(argv: Sequence[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
-
-
-_DEFAULTS = Settings()

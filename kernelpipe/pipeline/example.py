@@ -20,6 +20,8 @@ def or_data(settings: Settings) -> Iterator[Settings]:
     if settings.data is not None:
         yield settings
         return
+    if settings.task == "regression":
+        raise InputError("DATA is missing, and the example has no amount to predict. Give a file.")
     if settings.target not in (None, TARGET) or settings.test:
         raise InputError("DATA is missing. Give the file that these options describe.")
     with tempfile.TemporaryDirectory() as folder:

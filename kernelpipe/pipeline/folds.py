@@ -22,7 +22,7 @@ from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.model.resuming import Arrays
 from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.ingest import Prepared, fit_options
-from kernelpipe.pipeline.metrics import RANKING, score
+from kernelpipe.pipeline.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.scores import decide
 from kernelpipe.runtime.batches import mapped
@@ -33,6 +33,7 @@ from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.holdout import folds
+from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -43,15 +44,15 @@ _NO_DUALS = np.empty((0, 3))
 
 
 class Series(NamedTuple):
-    """One task: a fold's fits with one kernel, for rising values of C."""
+    """One task: a fold's fits with one kernel, for rising values of C or, for novelty, of nu."""
 
     kernel: Kernel
-    Cs: tuple[float, ...]
+    steps: tuple[float, ...]
     fold: int
 
     @property
     def name(self) -> str:
-        return "fold-" + fingerprint(self.kernel.to_json(), self.Cs, self.fold)[:24]
+        return "fold-" + fingerprint(self.kernel.to_json(), self.steps, self.fold)[:24]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Folds:
 
     rows: AnyRows
     gram: Store | None
-    codes: np.ndarray
+    # Each row's right answer: its class's place among so many `classes`, or else its amount.
+    expected: np.ndarray
+    classes: int
     weights: np.ndarray | None
     # For each fold, which rows it trains on, and which it scores.
     sides: list[tuple[np.ndarray, np.ndarray]]
@@ -78,16 +81,20 @@ class Folds:
         gram: Store | None = None,
     ) -> "Folds":
         assert data.labels is not None and data.fold_keys is not None
-        (classes, codes), options = find_classes(data.labels), fit_options(settings, data.labels)
+        options, expected, classes = fit_options(settings, data), data.labels, np.empty(0)
+        if data.task == "novelty":
+            classes, expected = NORMAL_NOVEL, match_labels(data.labels, NORMAL_NOVEL)
+        elif data.task == "classification":
+            classes, expected = find_classes(data.labels)
         if isinstance(options.class_weight, dict):
-            by_code = dict(enumerate(class_weights(options, classes, codes)))
+            by_code = dict(enumerate(class_weights(options, classes, expected)))
             options = replace(options, class_weight=by_code)
         sides: list[tuple[np.ndarray, np.ndarray]] = []
         for side in folds(data.fold_keys, settings.folds, by_time=settings.time is not None):
-            masks = np.zeros((2, len(codes)), bool)
+            masks = np.zeros((2, len(expected)), bool)
             masks[0, side[0]] = masks[1, side[1]] = True
             counted = masks[0] if data.weights is None else masks[0] & (data.weights > 0)
-            if np.count_nonzero(np.bincount(codes[counted])) < 2:
+            if data.task == "classification" and len(np.unique(expected[counted])) < 2:
                 raise InputError(
                     f"Fold {len(sides) + 1} has only one class to learn from. "
                     "Add rows of the others, or change --folds."
@@ -98,7 +105,13 @@ class Folds:
         rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
         options = replace(options, memory_limit=memory)
         shelf = checkpoint.lent() if client else checkpoint
-        return cls(rows, gram, codes, data.weights, sides, options, settings.metric, shelf)
+        metric = settings.chosen_metric
+        return cls(rows, gram, expected, len(classes), data.weights, sides, options, metric, shelf)
+
+    @property
+    def stepped(self) -> str:
+        """The setting that a series steps through."""
+        return "nu" if self.options.task == "novelty" else "C"
 
     def each(
         self, work: Callable[[Series], Arrays], tasks: Sequence[Series], client: "Client | None"
@@ -115,25 +128,25 @@ class Folds:
         return [noted(result) for result in mapped(work, tasks, client, "fold")]
 
     def scored(self, series: Series) -> Arrays:
-        """A line for each C: the metric, whether it converged, its support, and its new entries."""
+        """A line for each step: the metric, whether it converged, its support, its new entries."""
         saved = self.checkpoint.get(series.name) or {"lines": np.empty((0, 4)), "duals": _NO_DUALS}
         lines, duals = saved["lines"] * [1, 1, 1, 0], saved["duals"]
-        held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
+        held = self.sides[series.fold][1].nonzero()[0]
         fit: Fit | None = None
         with self._placed(series) as operator:
-            for C in series.Cs[len(lines) :]:
-                factor, start = C / series.Cs[len(lines) - 1], None
-                if len(lines) and self.options.refine:
+            for step in series.steps[len(lines) :]:
+                factor, start = step / series.steps[len(lines) - 1], None
+                if len(lines) and self._reuses:
                     start = fit.stretched(factor) if fit else duals * [1, 1, factor]
-                fit = self._fit(series, C, operator, start)
+                fit = self._fit(series, step, operator, start)
                 each = partial(decide, fit.model, with_scores=self.metric in RANKING)
                 guesses, scores = zip(*map(each, _in_parts(operator, held, fit.model)), strict=True)
                 ranked = None if scores[0] is None else np.concatenate(scores)
-                expected, guessed = self.codes[held], np.concatenate(guesses)
-                found = score(self.metric, expected, guessed, classes, ranked)
+                answers = self.expected[held], np.concatenate(guesses), self.classes, ranked
+                found = score(self.metric, *answers, self._weights_of(held))
                 line = np.nan if found is None else found, fit.model.outcome.cause is None
                 lines = np.vstack([lines, [*line, len(fit.model.support), fit.kernel_entries]])
-                duals = fit.duals if len(lines) < len(series.Cs) else _NO_DUALS
+                duals = fit.duals if len(lines) < len(series.steps) and self._reuses else _NO_DUALS
                 if lines[:, 1].all():
                     self.checkpoint.put(series.name, {"lines": lines, "duals": duals})
         return {"lines": lines}
@@ -142,11 +155,11 @@ class Folds:
         """The fold's rows' scores in the pairs of their own class. Nothing if time ran out."""
         if saved := self.checkpoint.get(f"{series.name}-scores"):
             return saved
-        held, classes = self.sides[series.fold][1].nonzero()[0], self.codes.max() + 1
+        held = self.sides[series.fold][1].nonzero()[0]
         with self._placed(series) as operator:
-            model = self._fit(series, series.Cs[0], operator, None).model
+            model = self._fit(series, series.steps[0], operator, None).model
             scores = [
-                own_pairs(model.scores(part), self.codes[part.rows], classes)
+                own_pairs(model.scores(part), self.expected[part.rows], self.classes)
                 for part in _in_parts(operator, held, model)
             ]
         if model.outcome.cause == OUT_OF_TIME:
@@ -155,29 +168,40 @@ class Folds:
         return found
 
     def baseline(self) -> float:
-        """The mean score of guessing, on each fold, the commonest class among the other rows."""
-        found, classes = [], self.codes.max() + 1
+        """The mean score of giving, on each fold, the best one answer for the other rows."""
+        found = []
         for trains, held in self.sides:
-            expected = self.codes[held]
-            guess = np.full(len(expected), np.bincount(self.codes[trains]).argmax())
-            even = np.zeros((len(expected), classes) if classes > 2 else len(expected))
-            found.append(score(self.metric, expected, guess, classes, even))
+            answer = guess(self.expected[trains], self.classes, self._weights_of(trains))
+            rows = self.expected[held], self.classes, answer, self._weights_of(held)
+            found.append(guessed_score(self.metric, *rows))
         return float(np.mean([value for value in found if value is not None]))
+
+    @property
+    def _reuses(self) -> bool:
+        """Whether a fit starts from the one before. A larger nu is no multiple of a smaller."""
+        return self.options.refine and self.stepped == "C"
+
+    def _weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows]
 
     def _placed(self, series: Series) -> AbstractContextManager[KernelOperator]:
         source = self.rows if self.gram is None else self.gram
         return placed(series.kernel, source, self.options.memory // threads.count(), None)
 
-    def _fit(self, series: Series, C: float, operator: KernelOperator, start: Any) -> Fit:
+    def _fit(self, series: Series, step: Any, operator: KernelOperator, start: Any) -> Fit:
         """The fold is left out by giving its rows no weight, so no row is copied."""
-        trains, options = self.sides[series.fold][0], replace(self.options, C=C)
+        trains, options = self.sides[series.fold][0], replace(self.options, **{self.stepped: step})
         if options.class_weight == "balanced":
-            counts = np.bincount(self.codes[trains], minlength=self.codes.max() + 1)
+            counts = np.bincount(self.expected[trains], minlength=self.classes)
             balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
             options = replace(options, class_weight=dict(enumerate(balanced)))
         weights = trains * (1.0 if self.weights is None else self.weights)
-        work = self.rows, self.codes, series.kernel, options, operator
-        return fit_model(*work, weights=weights, start=start, keep_snapshots=series.Cs[-1] > C)
+        y = None if options.task == "novelty" else self.expected
+        work, keeps = (
+            (self.rows, y, series.kernel, options),
+            self._reuses and series.steps[-1] > step,
+        )
+        return fit_model(*work, operator, weights=weights, start=start, keep_snapshots=keeps)
 
 
 def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Model) -> list[TrainingRows]:
@@ -194,4 +218,4 @@ def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.nda
     scores = np.vstack([each["scores"] for each in found])
     rows = np.concatenate([scored.nonzero()[0] for _, scored in folds.sides])
     weights = None if folds.weights is None else folds.weights[rows]
-    return fit_sigmoids(scores, folds.codes[rows], weights)
+    return fit_sigmoids(scores, folds.expected[rows], weights)

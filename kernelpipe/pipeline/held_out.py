@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from kernelpipe.tables.opening import open_later, open_training
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.source import Batch, Source
 from kernelpipe.tables.svmlight import chosen_lines
+from kernelpipe.tables.table import Coded
 from kernelpipe.tables.text import Lines
 
 NAME = re.compile("held-out-[0-9a-f]{12}")
@@ -71,7 +73,8 @@ def _opened(
 ) -> tuple[Source, Reader, dict[str, int]]:
     """The rows' source, and the places of the columns to copy, under training's names.
 
-    A column that the settings leave out may be private, so it is copied only for a model's sake.
+    A column that the settings leave out may be private, so it is copied only for a model's sake,
+    or if it weights the scores.
     """
     source, reader = open_training(settings.path("data"), settings)
     schema, others = held.preprocessing.schema, set()
@@ -83,7 +86,9 @@ def _opened(
         }
         others = set(schema.columns) - left_out - {""} | _promoted_columns(run.out)
     if settings.test:
-        source, reader = open_later(settings.test, schema, held.preprocessing.columns, settings)
+        source, reader = open_later(
+            settings.test, schema, held.preprocessing.columns, settings, weighted=True
+        )
     if source.format == "svmlight":
         return source, reader, {}
     cells = next(source.cells())
@@ -91,6 +96,10 @@ def _opened(
     names = cells.names if is_alike or (schema.header and cells.header) else ()
     columns = {name: at for at, name in enumerate(names) if name in others}
     columns |= {column.name: at for at, column in reader.features}
+    if reader.weight is not None:
+        columns[str(schema.weight)] = reader.weight
+    if held.labels is None:
+        return source, reader, {name: at for name, at in columns.items() if at != reader.target}
     if reader.target is None:
         raise _changed(source)
     return source, reader, columns | {str(schema.target): reader.target}
@@ -107,9 +116,13 @@ def _parts(
     source: Source, reader: Reader, columns: dict[str, int], held: Prepared, settings: Settings
 ) -> Iterator[bytes]:
     """The copy, a batch at a time. The source may have grown since ingest, but not changed."""
-    assert held.labels is not None
-    classes, wanted = coded(held.labels)
-    keys = held.fold_keys
+    classes, wanted, keys = None, np.zeros(len(held.rows)), held.fold_keys
+    if held.labels is None:
+        reader = replace(reader, target=None)
+    elif held.task == "regression":
+        wanted = held.labels
+    else:
+        classes, wanted = coded(held.labels)
 
     def chosen(read: Read) -> np.ndarray:
         if keys is None:
@@ -119,7 +132,7 @@ def _parts(
 
     work = partial(_part, reader, columns, classes, chosen)
     for part, codes in filter(None, mapped(work, source.batches(), None, "held-out")):
-        if not np.array_equal(codes[: len(wanted)], wanted[: len(codes)]):
+        if not np.array_equal(codes[: len(wanted)], wanted[: len(codes)], equal_nan=True):
             break
         yield part
         if not len(wanted := wanted[len(codes) :]):
@@ -130,16 +143,18 @@ def _parts(
 def _part(
     reader: Reader,
     columns: dict[str, int],
-    classes: list[Any],
+    classes: list[Any] | None,
     chosen: Callable[[Read], np.ndarray],
     batch: Batch,
 ) -> tuple[bytes, np.ndarray] | None:
-    """A batch's held-out rows as a file's content, and their labels' places among the classes."""
+    """A batch's held-out rows as a file's content, and their amounts or their classes' places."""
     read = reader.read(batch)
     if read is None or not (mask := chosen(read)).any():
         return None
-    assert read.labels is not None
-    codes = match_labels(read.labels.values, classes)[read.labels.codes[mask]]
+    if isinstance(read.labels, Coded):
+        codes = match_labels(read.labels.values, classes or [])[read.labels.codes[mask]]
+    else:
+        codes = (np.zeros(len(mask)) if read.labels is None else read.labels)[mask]
     if read.cells is None:
         assert isinstance(batch, Lines)
         return chosen_lines(batch, mask), codes

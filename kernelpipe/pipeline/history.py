@@ -53,7 +53,7 @@ def lines(runs: list[RunFolder], pointer: Pointer, known: dict[str, Record]) -> 
         return {
             "run": run.id,
             **metrics["trained"],
-            **{name: metrics.get(name) for name in ("rows", "metric", "score")},
+            **{name: metrics.get(name) for name in ("task", "rows", "metric", "score")},
             "was_promoted": bool(switches) or run.id == pointer.run,
             "in_use": run.id == pointer.run,
             "standing": standing,

@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
-from kernelpipe.model.options import FitOptions, find_classes
+from kernelpipe.model.options import FitOptions, Task, find_classes
 from kernelpipe.pipeline import example
 from kernelpipe.pipeline.encoding import Side, encode, encoded_bytes, fit
 from kernelpipe.pipeline.parsing import Table, parse
@@ -26,7 +26,7 @@ from kernelpipe.tables.cells import listed
 from kernelpipe.tables.describing import described
 from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.holdout import held_out
-from kernelpipe.tables.labels import match_labels
+from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels, unusable_labels
 from kernelpipe.tables.opening import open_as_given, open_later, open_training
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.source import Source
@@ -42,8 +42,11 @@ QUICK_BYTES = 64_000_000
 # The settings that decide the rows, or what is stored beside them.
 _DECIDING = (
     *("target", "no_target", "drop", "categorical", "weight", "group", "time"),
-    *("encoding", "scale", "seed"),
+    *("task", "encoding", "scale", "seed"),
 )
+# The default epsilon, as a share of the target's unit.
+TUBE = 0.1
+PER_ROW = ("labels", "weights", "fold_keys", "row_keys")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Prepared:
     """
 
     rows: Shards
+    # Classes; numbers, for regression; or, for novelty, any labels of 1 and −1 to score it by.
     labels: np.ndarray | None
     preprocessing: Preprocessing
     kernel: Kernel
@@ -62,6 +66,22 @@ class Prepared:
     held_out: "Prepared | None" = None
     # A hash of each row as it was read, which no scaling, seed or label changes.
     row_keys: np.ndarray | None = None
+    task: str = "classification"
+
+    @classmethod
+    def of(
+        cls, side: "Encoded", preprocessing: Preprocessing, kernel: Kernel, task: str
+    ) -> "Prepared":
+        found: dict[str, Any] = {name: side.per_row.get(name) for name in PER_ROW}
+        if task == "novelty" and side.labels is not None:
+            places = match_labels(side.labels, NORMAL_NOVEL)
+            found["labels"] = NORMAL_NOVEL[places] if (places >= 0).all() else None
+        return cls(side.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """What a fit learns from."""
+        return None if self.task == "novelty" else self.labels
 
 
 class Encoded(NamedTuple):
@@ -86,35 +106,30 @@ def ingest(
     With hold_out, the --test file's rows or a share of these are set apart for scoring. Unless
     `labelled`, the target is only kept out of the features.
     """
+    if labelled:
+        settings.check_task()
     with example.or_data(settings) as settings:
         share = settings.holdout if hold_out and settings.test is None else 0.0
         preprocessing, sides = _training(settings, folder, client, share, labelled)
     given = settings.kernel, settings.gamma, settings.degree, settings.coef0
     kernel = resolve_kernel(*given, sides[0].rows)
+    data = Prepared.of(sides[0], preprocessing, kernel, settings.task)
     if labelled:
-        fit_options(settings, sides[0].per_row["labels"])
+        fit_options(settings, data)
     if hold_out and settings.test is not None:
-        sides.append(ingest_like(settings.test, preprocessing, settings, folder, client))
-        if sides[1].labels is None:
+        test = ingest_like(settings.test, preprocessing, settings, folder, client, weighted=True)
+        if test.labels is None and data.y is not None:
             raise InputError(
                 f"{settings.test} has no target column, so it cannot score a model. "
                 "Add the column, or use `kernelpipe predict` for rows without labels."
             )
-
-    def prepared(side: Encoded, held: Prepared | None = None) -> Prepared:
-        weights, keys = side.per_row.get("weights"), side.per_row.get("fold_keys")
-        return Prepared(
-            side.rows,
-            side.labels,
-            preprocessing,
-            kernel,
-            weights,
-            keys,
-            held,
-            side.per_row.get("row_keys"),
-        )
-
-    return prepared(sides[0], prepared(sides[1]) if len(sides) > 1 else None)
+        sides.append(test)
+    if len(sides) == 1:
+        return data
+    held = Prepared.of(sides[1], preprocessing, kernel, settings.task)
+    if held.labels is None and sides[1].labels is not None:
+        log.warning("%s", unusable_labels(np.unique(sides[1].labels).tolist()))
+    return replace(data, held_out=held)
 
 
 def ingest_like(
@@ -163,12 +178,21 @@ def check(settings: Settings, folder: Path) -> None:
             reader.read(next(source.batches()))
 
 
-def fit_options(settings: Settings, labels: np.ndarray) -> FitOptions:
-    """The solver's share of the settings, checked against these labels."""
+def fit_options(settings: Settings, data: Prepared) -> FitOptions:
+    """The solver's share of the settings, checked against these rows' labels."""
+    unit, weights = 1.0, None
+    if data.task == "classification":
+        weights = _class_weights(settings, find_classes(np.asarray(data.y))[0])
+    if data.task == "regression" and data.preprocessing.scale != "none":
+        unit = _spread(np.asarray(data.y), data.weights)
     return FitOptions(
+        task=cast(Task, data.task),
         C=settings.C,
+        epsilon=TUBE * unit if settings.epsilon is None else settings.epsilon,
+        unit=unit,
+        nu=settings.nu,
         tol=settings.tol,
-        class_weight=_class_weights(settings, find_classes(labels)[0]),
+        class_weight=weights,
         n_landmarks=settings.landmarks,
         refine=not settings.no_refine,
         max_time=settings.max_time,
@@ -183,8 +207,11 @@ def _training(
     """The preprocessing, the training rows and, if there are any, the rows that are held out."""
     path = settings.path("data")
     source, reader = open_training(path, settings, labelled=labelled)
-    if labelled and reader.target is None:
-        raise InputError("Training needs labels. Name their column with --target.")
+    if labelled and reader.target is None and settings.task != "novelty":
+        raise InputError(
+            "Training needs labels. Name their column with --target, or look for odd rows "
+            "without any: --task novelty."
+        )
     scale = chosen_scale(settings.scale, settings.kernel, reader.schema)
     identity = _identity(source, settings, [share, labelled, scale, settings.kernel == "chi2"])
     if stored := _stored([folder / TRAINING, folder / HELD_OUT], identity):
@@ -193,7 +220,7 @@ def _training(
     space = room(settings.memory_limit, client)
     try:
         table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
-        held = _held_out(table, share, by_time=settings.time is not None)
+        held = _held_out(table, share, settings)
         preprocessing = fit(str(path), table, ~held, reader, settings)
         masks = {folder / TRAINING: ~held} | ({folder / HELD_OUT: held} if held.any() else {})
         sides, gaps = zip(*_encoded(table, preprocessing, masks, space, identity), strict=True)
@@ -205,11 +232,15 @@ def _training(
     return preprocessing, list(sides)
 
 
-def _held_out(table: Table, share: float, *, by_time: bool) -> np.ndarray:
+def _held_out(table: Table, share: float, settings: Settings) -> np.ndarray:
     if not share:
         return np.zeros(table.rows, bool)
+    held = held_out(table.per_row["fold_keys"], share, by_time=settings.time is not None)
+    if settings.task != "classification":
+        if held.all():
+            raise InputError("Every row fell in the hold-out. Add rows, or lower --holdout.")
+        return held
     labels = table.per_row["labels"]
-    held = held_out(table.per_row["fold_keys"], share, by_time=by_time)
     if len(lost := np.setdiff1d(labels[held], labels[~held])):
         raise InputError(
             f"Every row of class {listed(lost)} fell in the hold-out, which leaves none to learn "
@@ -280,6 +311,12 @@ def _clear(folder: Path) -> None:
         remove_tree(folder / _PARSED)
         if folder.exists() and not any(folder.iterdir()):
             remove_tree(folder)
+
+
+def _spread(targets: np.ndarray, weights: np.ndarray | None) -> float:
+    """The standard deviation of the targets that count, or 1 if they are all the same."""
+    counted = targets if weights is None or not weights.any() else targets[weights > 0]
+    return float(np.std(counted - counted[0])) or 1.0
 
 
 def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, float] | None:

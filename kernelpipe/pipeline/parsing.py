@@ -16,7 +16,7 @@ from kernelpipe.runtime.batches import mapped, seen_by_workers
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
-from kernelpipe.tables.labels import check_classes, joined_labels
+from kernelpipe.tables.labels import check_classes, joined_amounts, joined_labels
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Part, Source, batches_of
 from kernelpipe.tables.table import CATEGORY, Coded, Parsed
@@ -44,7 +44,7 @@ class Waiting(NamedTuple):
 
 class _Result(NamedTuple):
     batch: Waiting
-    labels: Coded | None
+    labels: Coded | np.ndarray | None
     weights: np.ndarray | None
     fold_keys: np.ndarray | None
     row_keys: np.ndarray | None
@@ -102,13 +102,15 @@ def parse(
         for role, parts in zip(_Result._fields[2:], others, strict=True)
         if parts[0] is not None
     }
-    if reader.target is not None:
+    if isinstance(labels[0], np.ndarray):
+        per_row["labels"] = joined_amounts(name, labels)
+    elif labels[0] is not None:
         distinct = {value for batch in labels for value in batch.values}
-        if reader.training:
+        if reader.finds_classes:
             check_classes(name, reader.schema.target, len(distinct), len(per_row["fold_keys"]))
         if distinct != {""}:
             per_row["labels"] = joined_labels(
-                name, labels, typed=reader.typed, training=reader.training
+                name, labels, typed=reader.typed, training=reader.finds_classes
             )
     if reader.training and reader.features:
         warn_of_identifiers(reader.columns, batches[0].load().numbers)
@@ -144,7 +146,7 @@ def _parse_part(
 
 def _refuse_early(name: str, reader: Reader, read: Read) -> None:
     """What one batch shows to be beyond a limit is refused without reading on."""
-    if read.labels:
+    if reader.finds_classes and isinstance(read.labels, Coded):
         check_classes(name, reader.schema.target, len(read.labels.values))
     texts = (column for column in reader.columns if column.kind == CATEGORY)
     for column, (values, _) in zip(texts, read.rows.categories, strict=True):

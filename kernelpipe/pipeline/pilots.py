@@ -40,7 +40,7 @@ class Pilot(NamedTuple):
 def run_pilots(data: Prepared, options: FitOptions, all_rows: int) -> list[Pilot]:
     order, pilots = mixed(data, options.random_state), list[Pilot]()
     options = replace(options, max_time=MOST_SECONDS)
-    count = max(FIRST_ROWS, 4 * len(np.unique(np.asarray(data.labels))))
+    count = max(FIRST_ROWS, 4 * (int(_codes(data).max()) + 1))
     while True:
         rows = np.sort(order[: count if 1.5 * count < len(order) else None])
         pilot = _pilot(data, rows, options)
@@ -86,15 +86,22 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
 
 def mixed(data: Prepared, seed: int) -> np.ndarray:
     """The rows that count, shuffled, with one of each class first."""
-    codes = find_classes(np.asarray(data.labels))[1]
+    codes = _codes(data)
     order = np.random.default_rng(seed).permutation(len(codes))
     order = order if data.weights is None else order[data.weights[order] > 0]
     firsts = np.unique(codes[order], return_index=True)[1]
     return np.concatenate([order[firsts], np.delete(order, firsts)])
 
 
+def _codes(data: Prepared) -> np.ndarray:
+    """Each row's class. Outside classification they are all of one."""
+    if data.task == "classification":
+        return find_classes(np.asarray(data.y))[1]
+    return np.zeros(len(data.rows), np.intp)
+
+
 def _pilot(data: Prepared, rows: np.ndarray, options: FitOptions) -> Pilot:
-    X, labels = data.rows[rows], np.asarray(data.labels)[rows]
+    X, labels = data.rows[rows], None if data.y is None else data.y[rows]
     weights = None if data.weights is None else data.weights[rows]
     started = time.perf_counter()
     fit = fit_anywhere(X, labels, data.kernel, options, None, weights=weights)

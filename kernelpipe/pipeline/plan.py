@@ -92,10 +92,9 @@ def plan(settings: Settings) -> dict[str, Any]:
         memory, here = working_memory(settings.memory_limit, client), threads.count()
         cores = (client and sum(client.nthreads().values())) or here
         data, share, seconds["ingest"] = sample(settings, Path(folder, "data"))
-        labels, row_bytes = np.asarray(data.labels), data.rows.nbytes / len(data.rows)
-        rows = round(len(labels) / share)
+        rows, row_bytes = round(len(data.rows) / share), data.rows.nbytes / len(data.rows)
         check_fits(rows, row_bytes, client)
-        options = replace(fit_options(settings, labels), memory_limit=memory)
+        options = replace(fit_options(settings, data), memory_limit=memory)
         if settings.landmarks == "auto":
             landmarks = useful_count(rows, options.most_landmarks)
         else:
@@ -103,7 +102,9 @@ def plan(settings: Settings) -> dict[str, Any]:
         pilots = run_pilots(data, options, rows)
     counted = rows if data.weights is None else round(np.count_nonzero(data.weights) / share)
     fit = foresee(pilots, counted, landmarks if settings.no_refine else counted)
-    job = Job(fit._replace(rows=rows), len(np.unique(labels)), row_bytes, memory)
+    # The other tasks are one problem on every row, as two classes are.
+    classes = len(np.unique(np.asarray(data.y))) if data.task == "classification" else 2
+    job = Job(fit._replace(rows=rows), classes, row_bytes, memory)
     seconds["fit"] = min(job.fit_seconds(here, cores), settings.max_time or math.inf)
     store = _store_bytes(settings, rows, landmarks, data.rows.dtype.itemsize)
     record = {

@@ -12,7 +12,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.metrics import RANKING
-from kernelpipe.pipeline.scores import Tally, decide, decided
+from kernelpipe.pipeline.scores import classes_of, decide, decided
+from kernelpipe.pipeline.tallies import Answers, tally_for
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.settings import Settings
@@ -38,9 +39,7 @@ _LEAST_BYTES = 1 << 18
 
 class Predicted(NamedTuple):
     output: Any
-    classes: np.ndarray
-    scores: np.ndarray | None
-    labels: Coded | None
+    answers: Answers
     gaps: Gaps
 
 
@@ -63,21 +62,24 @@ class Predictor:
         rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
         gaps.blank_rows = read.cells.blank if read.cells else 0
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
-        return self.predicted(rows, kept, read.labels, gaps)
+        output, answers = self.predicted(rows, kept, self.ranks and read.labels is not None)
+        weights = self.reader.weights(read) if _has_any(read.labels) else None
+        return Predicted(output, answers._replace(labels=read.labels, weights=weights), gaps)
 
-    def predicted(self, rows: Any, kept: list[Any], labels: Coded | None, gaps: Gaps) -> Predicted:
-        ranks = self.ranks and labels is not None
-        model, numbers = self.model, []
+    def predicted(self, rows: Any, kept: list[Any], ranks: bool) -> tuple[Any, Answers]:
+        model, classes, numbers = self.model, classes_of(self.model), []
         if self.with_scores:
             pairs = model.scores(rows)
-            classes, scores = decided(pairs, len(model.classes))
+            predicted, scores = decided(pairs, len(classes))
             chances = [] if model.sigmoids is None else [model.probabilities(pairs)]
-            numbers = list(np.column_stack([scores, *chances]).T.copy())
+            decision = pairs if model.task == "novelty" else scores
+            numbers = list(np.column_stack([decision, *chances]).T.copy())
         else:
-            classes, scores = decide(model, rows, ranks)
-        columns = [*kept, Coded(model.classes.tolist(), classes), *numbers]
-        output = rendered(self.names, columns, parquet=self.parquet)
-        return Predicted(output, classes.astype(np.int16), scores if ranks else None, labels, gaps)
+            predicted, scores = decide(model, rows, ranks)
+        predicted = predicted.astype(np.int16) if len(classes) else predicted
+        own = Coded(classes.tolist(), predicted) if len(classes) else predicted
+        output = rendered(self.names, [*kept, own, *numbers], parquet=self.parquet)
+        return output, Answers(predicted, scores if ranks else None)
 
 
 def predict(settings: Settings) -> dict[str, Any]:
@@ -89,12 +91,13 @@ def predict(settings: Settings) -> dict[str, Any]:
     model = Model.from_parts(meta["svm"], arrays)
     if model.outcome.kkt_gap is not None and not model.outcome.converged:
         log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
-    ranks, names = settings.metric in RANKING, _own_names(model, settings)
+    settings = replace(settings, task=model.task)
+    ranks, names = settings.chosen_metric in RANKING, _own_names(model, settings)
     predictor = Predictor(model, names, is_parquet(out), settings.scores, ranks)
     source = None
     if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
         source, predictor = _opened(settings, meta, predictor)
-    tally, gaps, rows = Tally(model.classes, settings.metric), Gaps(), 0
+    tally, gaps, rows = tally_for(model, settings.chosen_metric), Gaps(), 0
     with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:
         if source:
             results = _from_source(source, predictor, client)
@@ -102,43 +105,40 @@ def predict(settings: Settings) -> dict[str, Any]:
             results = _from_store(inputs[1], predictor, settings)
         for result in results:
             write(result.output)
-            rows += len(result.classes)
+            rows += len(result.answers.predicted)
             gaps.add(result.gaps)
-            if result.labels:
-                tally.add(result.labels, result.classes, result.scores)
+            tally.add(result.answers)
         if source and not rows:
             raise source.no_rows()
     for message in gaps.messages():
         log.warning("%s", message)
     log.info("%s predictions are in %s.", f"{rows:,}", out)
-    record = {"rows": rows, "model": str(path), "out": str(out)} | gaps.record()
-    return record | tally.report() if tally.rows > tally.unlabelled else record
-
-
-def predictions(
-    model: Model,
-    preprocessing: Preprocessing,
-    path: Path,
-    ranks: bool,
-    client: "Client | None",
-) -> Iterator[Predicted]:
-    """What `predict` makes of a file, a batch at a time, without writing it anywhere."""
-    source, reader = open_later(path, preprocessing.schema, preprocessing.columns, Settings())
-    predictor = Predictor(model, ("prediction",), True, False, ranks, reader, preprocessing)
-    return _from_source(source, predictor, client)
+    if settings.weight and tally.scored and not tally.weighted:
+        log.warning("There is no column %s, so every row counts once.", quoted(settings.weight))
+    record = {"task": model.task, "rows": rows, "model": str(path), "out": str(out)}
+    return record | gaps.record() | tally.report()
 
 
 def _from_source(
     source: Source, predictor: Predictor, client: "Client | None"
 ) -> Iterator[Predicted]:
-    batches, client = if_several(source.batches(_batch_bytes(predictor)), client)
+    assert predictor.reader
+    size = batch_bytes(predictor.model, predictor.reader, predictor.with_scores or predictor.ranks)
+    batches, client = if_several(source.batches(size), client)
     return filter(None, mapped(predictor, batches, client, "predict"))
+
+
+def _has_any(labels: Coded | np.ndarray | None) -> bool:
+    if isinstance(labels, np.ndarray):
+        return not np.isnan(labels).all()
+    return labels is not None and labels.values != [""]
 
 
 def _own_names(model: Model, settings: Settings) -> tuple[str, ...]:
     if not settings.scores:
         return ("prediction",)
-    classes = model.classes.tolist()
+    if not (classes := classes_of(model).tolist()):
+        raise InputError("A regression's prediction is its only score. Leave out --scores.")
     scores = ["score"] if len(classes) == 2 else [f"score_{name}" for name in classes]
     chances = [] if model.sigmoids is None else [f"probability_{name}" for name in classes]
     return "prediction", *scores, *chances
@@ -148,7 +148,8 @@ def _opened(settings: Settings, meta: dict[str, Any], base: Predictor) -> tuple[
     path = settings.path("data")
     if meta["preprocessing"]:
         preprocessing = Preprocessing.from_json(meta["preprocessing"])
-        source, reader = open_later(path, preprocessing.schema, preprocessing.columns, settings)
+        schema, columns = preprocessing.schema, preprocessing.columns
+        source, reader = open_later(path, schema, columns, settings, bool(settings.weight))
     else:
         source, reader = open_as_given(path, settings, meta.get("feature_names"))
         schema = reader.schema
@@ -164,14 +165,12 @@ def _opened(settings: Settings, meta: dict[str, Any], base: Predictor) -> tuple[
     return source, replace(base, names=names, reader=reader, preprocessing=preprocessing)
 
 
-def _batch_bytes(predictor: Predictor) -> int:
+def batch_bytes(model: Model, reader: Reader, with_scores: bool) -> int:
     """Batches that take about as long as a task should, and whose scores stay small."""
-    assert predictor.reader
-    model = predictor.model
     rows = 1e9 * TASK_SECONDS / model.cost
-    if predictor.with_scores or predictor.ranks:
-        rows = min(rows, BATCH_BYTES / (4 * len(model.classes) ** 2))
-    row_bytes = 8 * (len(predictor.reader.schema.columns) or 32)
+    if with_scores:
+        rows = min(rows, BATCH_BYTES / (4 * len(classes_of(model)) ** 2))
+    row_bytes = 8 * (len(reader.schema.columns) or 32)
     return int(np.clip(rows * row_bytes, _LEAST_BYTES, BATCH_BYTES))
 
 
@@ -181,4 +180,4 @@ def _from_store(path: Path, predictor: Predictor, settings: Settings) -> Iterato
 
     if settings.keep:
         raise InputError(f"{path} is a Gram store, with no columns to keep. Omit --keep.")
-    yield predictor.predicted(open_gram(path), [], None, Gaps())
+    yield Predicted(*predictor.predicted(open_gram(path), [], False), Gaps())

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.contest import Entrant, contest
+from kernelpipe.pipeline.contest import Entrant, contest, loss
 from kernelpipe.pipeline.folders import (
     Pointer,
     RunFolder,
@@ -16,7 +16,7 @@ from kernelpipe.pipeline.folders import (
 )
 from kernelpipe.pipeline.held_out import as_read
 from kernelpipe.pipeline.history import lines, stored_metrics
-from kernelpipe.pipeline.report.verdict import METRIC_NAMES
+from kernelpipe.pipeline.metrics import ERRORS, METRIC_NAMES, shown
 from kernelpipe.settings import Settings
 from kernelpipe.storage.model import read_model
 from kernelpipe.tables.cells import quoted
@@ -33,6 +33,15 @@ Record = dict[str, Any]
 # So that a score exactly the margin lower passes, however the subtraction rounds.
 _ROUNDING = 1e-12
 _MOST_LISTED = 30
+_PROMOTING = ("already", "first", "no worse", "alike")
+_VERDICTS = {
+    "worse": "It is worse than run {run}, beyond the margin of {margin}",
+    "differs": "With no labels to score it by, it must flag about as many rows as run {run}, and "
+    "does not",
+    "not compared": "It cannot be fully compared with run {run}",
+    "no worse": "It is no worse than run {run}, within the margin of {margin}",
+    "alike": "There are no labels to score it by, but it flags about as many rows as run {run}",
+}
 
 
 def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: "Client | None") -> Record:
@@ -50,20 +59,10 @@ def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: "Client | N
         outcome = "rolled back"
         reason = f"This same model was replaced by hand, so run {pointer.run} stays in use. {cure}"
     else:
-        sets, obstacles = _compared(run, RunFolder(own.out, pointer.run), pointer, client)
-        if any(one["promoted_score"] - one["score"] > margin + _ROUNDING for one in sets):
-            outcome = "worse"
-            verdict = f"It is worse than run {pointer.run}, beyond the margin of {margin:g}"
-        elif obstacles:
-            outcome, verdict = "not compared", f"It cannot be fully compared with run {pointer.run}"
-        else:
-            outcome = "no worse"
-            verdict = f"It is no worse than run {pointer.run}, within the margin of {margin:g}"
-        scores = ", and ".join(_scores_in_words(one, own) for one in sets)
-        ending = "It takes that run's place." if outcome == "no worse" else cure
-        reason = " ".join([f"{verdict}: {scores}." if sets else f"{verdict}.", *obstacles, ending])
+        outcome, sets, reason = _contested(run, RunFolder(own.out, pointer.run), pointer, client)
+        reason += " It takes that run's place." if outcome in _PROMOTING else f" {cure}"
     return {
-        "promoted": outcome in ("already", "first", "no worse"),
+        "promoted": outcome in _PROMOTING,
         "promotion": {
             "outcome": outcome,
             # The report is passed on, so it does not say where the folder is.
@@ -102,26 +101,40 @@ def _rows_to_match(run: RunFolder, pointer: Pointer) -> str | None:
     return pointer.rows_of(run.id) or stored_metrics(run).get("held_out_as_read")
 
 
-def _compared(
+def _contested(
     run: "Run", promoted: RunFolder, pointer: Pointer, client: "Client | None"
-) -> tuple[list[Record], list[str]]:
-    """Both scores on each run's held-out rows, and what stood in the way of any."""
-    new, sets, obstacles = Entrant.at(run.folder.model), [], []
+) -> tuple[str, list[Record], str]:
+    """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
+    new, settings = Entrant.of(run.folder), run.settings
     try:
-        old = Entrant.at(promoted.model)
+        old = Entrant.of(promoted)
     except InputError as error:
-        return [], [str(error)]
+        return "not compared", [], f"{_VERDICTS['not compared'].format(run=promoted.id)}. {error}"
+    if old.model.task != new.model.task:
+        tasks = f"It is for {new.model.task}, and run {promoted.id} for {old.model.task}"
+        return "other task", [], f"{tasks}, so they cannot be compared. Give each its own --out."
+    sets, obstacles = [], []
     for folder, owner, name in (
         (run.folder, new, run.held_out_as_read),
         (promoted, old, _rows_to_match(promoted, pointer)),
     ):
-        target, metric = owner.preprocessing.schema.target, run.settings.metric
         try:
-            scores = contest(new, old, as_read(folder, name), target, metric, client)
+            scores = contest(new, old, owner, as_read(folder, name), settings.chosen_metric, client)
             sets.append({"rows_of": folder.id} | scores)
         except InputError as error:
             obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
-    return sets, obstacles
+    lost = {one["metric"] for one in sets if loss(one) > settings.margin + _ROUNDING}
+    if lost:
+        outcome = "differs" if lost == {"flagged"} else "worse"
+    elif obstacles:
+        outcome = "not compared"
+    else:
+        outcome = "alike" if all(one["metric"] == "flagged" for one in sets) else "no worse"
+    is_relative = any(one["metric"] in ERRORS for one in sets)
+    margin = f"{100 * settings.margin:g}% of its error" if is_relative else f"{settings.margin:g}"
+    verdict = _VERDICTS[outcome].format(run=promoted.id, margin=margin)
+    words = ", and ".join(_scores_in_words(one, run.folder) for one in sets)
+    return outcome, sets, " ".join([f"{verdict}: {words}." if sets else f"{verdict}.", *obstacles])
 
 
 def _whose(run: str, own: RunFolder) -> str:
@@ -129,10 +142,12 @@ def _whose(run: str, own: RunFolder) -> str:
 
 
 def _scores_in_words(one: Record, own: RunFolder) -> str:
+    metric, seen = one["metric"], one["trained_on"]
     return (
-        f"{METRIC_NAMES[one['metric']]} {one['score']:.4f} against {one['promoted_score']:.4f} "
-        f"on {_whose(one['rows_of'], own)} {one['rows']:,} held-out rows"
-    )
+        f"{METRIC_NAMES[metric]} {shown(metric, one['score'])} against "
+        f"{shown(metric, one['promoted_score'])} on {_whose(one['rows_of'], own)} "
+        f"{one['rows']:,} held-out rows"
+    ) + (f" (the other run trained on {seen:,} of them, which flatters it)" if seen else "")
 
 
 def _named(out: Path, prefix: str) -> RunFolder:
@@ -143,7 +158,11 @@ def _named(out: Path, prefix: str) -> RunFolder:
         return found[0]
     listing = [
         f"  {one['run']}  {one['at'][:16].replace('T', ' ')}  {one['rows']:,} rows  "
-        + ("no score" if one["score"] is None else f"{one['metric']} {one['score']:.4f}")
+        + (
+            "no score"
+            if one["score"] is None
+            else f"{one['metric']} {shown(one['metric'], one['score'])}"
+        )
         + f"  {one['standing']}"
         for one in lines(found or runs, read_pointer(out), {})[-_MOST_LISTED:]
     ]

@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.costs import cost_log
 from kernelpipe.pipeline.folders import pointer_held, promote, read_pointer
 from kernelpipe.pipeline.history import first_training, history
-from kernelpipe.pipeline.metrics import RANKING
+from kernelpipe.pipeline.ingest import Prepared
+from kernelpipe.pipeline.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.promotion import is_current, judge
 from kernelpipe.pipeline.pruning import prune
-from kernelpipe.pipeline.report.figures import gather_figures
+from kernelpipe.pipeline.report.figures import gather
 from kernelpipe.pipeline.report.page import render_report
-from kernelpipe.pipeline.report.sample import draw_sample, training_scores
 from kernelpipe.pipeline.run import Run, Stored
-from kernelpipe.pipeline.scores import Tally, decide
+from kernelpipe.pipeline.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.tallies import Answers, Tally, tally_for
 from kernelpipe.pipeline.train import Trained
 from kernelpipe.runtime.batches import map_rows
 from kernelpipe.storage.files import write_text_atomically
@@ -45,19 +47,19 @@ def evaluate(
 ) -> Record:
     """The run's metrics, with its scores and whether they earn promotion. It stores figures."""
     data, folder, settings, model = run.data(), run.folder, run.settings, final.model
-    assert data.labels is not None
-    sample = draw_sample(data.rows, data.labels, model.classes, settings.seed)
-    _write_json(folder.figures, gather_figures(model, sample, data.preprocessing, settings.seed))
+    held = run.held_out() if run.held_out_as_read else None
+    figures, sampled = gather(model, data, held, settings.chosen_metric, settings.seed)
+    _write_json(folder.figures, figures)
     return {
         "run": folder.id,
         "data": settings.data.name if settings.data else "Concentric rings",
         "scale": data.preprocessing.scale,
         **final.record(settings),
-        "default_gamma": resolve_kernel(model.kernel.name, "scale", 1, 0, data.rows).gamma,
+        "default_gamma": _default_gamma(data),
         "landmarks": len(stored.landmarks),
-        "metric": settings.metric,
-        **training_scores(model, sample, settings.metric),
-        **_scores(run, data.labels, nystrom, final, client),
+        "metric": settings.chosen_metric,
+        **sampled,
+        **_scores(run, data, nystrom, final, client),
         "gram_shape": stored.shape,
         "model": str(folder.model),
         "gram": str(folder.gram) if stored.shape else None,
@@ -109,38 +111,59 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
 
 
 def _scores(
-    run: Run, training_labels: Any, nystrom: Trained | None, final: Trained, client: "Client | None"
+    run: Run, data: Prepared, nystrom: Trained | None, final: Trained, client: "Client | None"
 ) -> Record:
-    scores: Record = dict.fromkeys(["accuracy", "nystrom_accuracy", "baseline_accuracy"])
+    metric, model = run.settings.chosen_metric, final.model
+    headline = tally_for(model, metric).headline
+    compared = dict.fromkeys(["accuracy", "score", headline])
+    blank = [*compared, *(f"nystrom_{name}" for name in compared)]
+    scores: Record = dict.fromkeys([*blank, "baseline_accuracy", "baseline_score"])
+    if model.task == "regression":
+        scores |= dict.fromkeys(side + name for side in ("", "baseline_") for name in OF_AMOUNTS)
+    scores |= {"held_out_rows": 0, "scored_rows": 0, "unmatched_labels": []}
+    scores["weighted_scores"] = False
     if not run.held_out_as_read:
         log.warning("No rows are held out, so there is no score. Raise --holdout, or give --test.")
-        return scores | {"held_out_rows": 0, "scored_rows": 0, "unmatched_labels": []}
-    held = run.held_out()
-    assert held.labels is not None
-    labels = coded(held.labels)
-
-    def tally(model: Model, metric: str) -> Tally:
-        found, ranks = Tally(model.classes, metric), metric in RANKING
-        lines = map_rows(partial(_decided, model, ranks), held.rows, client, model.cost)
-        values = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
-        found.add(labels, lines[:, 0].astype(np.intp), values)
-        return found
-
-    commonest = int(np.bincount(coded(training_labels).codes).argmax())
+        return scores
+    held, answer = run.held_out(), None
+    if data.labels is not None:
+        answer = guess(expected_of(model, data.labels), len(classes_of(model)), data.weights)
     log.info("On the held-out rows:")
-    scores |= tally(final.model, run.settings.metric).report(commonest)
-    if nystrom and run.settings.no_refine:
-        scores["nystrom_accuracy"] = scores["accuracy"]
-    elif nystrom and scores["scored_rows"]:
-        scores["nystrom_accuracy"] = tally(nystrom.model, "accuracy").accuracy
-        log.info("The Nyström model's accuracy: %.4f.", scores["nystrom_accuracy"])
-    return scores | {"held_out_rows": len(held.labels)}
+    scores |= _tallied(model, held, metric, client).report(answer)
+    if nystrom:
+        is_final = run.settings.no_refine
+        own = scores if is_final else _tallied(nystrom.model, held, metric, client).record()
+        scores |= {f"nystrom_{name}": own.get(name) for name in compared}
+        if not is_final and own.get(headline) is not None:
+            log.info("The Nyström model's %s: %.4f.", METRIC_NAMES[headline], own[headline])
+    return scores | {"held_out_rows": len(held.rows)}
+
+
+def _tallied(model: Model, held: Prepared, metric: str, client: "Client | None") -> Tally:
+    lines = map_rows(partial(_decided, model, metric in RANKING), held.rows, client, model.cost)
+    predicted, labels = lines[:, 0], held.labels
+    scores = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
+    answers = Answers(predicted, scores, labels, held.weights)
+    if len(classes_of(model)):
+        places = None if labels is None else coded(labels)
+        answers = answers._replace(predicted=predicted.astype(np.intp), labels=places)
+    tally = tally_for(model, metric)
+    tally.add(answers)
+    return tally
 
 
 def _decided(model: Model, with_scores: bool, rows: Matrix) -> np.ndarray:
-    """A line for each row: its class, then any scores."""
-    classes, scores = decide(model, rows, with_scores)
-    return np.column_stack([classes, scores]) if with_scores else classes[:, None]
+    """A line for each row: its answer, then any scores."""
+    answers, scores = decide(model, rows, with_scores)
+    return np.column_stack([answers, scores]) if with_scores else answers[:, None]
+
+
+def _default_gamma(data: Prepared) -> float | None:
+    """What --gamma scale would be, unless the rows are too large to have a variance."""
+    try:
+        return resolve_kernel(data.kernel.name, "scale", 1, 0, data.rows).gamma
+    except InputError:
+        return None
 
 
 def _write_json(path: Path, record: Record) -> None:

@@ -17,14 +17,13 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
-from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline import ingest as ingesting
 from kernelpipe.pipeline.folders import DEFAULT_OUT, ID_LENGTH, RunFolder, check_run_folder, now
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
 from kernelpipe.pipeline.held_out import keep_as_read
-from kernelpipe.pipeline.ingest import Prepared
+from kernelpipe.pipeline.ingest import PER_ROW, Encoded, Prepared
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.pruning import prune
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity
@@ -62,24 +61,17 @@ class Run:
     held_out_as_read: str | None
 
     def data(self) -> Prepared:
-        return stored_data(self.folder.dataset, self.kernel)
+        return self._stored(self.folder.dataset)
 
     def held_out(self) -> Prepared:
-        return stored_data(self.folder.held_out, self.kernel)
+        return self._stored(self.folder.held_out)
 
-
-def stored_data(path: Path, kernel: Kernel) -> Prepared:
-    """One of a run's datasets, with its rows left where they are."""
-    stored = read_dataset(path)
-    return Prepared(
-        rows=stored.rows,
-        labels=stored.per_row["labels"],
-        weights=stored.per_row.get("weights"),
-        row_keys=stored.per_row.get("row_keys"),
-        fold_keys=stored.per_row.get("fold_keys"),
-        preprocessing=Preprocessing.from_json(stored.details["preprocessing"]),
-        kernel=kernel,
-    )
+    def _stored(self, path: Path) -> Prepared:
+        """One of its datasets, with the rows left where they are."""
+        stored = read_dataset(path)
+        preprocessing = Preprocessing.from_json(stored.details["preprocessing"])
+        side = Encoded(stored.rows, stored.per_row)
+        return Prepared.of(side, preprocessing, self.kernel, self.settings.task)
 
 
 @dataclass(frozen=True)
@@ -113,9 +105,7 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
     details, as_read = {"preprocessing": data.preprocessing.to_json()}, None
     for path, part in ((folder.dataset, data), (folder.held_out, test)):
         if part:
-            per_row = {
-                name: getattr(part, name) for name in ("labels", "weights", "fold_keys", "row_keys")
-            }
+            per_row = {name: getattr(part, name) for name in PER_ROW}
             content = fingerprint(rows_fingerprint(part.rows), *per_row.values(), details)
             write_dataset(path, content, part.rows, per_row, details)
             if part is test:
@@ -220,8 +210,7 @@ def _finished(path: Path, rows: int) -> Trained | None:
         meta, arrays = read_model(path)
     except InputError:
         return None
-    model = Model.from_parts(meta["svm"], arrays)
-    return Trained(model, rows, None) if meta["finished"] else None
+    return Trained.stored(meta, arrays, rows) if meta["finished"] else None
 
 
 def _columns_that_fit(data: Prepared, settings: Settings, wanted: int) -> int:

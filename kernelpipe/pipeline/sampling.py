@@ -13,7 +13,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.pipeline.encoding import Side, encode, fit
-from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
+from kernelpipe.pipeline.ingest import Encoded, Prepared, fit_options, ingest
 from kernelpipe.pipeline.parsing import parse
 from kernelpipe.settings import Settings
 from kernelpipe.tables.opening import open_training
@@ -54,22 +54,20 @@ def sample(settings: Settings, folder: Path) -> Sample:
 
 def _thinned(settings: Settings) -> Sample | None:
     source, reader = open_training(settings.path("data"), settings)
-    if source.nbytes <= SAMPLE_BYTES or reader.target is None:
+    if source.nbytes <= SAMPLE_BYTES or (reader.target is None and reader.task != "novelty"):
         return None
     chosen, share, seconds = _stretches(source, SAMPLE_BYTES / source.nbytes)
     reader.read(chosen[0])  # Loads compiled code, which is no cost of each row.
     started, thinned = time.perf_counter(), _Thinned(**vars(source), chosen=chosen)
     table = parse(thinned, reader, settings.seed, Path(), sys.maxsize, None)
-    everyone, labels = np.ones(table.rows, bool), table.per_row["labels"]
-    fit_options(settings, labels)
+    everyone = np.ones(table.rows, bool)
     preprocessing = fit(str(source.path), table, everyone, reader, settings)
     rows = ListedShards(list(encode(table, preprocessing, [Side(everyone, None)])[0][0].values()))
     seconds += time.perf_counter() - started
     kernel = resolve_kernel(settings.kernel, settings.gamma, settings.degree, settings.coef0, rows)
-    weights, keys = table.per_row.get("weights"), table.per_row["fold_keys"]
-    return Sample(
-        Prepared(rows, labels, preprocessing, kernel, weights, keys), share, seconds / share
-    )
+    data = Prepared.of(Encoded(rows, table.per_row), preprocessing, kernel, settings.task)
+    fit_options(settings, data)
+    return Sample(data, share, seconds / share)
 
 
 def _stretches(source: Source, wanted: float) -> tuple[list[Batch], float, float]:

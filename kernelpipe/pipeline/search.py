@@ -10,6 +10,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline.folds import Folds, Series
+from kernelpipe.pipeline.metrics import ERRORS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,7 +26,7 @@ Record = dict[str, Any]
 
 def search_grid(
     folds: Folds,
-    Cs: list[float],
+    steps: list[float],
     kernels: list[Kernel],
     keys: np.ndarray | None,
     client: "Client | None",
@@ -35,36 +36,38 @@ def search_grid(
     Given the rows' `keys`, settings that are hopeless on the first fold are tried on no other.
     """
     count = len(folds.sides)
-    log.info("Searching %d settings on %d folds.", len(Cs) * len(kernels), count)
+    log.info("Searching %d settings on %d folds.", len(steps) * len(kernels), count)
 
     def run(tasks: list[Series]) -> dict[Series, np.ndarray]:
         # The narrowest kernels take longest, so they go first.
         found = folds.each(folds.scored, tasks[::-1], client)
         return {task: result["lines"] for task, result in zip(tasks[::-1], found, strict=True)}
 
-    tried = dict.fromkeys(kernels, tuple(Cs))
-    lines = run([Series(kernel, tuple(Cs), 0) for kernel in kernels]) if keys is not None else {}
+    tried = dict.fromkeys(kernels, tuple(steps))
+    lines = run([Series(kernel, tuple(steps), 0) for kernel in kernels]) if keys is not None else {}
     # An unfinished fit says nothing of its setting, so it neither leads nor is dropped.
     scores = np.array([np.where(found[:, 1], found[:, 0], np.nan) for found in lines.values()])
     floor = -np.inf if keys is None else _floor(folds, keys, scores)
     for task, found in zip(lines, scores, strict=True):
-        # Only the largest Cs are worth dropping: they are slow, and no other fit starts from them.
-        tried[task.kernel] = task.Cs[: np.flatnonzero(~(found < floor)).max(initial=-1) + 1]
+        # Only the largest are worth dropping: they are slow, and no other fit starts from them.
+        tried[task.kernel] = task.steps[: np.flatnonzero(~(found < floor)).max(initial=-1) + 1]
     rest = product(kernels, range(bool(lines), count))
     lines |= run([Series(kernel, tried[kernel], fold) for kernel, fold in rest if tried[kernel]])
     results = []
-    for (at, C), kernel in product(enumerate(Cs), kernels):
-        own = [found[at] for task, found in lines.items() if task.kernel == kernel and C in task.Cs]
+    for (at, step), kernel in product(enumerate(steps), kernels):
+        own = [v[at] for task, v in lines.items() if task.kernel == kernel and step in task.steps]
         scores, converged, support, _ = np.transpose(own)
         scores = scores[~np.isnan(scores)]
         if not len(scores):
+            lack = "rows of both classes" if folds.classes else "targets that differ"
             raise InputError(
-                f"{folds.metric} is undefined on every fold, as none has rows of both classes. "
+                f"{folds.metric} is undefined on every fold, as none has {lack}. "
                 "Ask for fewer --folds, or another --metric."
             )
         results.append(
             {
-                "C": float(C),
+                "C": None,
+                folds.stepped: float(step),
                 "gamma": kernel.gamma,
                 "score": float(scores.mean()),
                 "folds": len(own),
@@ -74,7 +77,8 @@ def search_grid(
             }
         )
     # Among equals the first is taken, which is the smoothest model.
-    best = max(results, key=lambda one: (one["folds"], one["converged"], one["score"]))
+    sign = -1 if folds.metric in ERRORS else 1
+    best = max(results, key=lambda one: (one["folds"], one["converged"], sign * one["score"]))
     about = {"metric": folds.metric, "folds": count, "baseline_score": folds.baseline()}
     return about | {"best": best, "results": results}, int(
         sum(found[:, 3].sum() for found in lines.values())
@@ -86,7 +90,7 @@ def _floor(folds: Folds, keys: np.ndarray, scores: np.ndarray) -> float:
     if np.isnan(scores).all():
         return -np.inf
     held, best = folds.sides[0][1], float(np.nanmax(scores))
-    counts = np.bincount(folds.codes[held])
+    counts = np.bincount(folds.expected[held])
     # Every other metric rests on its rarest class. Repeated rows are no further evidence.
     rows = counts.sum() if folds.metric == "accuracy" else counts[counts > 0].min()
     rows *= len(np.unique(keys[held])) / counts.sum()

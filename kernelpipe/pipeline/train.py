@@ -13,13 +13,14 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.fitted import Model
+from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.folds import Folds, calibration
 from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.fits import fit_anywhere
-from kernelpipe.settings import OPTIONS, Settings, flag
+from kernelpipe.settings import TASKS, Settings, flag
 from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
@@ -45,6 +46,7 @@ class Trained:
     """A stored model, and the work that this call spent on it."""
 
     model: Model
+    parameters: dict[str, Any]
     rows: int
     duals: np.ndarray | None
     # Why the work is not finished.
@@ -56,6 +58,10 @@ class Trained:
     entries_read: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
 
+    @classmethod
+    def stored(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], rows: int) -> "Trained":
+        return cls(Model.from_parts(meta["svm"], arrays), meta["params"], rows, arrays.get(DUALS))
+
     @property
     def finished(self) -> bool:
         return self.cause is None
@@ -63,6 +69,7 @@ class Trained:
     def record(self, settings: Settings) -> dict[str, Any]:
         model, outcome = self.model, self.model.outcome
         return {
+            "task": model.task,
             "rows": self.rows,
             "features": model.n_features,
             "classes": model.classes.tolist(),
@@ -70,7 +77,8 @@ class Trained:
             "gamma": model.kernel.gamma,
             "degree": model.kernel.degree,
             "coef0": model.kernel.coef0,
-            "C": settings.C,
+            **{name: self.parameters.get(name) for name in ("C", "epsilon", "nu")},
+            "unit": outcome.unit if model.task == "regression" else None,
             "tol": settings.tol,
             "n_support": int(model.n_support.sum()),
             "landmarks": outcome.landmarks,
@@ -112,8 +120,7 @@ def train(settings: Settings) -> dict[str, Any]:
             data = ingest(settings, work.path / "data", client)
         log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
         if gram is not None:
-            data = replace(data, kernel=Kernel.from_json(gram.attrs["kernel"]))
-            log.info("The kernel is that of %s: %s.", settings.gram, data.kernel.in_use())
+            data = replace(data, kernel=_kernel_of(gram, data, settings))
         trained = fit_once(out, work_identity(data, settings), data, settings, client, gram=gram)
         work.is_done = trained.finished
     log.info("The model is in %s.", out)
@@ -126,25 +133,42 @@ def _as_in(gram: GramStore, settings: Settings) -> Settings:
     scale = (gram.attrs["preprocessing"] or {}).get("scale", "none")
     stored: dict[str, Any] = gram.attrs["kernel"] | {"scale": scale}
     stored["kernel"] = stored.pop("name")
+    given = {name: getattr(settings, name) for name in stored if settings.is_given(name)}
     read = gram.attrs["preprocessing"] and Preprocessing.from_json(gram.attrs["preprocessing"])
     if settings.gamma == "auto" and read and stored["gamma"] == 1 / read.width:
-        settings = replace(settings, gamma=stored["gamma"])
+        del given["gamma"]
+    if given.get("gamma") == "scale":
+        stored["gamma"] = "scale"
     for name, value in stored.items():
-        if getattr(settings, name) not in (value, OPTIONS[name].default):
-            raise InputError(
-                f"{flag(name)} is {getattr(settings, name)}, but {settings.gram} was made with "
-                f"{value}. Leave the option out, or make the store again."
-            )
+        if given.get(name, value) != value:
+            raise _differs(settings, name, value)
     if stored["kernel"] == "custom":
         del stored["kernel"]
     return replace(settings, **stored)
+
+
+def _kernel_of(gram: GramStore, data: Prepared, settings: Settings) -> Kernel:
+    """The store's kernel. Only the rows show whether --gamma scale is its γ."""
+    kernel = Kernel.from_json(gram.attrs["kernel"])
+    if settings.gamma == "scale" and not math.isclose(kernel.gamma, data.kernel.gamma):
+        raise _differs(settings, "gamma", kernel.gamma)
+    log.info("The kernel is that of %s: %s.", settings.gram, kernel.in_use())
+    return kernel
+
+
+def _differs(settings: Settings, name: str, stored: Any) -> InputError:
+    return InputError(
+        f"{flag(name)} is {getattr(settings, name)}, but {settings.gram} was made with {stored}. "
+        "Leave the option out, or make the store again."
+    )
 
 
 def work_identity(data: Prepared, settings: Settings) -> str:
     """A name for the data's content and the model's settings. Limits and workers are no part."""
     return fingerprint(
         rows_fingerprint(data.rows),
-        data.labels,
+        data.task,
+        data.y,
         data.weights,
         data.preprocessing.to_json(),
         data.kernel.to_json(),
@@ -188,27 +212,26 @@ def fit_once(
 
     `about` is stored with it. A `cause` says that what came before the fit is unfinished.
     """
-    assert data.labels is not None
-    options = fit_options(settings, data.labels)
+    options, parameters = fit_options(settings, data), _parameters(data, settings)
     if gram is not None:
         # Another function may have made the store since, under the same name.
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
     if stored := finished_model(path, identity, settings):
-        meta, arrays = stored
-        model = Model.from_parts(meta["svm"], arrays)
-        earlier = Trained(model, len(data.labels), arrays.get(DUALS))
+        earlier = Trained.stored(*stored, len(data.rows))
         log.info("Reused, as the same work was done before. %s", earlier.summary())
         return earlier
     # A search has one identity, whichever setting it chooses.
-    name = fingerprint(identity, data.kernel.to_json(), options.C)
+    name = fingerprint(identity, data.kernel.to_json(), options.C, options.nu)
     checkpoint, folds = Checkpoint.within(path / WORK, name), None
     if settings.calibrate:
         folds = Folds.of(data, settings, client, checkpoint.apart("folds"), gram)
     if checkpoint.names():
         log.info("Going on from the checkpoint in %s.", path)
+    if data.task == "regression":
+        log.info("%s", _tube_in_words(options, settings))
     fit = fit_anywhere(
         data.rows,
-        data.labels,
+        data.y,
         data.kernel,
         options,
         client,
@@ -234,28 +257,39 @@ def fit_once(
     meta = {
         "svm": svm,
         "preprocessing": data.preprocessing.to_json(),
-        "params": _parameters(data, settings),
+        "params": parameters,
         "finished": cause is None,
     }
     arrays |= {DUALS: fit.duals} if keep_duals else {}
     save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
     warm = fit.warm.duals is not None
     spent = fit.resumed, warm, fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, len(data.labels), fit.duals, cause, False, *spent)
+    trained = Trained(fit.model, parameters, len(data.rows), fit.duals, cause, False, *spent)
     log.info(
         "%s", "\n".join(filter(None, [fit.warm.note, fit.model.outcome.route, trained.summary()]))
     )
     return trained
 
 
+def _tube_in_words(options: FitOptions, settings: Settings) -> str:
+    tube = f"Errors up to {options.epsilon:.6g}, in the target's own units, cost nothing"
+    tube += " (set that with --epsilon)." if settings.epsilon is None else "."
+    if options.unit == 1:
+        return f"{tube} The target is not scaled."
+    return f"{tube} -C and --tol apply to the target over its spread, {options.unit:.6g}."
+
+
 def _parameters(data: Prepared, settings: Settings) -> dict[str, Any]:
-    """The settings that decide the model, as KernelSVC stores them."""
-    assert data.labels is not None
-    options = fit_options(settings, data.labels)
+    """The settings that decide the model, as its estimator stores them."""
+    options = fit_options(settings, data)
     weights = options.class_weight
+    by_task = {
+        **{name: getattr(options, name) for name in ("C", "epsilon", "nu")},
+        "class_weight": sorted(weights.items()) if isinstance(weights, dict) else weights,
+    }
     return {
         **{name: getattr(settings, name) for name in ("kernel", "gamma", "degree", "coef0")},
-        **{name: getattr(options, name) for name in ("C", "tol", "n_landmarks", "refine")},
-        "class_weight": sorted(weights.items()) if isinstance(weights, dict) else weights,
+        **{name: value for name, value in by_task.items() if name in TASKS[data.task].options},
+        **{name: getattr(options, name) for name in ("tol", "n_landmarks", "refine")},
         "random_state": options.random_state,
     }

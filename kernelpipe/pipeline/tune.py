@@ -1,32 +1,39 @@
-"""The `tune` command: a cross-validated search over C and γ, then the best setting on every row."""
+"""The `tune` command: a cross-validated search, then the best setting on every row."""
 
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
 from kernelpipe.pipeline.folds import Folds
 from kernelpipe.pipeline.ingest import Prepared, ingest
+from kernelpipe.pipeline.metrics import OF_AMOUNTS, shown
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.search import search_grid
 from kernelpipe.pipeline.train import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.where import working
-from kernelpipe.settings import Settings
+from kernelpipe.settings import Settings, flag
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.workspace import workspace
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("kernelpipe")
 
 # The default grid. γ is in units of "scale". A power or a tanh changes faster with it than an
 # exponential does, and with no γ to narrow it, a linear kernel has nothing to gain from a large C.
 CS, LINEAR_CS = (1 / 4, 1, 4, 16, 64), (1 / 64, 1 / 16, 1 / 4, 1, 4)
+NUS = (0.01, 0.03, 0.1, 0.2, 0.5)
 DECAYING_GAMMAS, OTHER_GAMMAS = (1 / 16, 1 / 4, 1, 4, 16), (1 / 4, 1 / 2, 1)
 CUT_SHORT = "The time ran out on some folds, so another setting may be better. Raise --max-time."
+NO_LABELS = (
+    "A search needs a score, and so rows of both kinds. Give --target a column that is 1 for every "
+    "normal row and -1 for every novel one. Without labels, use `train` with --nu, the share of "
+    "rows that may be flagged."
+)
 MARKS = {
     "-": "was so far behind on the first fold that it was not tried on the others.",
     "?": "stopped short of the optimum on some fold.",
@@ -41,11 +48,14 @@ def tune(settings: Settings) -> Record:
     with workspace(out) as work, working(settings) as client:
         with timed(seconds, "ingest"):
             data = ingest(settings, work.path / "data", client)
-        Cs, kernels = _grid(data, settings)
+        if data.task == "novelty" and (data.labels is None or np.ptp(data.labels) == 0):
+            raise InputError(NO_LABELS)
+        steps, kernels = _steps(settings), _kernels(data, settings)
         identity = fingerprint(
             work_identity(data, settings),
+            data.labels,
             data.fold_keys,
-            [settings.folds, settings.metric, Cs, [kernel.gamma for kernel in kernels]],
+            [settings.folds, settings.chosen_metric, steps, [kernel.gamma for kernel in kernels]],
         )
         checkpoint = Checkpoint.within(work.path, fingerprint(identity, "search"))
         resumed, entries = bool(checkpoint.names()), 0
@@ -54,12 +64,15 @@ def tune(settings: Settings) -> Record:
         else:
             with timed(seconds, "search"):
                 folds = Folds.of(data, settings, client, checkpoint)
-                # Groups and periods can differ so much that one fold says little of another.
-                keys = None if settings.group or settings.time else data.fold_keys
-                search, entries = search_grid(folds, Cs, kernels, keys, client)
+                # Groups and periods can differ so much that one fold says little of another. So
+                # can a regression's few large errors.
+                is_uneven = settings.group or settings.time or not folds.classes
+                keys = None if is_uneven else data.fold_keys
+                search, entries = search_grid(folds, steps, kernels, keys, client)
         best = search["best"]
-        log.info("%s", "\n".join(_lines(search)))
-        settings = replace(settings, C=best["C"], gamma=best["gamma"])
+        stepped = "nu" if "nu" in best else "C"
+        log.info("%s", "\n".join(_lines(search, stepped)))
+        settings = replace(settings, **{stepped: best[stepped]}, gamma=best["gamma"])
         data = replace(data, kernel=replace(data.kernel, gamma=best["gamma"]))
         in_time = not settings.max_time or all(one["converged"] for one in search["results"])
         cause, about = None if in_time else CUT_SHORT, {"search": search}
@@ -74,40 +87,47 @@ def tune(settings: Settings) -> Record:
     return trained.record(settings) | search | spent | done
 
 
-def _grid(data: Prepared, settings: Settings) -> tuple[list[float], list[Kernel]]:
+def _steps(settings: Settings) -> list[float]:
+    if settings.task == "novelty":
+        return sorted(settings.nu_grid or NUS)
+    return sorted(settings.C_grid or (LINEAR_CS if settings.kernel == "linear" else CS))
+
+
+def _kernels(data: Prepared, settings: Settings) -> list[Kernel]:
     kernel = data.kernel
-    Cs = settings.C_grid or (LINEAR_CS if kernel.name == "linear" else CS)
     if kernel.name in ("linear", "tanimoto"):
-        return sorted(set(Cs)), [kernel]
+        return [kernel]
     factors = DECAYING_GAMMAS if kernel.decays else OTHER_GAMMAS
     gammas = [
         resolve_kernel(kernel.name, gamma, kernel.degree, kernel.coef0, data.rows).gamma
         for gamma in settings.gamma_grid
     ] or [float(f"{kernel.gamma * factor:.3g}") for factor in factors]
-    return sorted(set(Cs)), [replace(kernel, gamma=gamma) for gamma in sorted(set(gammas))]
+    return [replace(kernel, gamma=gamma) for gamma in sorted(set(gammas))]
 
 
-def _lines(search: Record) -> Iterator[str]:
-    best, results = search["best"], search["results"]
-    Cs, gammas = (sorted({result[name] for result in results}) for name in ("C", "gamma"))
+def _lines(search: Record, stepped: str) -> Iterator[str]:
+    best, results, metric = search["best"], search["results"], search["metric"]
+    steps, gammas = (sorted({result[name] for result in results}) for name in (stepped, "gamma"))
 
     def mark(one: Record) -> str:
         is_dropped = one["folds"] < search["folds"]
         return "?" if not one["converged"] else "*" if one == best else "-" if is_dropped else " "
 
-    yield f"Mean {search['metric']} over {search['folds']} folds:"
-    yield f"{'C  |  gamma':>12}" + "".join(f"{gamma:>10.3g} " for gamma in gammas)
-    for C in Cs:
-        cells = (f"{one['score']:>10.4f}{mark(one)}" for one in results if one["C"] == C)
-        yield f"{C:<12g}" + "".join(cells)
+    yield f"Mean {metric} over {search['folds']} folds:"
+    yield f"{stepped + '  |  gamma':>12}" + "".join(f"{gamma:>12.3g} " for gamma in gammas)
+    for step in steps:
+        line = (one for one in results if one[stepped] == step)
+        yield f"{step:<12g}" + "".join(f"{shown(metric, c['score']):>12}{mark(c)}" for c in line)
     yield from (
         f"{sign} {meaning}" for sign, meaning in MARKS.items() if sign in map(mark, results)
     )
+    guess = "the mean" if metric in OF_AMOUNTS else "the commonest class"
     yield (
-        f"Best: -C {best['C']:g} --gamma {best['gamma']:g}, with {best['score']:.4f} ± "
-        f"{best['spread']:.4f}. Guessing the commonest class gives {search['baseline_score']:.4f}."
+        f"Best: {flag(stepped)} {best[stepped]:g} --gamma {best['gamma']:g}, with "
+        f"{shown(metric, best['score'])} ± {shown(metric, best['spread'])}. "
+        f"Guessing {guess} gives {shown(metric, search['baseline_score'])}."
     )
-    for name, tried in (("C", Cs), ("gamma", gammas)):
+    for name, tried in ((stepped, steps), ("gamma", gammas)):
         if len(tried) > 2 and best[name] in (tried[0], tried[-1]):
             side = "smallest" if best[name] == tried[0] else "largest"
             yield f"That is the {side} {name} tried, so a wider grid may do better."

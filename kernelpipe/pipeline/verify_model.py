@@ -1,6 +1,7 @@
 """Checking a model: its proof of optimality, worked out again from its training rows."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import RunFolder
 from kernelpipe.pipeline.ingest import Encoded, ingest_like
+from kernelpipe.pipeline.scores import expected_of
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger("kernelpipe")
+
+# The stored parameters that define the problem, as far as the model's task has them.
+_DECIDING = ("C", "class_weight", "epsilon", "nu")
 
 
 def verify_model(
@@ -45,23 +50,25 @@ def verify_model(
     if model.outcome.kkt_gap is None:
         unchecked = "A Nyström model claims no optimum, so only its checksums were verified."
         return _record(Audit(None, None, []), unchecked)
+    settings = replace(settings, task=model.task)
     data, faults = _training_rows(path, model, meta, settings, folder, client)
-    labels = data.per_row["labels"]
-    codes = match_labels(labels, model.classes)
-    if (codes < 0).any():
-        fault = (
-            f"The rows have labels that the model lacks: {listed(np.unique(labels[codes < 0]))}."
-        )
-        return _record(Audit(None, None, [fault]))
+    y = None if model.task == "novelty" else data.labels
+    if y is not None and model.task == "classification":
+        if ((codes := match_labels(y, model.classes)) < 0).any():
+            fault = f"The rows have labels that the model lacks: {listed(np.unique(y[codes < 0]))}."
+            return _record(Audit(None, None, [fault]))
+        y = model.classes[codes]
+    elif y is not None and np.isnan(y).any():
+        return _record(Audit(None, None, ["Some rows have no target, so the model is not theirs."]))
     if model.outcome.weighted and "weights" not in data.per_row:
         raise InputError("This model's rows had weights. Name their column with --weight.")
-    weights = meta["params"].get("class_weight")
-    options = FitOptions(
-        C=meta["params"]["C"], class_weight=dict(weights) if isinstance(weights, list) else weights
-    )
+    given = {name: meta["params"][name] for name in _DECIDING if name in meta["params"]}
+    if isinstance(given.get("class_weight"), list):
+        given["class_weight"] = dict(given["class_weight"])
+    options = FitOptions(task=model.task, unit=model.outcome.unit, **given)
     memory = working_memory(settings.memory_limit, client)
     with placed(model.kernel, data.rows, memory, client) as operator:
-        found = audit(model, data.rows, codes, data.per_row.get("weights"), options, operator)
+        found = audit(model, data.rows, y, data.per_row.get("weights"), options, operator)
     if found.kkt_gap is not None:
         log.info("Gap %.3g (tol %g), objective %.8g.", found.kkt_gap, model.tol, found.objective)
     return _record(found._replace(faults=faults + found.faults))
@@ -88,7 +95,7 @@ def _training_rows(
     preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
     how: dict[str, Any] = {"weighted": True, "feature_names": meta.get("feature_names")}
     read = ingest_like(settings.data, preprocessing, settings, folder, client, **how)
-    if read.labels is None:
+    if read.labels is None and model.task != "novelty":
         raise InputError(f"{settings.data} has no labels. Name their column with --target.")
     if own is None:
         return read, []
@@ -98,7 +105,10 @@ def _training_rows(
 
 
 def _keys(data: Encoded, model: Model) -> np.ndarray:
-    return with_classes(data.rows.hashes, match_labels(data.per_row["labels"], model.classes))
+    if model.task == "novelty":
+        return data.rows.hashes
+    expected = expected_of(model, data.per_row["labels"])
+    return with_classes(data.rows.hashes, expected.view(np.int64))
 
 
 def _record(found: Audit, *unchecked: str) -> dict[str, Any]:

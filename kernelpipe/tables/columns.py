@@ -35,13 +35,13 @@ def used_width(cells: Cells) -> int:
     return width
 
 
+def has_column(cells: Cells, column: str) -> bool:
+    return _place(cells, column) is not None
+
+
 def find_column(source: str, cells: Cells, column: str, flag: str) -> int:
     """The position of a column that an option gives by name or by position."""
-    width = used_width(cells)
-    for found in (_by_name(cells.names).get(column), position(column, width)):
-        if found is not None:
-            return found
-    if (found := _by_name(cells.names).get(folded(column))) is not None:
+    if (found := _place(cells, column)) is not None:
         return found
     close = get_close_matches(column, cells.names, n=1)
     hint = f"did you mean {quoted(close[0])}?" if close else f"it has {listed(cells.names)}."
@@ -49,7 +49,7 @@ def find_column(source: str, cells: Cells, column: str, flag: str) -> int:
         hint = "its first line is read as a row, as it does not look like a header."
     raise InputError(
         f"{source} has no column {quoted(column)}: {hint} Give {flag} a name from the header, "
-        f"or a position from 0 to {width - 1} (-1 is the last)."
+        f"or a position from 0 to {used_width(cells) - 1} (-1 is the last)."
     )
 
 
@@ -90,6 +90,12 @@ def match_columns(
     if schema.header:
         check_names(source, cells, used if label is None else [*used, label])
     return used, label
+
+
+def _place(cells: Cells, column: str) -> int | None:
+    places = _by_name(cells.names)
+    found = places.get(column), position(column, used_width(cells)), places.get(folded(column))
+    return next((at for at in found if at is not None), None)
 
 
 def _by_name(names: Sequence[str]) -> dict[str, int]:

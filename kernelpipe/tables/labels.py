@@ -1,4 +1,4 @@
-"""Labels: kept as their file gives them, and matched across files by meaning."""
+"""Targets. Labels are kept as their file gives them, and matched across files by meaning."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -12,11 +12,21 @@ import pyarrow as pa
 from kernelpipe.errors import InputError
 from kernelpipe.model.options import MOST_CLASSES
 from kernelpipe.tables.cells import Cells, as_numpy, listed, option, quoted
-from kernelpipe.tables.table import Coded
-from kernelpipe.tables.values import is_numeric, look_alike, normalised, read_categories
+from kernelpipe.tables.table import Coded, Column
+from kernelpipe.tables.values import (
+    is_numeric,
+    look_alike,
+    normalised,
+    read_categories,
+    read_numbers,
+)
 
 log = logging.getLogger("kernelpipe")
 
+# Novelty detection's labels: normal, then novel. So novel is the positive class of a metric.
+NORMAL_NOVEL = np.array([1, -1])
+# Errors are squared and summed, which must not overflow.
+LARGEST_AMOUNT = 1e100
 _MANY_ROWS = 10  # in fewer, a class of one row is no surprise
 _MANY_CLASSES = 30  # among fewer, classes of one or two rows are no sign of a wrong column
 
@@ -43,6 +53,29 @@ def read_labels(cells: Cells, at: int, *, typed: bool, training: bool) -> Coded:
     if training and not typed:
         _refuse_two_spellings(values, fault)
     return Coded(values, codes)
+
+
+def read_amounts(cells: Cells, at: int, decimal: str | None, *, training: bool) -> np.ndarray:
+    """A batch's targets for regression. Outside training, NaN is a missing one."""
+    try:
+        amounts = read_numbers(cells, at, Column(""), decimal).astype(np.float64)
+    except InputError as fault:
+        otherwise = "for classes, leave out --task" if training else "--no-target passes over it"
+        raise InputError(f"{fault} The target of a regression is numbers: {otherwise}.") from None
+    if training and (missing := np.isnan(amounts)).any():
+        cure = "Fill the cell in, or delete the row."
+        raise cells.fault(int(missing.argmax()), at, "has no number to learn", cure)
+    return amounts
+
+
+def joined_amounts(source: str, batches: Sequence[np.ndarray]) -> np.ndarray:
+    amounts = np.concatenate(batches)
+    if (huge := np.abs(amounts) > LARGEST_AMOUNT).any():
+        raise InputError(
+            f"{source}: the target of row {huge.argmax() + 1:,} is {amounts[huge][0]:g}, beyond "
+            f"the limit of {LARGEST_AMOUNT:g}. Correct it, or give the target in a larger unit."
+        )
+    return amounts
 
 
 def coded(labels: np.ndarray) -> Coded:
@@ -79,11 +112,21 @@ def check_classes(source: str, column: str | None, distinct: int, rows: int = 0)
     else:
         return
     if column is None:
-        raise InputError(f"{source}: the labels have {cause}. Give classes, not amounts.")
+        raise InputError(
+            f"{source}: the labels have {cause}. Give classes or, for amounts, --task regression."
+        )
     raise InputError(
-        f"{source}: the target {quoted(column)} has {cause}. If it is an identifier or an amount, "
-        f"give --target the column of classes, and give {option('--drop', column)} or "
-        f"{option('--group', column)}."
+        f"{source}: the target {quoted(column)} has {cause}. To predict an amount, give --task "
+        "regression. If it is an identifier, give --target the column of classes, and give "
+        f"{option('--drop', column)} or {option('--group', column)}."
+    )
+
+
+def unusable_labels(labels: Sequence[Any]) -> str:
+    """Why these cannot score novelty detection. Of 0 and 1, either may be meant as normal."""
+    return (
+        f"The labels ({listed(labels)}) give no score. To score novelty detection, label every "
+        "normal row 1 and every novel one -1."
     )
 
 

@@ -11,7 +11,13 @@ import pyarrow as pa
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings, flag
 from kernelpipe.tables.cells import Cells, listed, quoted
-from kernelpipe.tables.columns import check_names, find_column, match_columns, used_width
+from kernelpipe.tables.columns import (
+    check_names,
+    find_column,
+    has_column,
+    match_columns,
+    used_width,
+)
 from kernelpipe.tables.dialect import Hints
 from kernelpipe.tables.kinds import date_format, find_kinds
 from kernelpipe.tables.labels import read_labels, refuse_header_as_row
@@ -33,19 +39,23 @@ def open_training(
 ) -> tuple[Source, Reader]:
     """A source whose columns are what the settings say, and of the kinds that their cells show."""
     given = {role: name for role in _ROLES if (name := getattr(settings, role)) is not None}
+    task = settings.task
     hints = Hints(given=[*given.values(), *settings.drop, *settings.categorical])
     source = open_source(path, settings.encoding, hints)
     if source.format == "svmlight":
         _refuse_column_options(source, settings)
         target = 0 if labelled and not settings.no_target else None
-        return source, Reader(Schema("svmlight", 0), target=target, training=True)
+        return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task)
     name, batches = str(path), source.cells()
     cells = next(batches)
-    if settings.target is None and not settings.no_target:
+    if settings.target is None and not settings.no_target and task != "novelty":
         raise InputError(
-            f"{name} is a table, so say which column holds the labels with --target COL "
+            f"{name} is a table, so say which column to predict with --target COL "
             f"(-1 is the last), or give --no-target. Its columns are {listed(cells.names)}."
         )
+    # Novelty detection may learn from a file without labels, and be scored on one with them.
+    if task == "novelty" and settings.test and not has_column(cells, given.get("target", "")):
+        given.pop("target", None)
     roles = {role: find_column(name, cells, column, flag(role)) for role, column in given.items()}
     dropped = _positions(name, cells, settings, "drop")
     _refuse_two_roles(cells, roles, dropped)
@@ -66,12 +76,13 @@ def open_training(
     check_names(name, cells, [at for at in range(width) if at in found or at == target])
     if empty := [cells.names[at] for at in candidates if at < width and at not in found]:
         log.warning("%s: columns with no values are left out: %s.", name, listed(empty))
-    if labelled and target is not None and source.dialect:
+    if labelled and target is not None and source.dialect and task == "classification":
         refuse_header_as_row(cells, target, read_labels(cells, target, typed=False, training=True))
     numeric = [at for at, column in found.items() if column.kind == NUMBER]
     numeric += [roles["weight"]] if "weight" in roles else []
+    numeric += [target] if target is not None and task == "regression" else []
     decimal = decimal_mark(cells.plain(at) for at in numeric)
-    label = None if target is None else cells.names[target]
+    label = settings.target if target is None else cells.names[target]
     schema = Schema(source.format, len(features), cells.names[:width], label, cells.header, decimal)
     if "weight" in roles:
         schema = replace(schema, weight=cells.names[roles["weight"]])
@@ -87,6 +98,7 @@ def open_training(
         weight=roles.get("weight"),
         group=roles.get("group"),
         time=(timed[0], found[timed[0]]) if timed else None,
+        task=task,
     )
 
 
@@ -97,7 +109,10 @@ def open_later(
     settings: Settings,
     weighted: bool = False,
 ) -> tuple[Source, Reader]:
-    """A source of rows to score, matched to training's columns and, if asked, its weights."""
+    """A source of rows to score, matched to training's columns.
+
+    If asked, it reads the weights too, where it has that column: --weight, or else training's.
+    """
     name, is_sparse = str(path), schema.format == "svmlight"
     is_renamed = schema.header and settings.target and not settings.target.lstrip("-").isdigit()
     names = [column.name for column in columns] if schema.header else []
@@ -114,21 +129,22 @@ def open_later(
         )
     if is_sparse:
         _refuse_column_options(source, settings)
-        return source, Reader(schema, target=None if settings.no_target else 0)
+        return source, _svmlight_reader(schema, settings)
     cells = next(source.cells())
     if is_renamed and cells.header:
         schema = replace(schema, target=settings.target)
     by_order = not (schema.header and cells.header)
     is_own = by_order and path == settings.data
     dropped = _positions(name, cells, settings, "drop") if is_own else ()
-    reader = matched_reader(name, cells, schema, columns, dropped)
+    reader = matched_reader(name, cells, schema, columns, dropped, settings.task)
     known = {*schema.columns, *(cells.names[at] for at, _ in reader.features), schema.target, ""}
-    keep = _positions(name, cells, settings, "keep")
+    weight = (settings.weight or schema.weight) if weighted else None
+    keep, known = _positions(name, cells, settings, "keep"), known | {weight}
     extra = [own for at, own in enumerate(cells.names) if own not in known and at not in keep]
     if extra and not by_order:
         log.info("%s: columns that training did not have are ignored: %s.", name, listed(extra))
-    if weighted and schema.weight:
-        reader = replace(reader, weight=find_column(name, cells, schema.weight, "--weight"))
+    if weight and has_column(cells, weight):
+        reader = replace(reader, weight=find_column(name, cells, weight, "--weight"))
     target = None if settings.no_target else reader.target
     return source, replace(reader, dialect=source.dialect, target=target, keep=_named(cells, keep))
 
@@ -145,12 +161,12 @@ def open_as_given(
         blocks = (batch for batch in source.batches() if isinstance(batch, Lines))
         has_zero = any(0 in read_svmlight(block)[0].indices for block in blocks)
         schema = replace(reader.schema, index_base=int(not has_zero))
-        return source, Reader(schema, target=None if settings.no_target else 0)
+        return source, _svmlight_reader(schema, settings)
     schema, cells, weight = reader.schema, next(source.cells()), reader.weight
     if not (names and schema.header):
         names = [column.name for column in reader.columns]
     schema = replace(schema, width=len(names), precision="float32")
-    reader = matched_reader(str(path), cells, schema, [Column(name) for name in names])
+    reader = matched_reader(str(path), cells, schema, list(map(Column, names)), task=settings.task)
     keep = _named(cells, _positions(str(path), cells, settings, "keep"))
     return source, replace(reader, dialect=source.dialect, keep=keep, weight=weight)
 
@@ -161,6 +177,7 @@ def matched_reader(
     schema: Schema,
     columns: Sequence[Column],
     dropped: Collection[int] = (),
+    task: str = "classification",
 ) -> Reader:
     """A reader of training's features from cells like these."""
     places, target = match_columns(name, cells, schema, [c.name for c in columns], dropped)
@@ -169,8 +186,14 @@ def matched_reader(
         if column.kind == DATE:
             column = replace(column, date_format=date_format(cells, at, column.date_format))
         features.append((at, column))
-    numeric = (cells.plain(at) for at, column in features if column.kind == NUMBER)
-    return Reader(schema, None, tuple(features), target, decimal_mark(numeric, schema.decimal))
+    numeric = [at for at, column in features if column.kind == NUMBER]
+    numeric += [target] if target is not None and task == "regression" else []
+    decimal = decimal_mark(map(cells.plain, numeric), schema.decimal)
+    return Reader(schema, None, tuple(features), target, decimal, task=task)
+
+
+def _svmlight_reader(schema: Schema, settings: Settings) -> Reader:
+    return Reader(schema, target=None if settings.no_target else 0, task=settings.task)
 
 
 def _positions(name: str, cells: Cells, settings: Settings, option: str) -> tuple[int, ...]:

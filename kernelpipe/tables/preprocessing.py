@@ -112,8 +112,6 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
-        if "columns" not in stored:
-            raise InputError("This model's preprocessing is in an older form. Train it again.")
         schema = Schema(**stored["schema"] | {"columns": tuple(stored["schema"]["columns"])})
         columns = (Column(**c | {"categories": tuple(c["categories"])}) for c in stored["columns"])
         return cls(schema, stored["scale"], tuple(columns), stored["nonnegative"])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from kernelpipe.tables.cells import Cells
 from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.holdout import hashed_keys
-from kernelpipe.tables.labels import coded, read_labels
+from kernelpipe.tables.labels import coded, read_amounts, read_labels
 from kernelpipe.tables.source import Batch, cells_of
 from kernelpipe.tables.svmlight import read_svmlight
 from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
@@ -19,7 +19,8 @@ from kernelpipe.tables.values import read_categories, read_numbers
 
 class Read(NamedTuple):
     rows: Parsed
-    labels: Coded | None
+    # Numbers, for regression.
+    labels: Coded | np.ndarray | None
     cells: Cells | None
 
 
@@ -37,6 +38,7 @@ class Reader:
     group: int | None = None
     time: tuple[int, Column] | None = None
     keep: tuple[tuple[int, str], ...] = ()
+    task: str = "classification"
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -45,6 +47,11 @@ class Reader:
     @property
     def typed(self) -> bool:
         return self.dialect is None
+
+    @property
+    def finds_classes(self) -> bool:
+        """Whether its labels will be a model's classes, and so must be few, and fill every row."""
+        return self.training and self.task == "classification"
 
     def read(self, batch: Batch) -> Read | None:
         """The batch's rows, unless it has none."""
@@ -58,18 +65,23 @@ class Reader:
         if self.schema.format == "svmlight":
             assert isinstance(batch, Lines)
             rows, given = read_svmlight(batch)
-            labels = None if self.target is None else coded(given)
-            return Read(Parsed(rows), labels, None) if len(given) else None
+            return Read(Parsed(rows), self._labels(given), None) if len(given) else None
         if not len(cells := cells_of(batch, self.dialect)):
             return None
         lines = [self._numbers(cells, *one) for one in self.features if one[1].kind != CATEGORY]
         numbers = np.array(lines).T if lines else np.empty((len(cells), 0), np.float32)
         texts = (read_categories(cells, at) for at, one in self.features if one.kind == CATEGORY)
         parsed = Parsed(numbers.astype(np.result_type(numbers, "f4"), copy=False), tuple(texts))
+        return Read(parsed, self._labels(cells), cells)
+
+    def _labels(self, given: Cells | np.ndarray) -> Coded | np.ndarray | None:
         if self.target is None:
-            return Read(parsed, None, cells)
-        labels = read_labels(cells, self.target, typed=self.typed, training=self.training)
-        return Read(parsed, labels, cells)
+            return None
+        if isinstance(given, np.ndarray):
+            return given.astype(np.float64) if self.task == "regression" else coded(given)
+        if self.task == "regression":
+            return read_amounts(given, self.target, self.decimal, training=self.training)
+        return read_labels(given, self.target, typed=self.typed, training=self.finds_classes)
 
     def weights(self, read: Read) -> np.ndarray | None:
         if self.weight is None or read.cells is None:

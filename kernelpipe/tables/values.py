@@ -107,7 +107,8 @@ def read_numbers(
             raise refuse(index, f"holds {numbers[index]}, which a float would round", cure)
         numbers = numbers.astype(np.float32 if largest <= 2**24 else np.float64)
     elif np.isinf(numbers).any():
-        raise refuse(np.isinf(numbers).argmax(), "holds infinity", "Correct the cell, or empty it.")
+        cure = "Correct the cell, or empty it." if training else "Correct the cell."
+        raise refuse(np.isinf(numbers).argmax(), "holds infinity", cure)
     if held is None or held.all():
         return numbers
     spaced = np.full(len(held), np.nan, numbers.dtype)

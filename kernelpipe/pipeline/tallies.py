@@ -1,0 +1,277 @@
+"""How predictions compare with the truth, tallied a batch at a time: a tally for each task."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from kernelpipe.model.fitted import Model
+from kernelpipe.pipeline import metrics
+from kernelpipe.pipeline.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
+from kernelpipe.pipeline.scores import classes_of
+from kernelpipe.tables.cells import listed, quoted
+from kernelpipe.tables.labels import match_labels, unusable_labels
+from kernelpipe.tables.table import Coded
+
+log = logging.getLogger("kernelpipe")
+
+Record = dict[str, Any]
+
+# A wrong target column can have as many labels as rows, and a record need not list them all.
+MOST_UNMATCHED = 100
+# The confusion matrix of more classes than this is too wide for a log, and is only in the record.
+MOST_SHOWN = 26
+
+
+class Answers(NamedTuple):
+    """Some rows' answers, as scores.decide gives them, and whatever is known of the truth."""
+
+    predicted: np.ndarray
+    scores: np.ndarray | None = None
+    labels: Coded | np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+
+class Tally(ABC):
+    # The figure by which two models are set side by side.
+    headline: ClassVar[str]
+
+    def __init__(self, classes: np.ndarray, metric: str) -> None:
+        self.classes, self.metric = classes, metric
+        self.scored = self.unlabelled = 0
+        self.weighted = False
+
+    @abstractmethod
+    def add(self, answers: Answers) -> None: ...
+
+    @abstractmethod
+    def record(self, guess: float | None = None) -> Record:
+        """The scores, if any row has one. The baseline is `guess`, or else these rows' best one."""
+
+    @abstractmethod
+    def lines(self, record: Record) -> Iterator[str]: ...
+
+    def report(self, guess: float | None = None) -> Record:
+        """The record, also logged."""
+        record = self.record(guess)
+        if self.unlabelled and self.scored:
+            log.warning("%s rows have no label, and are not scored.", f"{self.unlabelled:,}")
+        if lines := list(self.lines(record)):
+            log.info("%s", "\n".join(lines))
+        return record
+
+    def _summary(self, own: Record, baseline: Record) -> Record:
+        return own | {
+            "metric": self.metric,
+            "score": own[self.metric],
+            "baseline_score": baseline[self.metric],
+            "weighted_scores": self.weighted,
+        }
+
+    def _rows(self) -> str:
+        return f"{self.scored:,} {'weighted ' * self.weighted}rows"
+
+
+class AmountTally(Tally):
+    """It keeps the targets, since the baseline's absolute error waits for their mean."""
+
+    headline = "r2"
+
+    def __init__(self, classes: np.ndarray, metric: str) -> None:
+        super().__init__(classes, metric)
+        self.sums = np.zeros(3)
+        self.targets: list[tuple[np.ndarray, np.ndarray | None]] = []
+
+    def add(self, answers: Answers) -> None:
+        if not isinstance(answers.labels, np.ndarray):
+            return
+        known = ~np.isnan(answers.labels)
+        expected, weights = answers.labels[known], _picked(answers.weights, known)
+        self.scored += len(expected)
+        self.unlabelled += len(known) - len(expected)
+        self.weighted |= weights is not None
+        if len(expected):
+            self.sums += metrics.error_sums(expected, answers.predicted[known], weights)
+            self.targets.append((expected, weights))
+
+    def record(self, guess: float | None = None) -> Record:
+        if not self.scored:
+            return {}
+        means = np.array([metrics.guess(y, 0, weights) for y, weights in self.targets])
+        sizes = np.array([len(y) if own is None else own.sum() for y, own in self.targets])
+        mean = metrics.guess(means, 0, sizes)
+        guess = mean if guess is None else guess
+        of_mean, of_guess = (
+            np.sum([metrics.error_sums(y, answer, weights) for y, weights in self.targets], axis=0)
+            for answer in (mean, guess)
+        )
+        own, baseline = (
+            {name: metrics.from_errors(name, sums, of_mean) for name in OF_AMOUNTS}
+            for sums in (self.sums, of_guess)
+        )
+        return {
+            "scored_rows": self.scored,
+            **self._summary(own, baseline),
+            "baseline_value": guess,
+            **{f"baseline_{name}": value for name, value in baseline.items()},
+        }
+
+    def lines(self, record: Record) -> Iterator[str]:
+        def figures(prefix: str) -> str:
+            return ", ".join(
+                f"{METRIC_NAMES[m]} {shown(m, record[prefix + m])}" for m in OF_AMOUNTS
+            )
+
+        if record:
+            yield f"{figures('')} on {self._rows()}."
+            mean = shown("mae", record["baseline_value"])
+            yield f"Always guessing the mean, {mean}, gives {figures('baseline_')}."
+
+
+class ClassTally(Tally):
+    """A label that matches no class is named, not scored."""
+
+    headline = "accuracy"
+
+    def __init__(self, classes: np.ndarray, metric: str) -> None:
+        super().__init__(classes, metric)
+        self.counts = np.zeros((len(classes), len(classes)), np.int64)
+        self.weights = np.zeros(self.counts.shape)
+        self.labelled = 0
+        self.unmatched: dict[Any, None] = {}
+        self.ranked: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def add(self, answers: Answers) -> None:
+        if not isinstance(labels := answers.labels, Coded):
+            return
+        places = match_labels(labels.values, self.classes)
+        known = (expected := places[labels.codes]) >= 0
+        pairs = expected[known], answers.predicted[known], len(self.classes)
+        counts, weights = metrics.confusion(*pairs), _picked(answers.weights, known)
+        self.counts += counts
+        self.weights += counts if weights is None else metrics.confusion(*pairs, weights)
+        self.weighted |= weights is not None
+        empty = [code for code in np.flatnonzero(places < 0) if labels.values[code] == ""]
+        unlabelled = int(np.isin(labels.codes, empty).sum()) if empty else 0
+        self.scored += len(pairs[0])
+        self.unlabelled += unlabelled
+        self.labelled += len(known) - unlabelled
+        for code in np.flatnonzero(places < 0):
+            if code not in empty and len(self.unmatched) < MOST_UNMATCHED:
+                self.unmatched[labels.values[code]] = None
+        if self.metric in RANKING and answers.scores is not None:
+            own = np.ones(len(pairs[0]), np.uint8) if weights is None else weights
+            self.ranked.append((pairs[0].astype(np.int16), answers.scores[known], own))
+
+    def record(self, guess: float | None = None) -> Record:
+        if not self.labelled:
+            return {}
+        record = {"scored_rows": self.scored, "unmatched_labels": sorted(self.unmatched, key=str)}
+        if not self.scored:
+            return record
+        true = self.weights.sum(axis=1)
+        commonest = int(true.argmax() if guess is None else guess)
+        guessed = np.zeros_like(self.weights)
+        guessed[:, commonest] = true
+        own, baseline = self._metrics(self.weights, 1), self._metrics(guessed, 0)
+        return record | {
+            **self._summary(own, baseline),
+            "baseline_class": self.classes.tolist()[commonest],
+            "baseline_accuracy": baseline["accuracy"],
+            "per_class": list(self._per_class()),
+            "confusion_matrix": self.counts.tolist(),
+        }
+
+    def lines(self, record: Record) -> Iterator[str]:
+        if self.unmatched:
+            yield (
+                f"{self.labelled - self.scored:,} of {self.labelled + self.unlabelled:,} rows are "
+                f"not scored: their labels ({listed(record['unmatched_labels'])}) match none of "
+                f"the classes ({listed(self.classes)})."
+            )
+        if not self.scored:
+            return
+        guess = f"Always guessing {quoted(record['baseline_class'])} gives"
+        yield (
+            f"Accuracy: {shown('accuracy', record['accuracy'])} on {self._rows()}. "
+            f"{guess} {shown('accuracy', record['baseline_accuracy'])}."
+        )
+        if self.metric != "accuracy":
+            own, baseline = (shown(self.metric, record[key]) for key in ("score", "baseline_score"))
+            yield f"{self.metric}: {own}. {guess} {baseline}."
+        yield from _class_table(record["per_class"], record["confusion_matrix"])
+
+    def _metrics(self, weights: np.ndarray, trust: int) -> Record:
+        """With a `trust` of 0, every row has the same score."""
+        names = "accuracy", "balanced_accuracy", "f1"
+        found = {name: metrics.from_confusion(name, weights) for name in names}
+        if self.ranked:
+            expected, scores, own = map(np.concatenate, zip(*self.ranked, strict=True))
+            found |= {m: metrics.from_scores(m, expected, trust * scores, own) for m in RANKING}
+        return found
+
+    def _per_class(self) -> Iterator[Record]:
+        totals = self.weights.diagonal(), self.weights.sum(axis=1), self.weights.sum(axis=0)
+        for name, counts, right, true, guessed in zip(
+            self.classes.tolist(), self.counts, *totals, strict=True
+        ):
+            yield {
+                "class": name,
+                "rows": int(counts.sum()),
+                "precision": float(right / guessed) if guessed else None,
+                "recall": float(right / true) if true else None,
+            }
+
+
+class NoveltyTally(ClassTally):
+    """The share flagged, and scores only if no label leaves in doubt which rows are normal."""
+
+    headline = "flagged"
+
+    def __init__(self, classes: np.ndarray, metric: str) -> None:
+        super().__init__(classes, metric)
+        self.rows = self.flagged = 0
+
+    def add(self, answers: Answers) -> None:
+        super().add(answers)
+        self.rows += len(answers.predicted)
+        self.flagged += int(np.count_nonzero(answers.predicted))
+
+    def record(self, guess: float | None = None) -> Record:
+        share = {"flagged": self.flagged / self.rows}
+        if self.unmatched:
+            return share | {"scored_rows": 0, "unmatched_labels": sorted(self.unmatched, key=str)}
+        return share | super().record(guess)
+
+    def lines(self, record: Record) -> Iterator[str]:
+        yield f"Flagged as novel: {self.flagged:,} of {self.rows:,} rows ({record['flagged']:.2%})."
+        if self.unmatched:
+            yield unusable_labels(record["unmatched_labels"])
+        elif self.scored:
+            yield from super().lines(record)
+        else:
+            yield "There are no labels of 1 (normal) and -1 (novel), so there is no score."
+
+
+def tally_for(model: Model, metric: str) -> Tally:
+    kinds = {"classification": ClassTally, "regression": AmountTally, "novelty": NoveltyTally}
+    kind: Any = kinds[model.task]
+    tally: Tally = kind(classes_of(model), metric)
+    return tally
+
+
+def _picked(values: np.ndarray | None, chosen: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[chosen]
+
+
+def _class_table(per_class: list[Record], matrix: list[list[int]]) -> Iterator[str]:
+    names = [quoted(one["class"])[1:-1] for one in per_class]
+    table = [["class", "rows", "precision", "recall", "predicted as:", *names]]
+    for name, one, counts in zip(names, per_class, matrix, strict=True):
+        rates = (shown(rate, one[rate]) for rate in ("precision", "recall"))
+        table.append([name, f"{one['rows']:,}", *rates, "", *(f"{n:,}" for n in counts)])
+    table = table if len(names) <= MOST_SHOWN else [line[:4] for line in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    yield from ("  " + "  ".join(map(str.rjust, line, widths)) for line in table)
