@@ -63,6 +63,8 @@ class Schedule:
             self.process = self.stack.enter_context(command)
         self.record = json.loads(self.process.stdout.readline() or pytest.fail(self.said()))
         client = httpx.Client(base_url=self.record["api"], trust_env=False, timeout=PATIENCE)
+        self.login = (self.folder / "prefect/kernelpipe-password").read_text().strip()
+        client.auth = tuple(self.login.split(":"))
         self.api = self.stack.enter_context(client)
         self.deployment = f"deployments/{self.record['deployment_id']}"
 
@@ -240,13 +242,21 @@ def test_the_server_is_on_loopback_and_closed_to_other_pages(schedule):
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
+def test_the_server_has_a_password_that_only_its_user_can_read(schedule):
+    kept = schedule.folder / "prefect/kernelpipe-password"
+    assert schedule.api.post("flow_runs/count", auth=None).status_code == 401
+    assert kept.stat().st_mode & 0o077 == 0
+    assert str(kept) in schedule.said() and schedule.login not in schedule.said()
+
+
 def test_a_second_schedule_may_not_take_the_folder_or_the_name(schedule, command):
     job = schedule.folder / "job/nightly.toml"
     assert "Another job is writing" in command(f"schedule {job}").messages
     schedule.quieten()
     schedule.call("PATCH", schedule.deployment, paused=False, schedules=[])
     line, home = f"schedule {job} --out elsewhere", schedule.folder / "prefect"
-    with started(Path(), home, line, PREFECT_API_URL=schedule.record["api"]) as rival:
+    server = {"PREFECT_API_URL": schedule.record["api"], "PREFECT_API_AUTH_STRING": schedule.login}
+    with started(Path(), home, line, **server) as rival:
         _, messages = rival.communicate(timeout=PATIENCE)
     assert rival.returncode == 2 and "kernelpipe/nightly is in use" in messages
 

@@ -7,6 +7,7 @@ leaves the server behind when killed. This one starts the same server without th
 import logging
 import os
 import secrets
+import shlex
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import httpx
@@ -27,6 +29,7 @@ log = logging.getLogger("kernelpipe")
 
 # The first start migrates a database and may compile all of Prefect's bytecode.
 START_SECONDS = 300
+PASSWORD_FILE = "kernelpipe-password"
 STOP_SECONDS = RESTART_SECONDS = 3
 
 
@@ -43,11 +46,11 @@ def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
         return
     if port is None:
         log.info("Starting a temporary Prefect server. Set PREFECT_API_URL to use a running one.")
-        password = f"kernelpipe:{secrets.token_urlsafe()}"
+        password = _new_password()
     else:
         log.info("Starting a Prefect server, with its history in %s.", current.home)
         given = current.server.api.auth_string or current.api.auth_string
-        password = given.get_secret_value() if given else ""
+        password = given.get_secret_value() if given else _kept_password(current.home)
     environment = os.environ | {
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "",
         "PREFECT_UI_ENABLED": str(port is not None),
@@ -56,11 +59,9 @@ def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # Notification blocks are what an automation alerts through.
         "PREFECT_API_BLOCKS_REGISTER_ON_START": str(port is not None),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
     }
-    address: dict[Any, str] = {}
-    if password:
-        environment["PREFECT_SERVER_API_AUTH_STRING"] = password
-        address[prefect_settings.PREFECT_API_AUTH_STRING] = password
+    address: dict[Any, str] = {prefect_settings.PREFECT_API_AUTH_STRING: password}
     # A proxy would neither reach this server, nor should it see the password.
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = f"{bypass},127.0.0.1" if bypass else "127.0.0.1"
@@ -72,6 +73,24 @@ def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
                 yield server.wait_until_ready
         finally:
             server.stop()
+
+
+def _new_password() -> str:
+    return f"kernelpipe:{secrets.token_urlsafe()}"
+
+
+def _kept_password(home: Path) -> str:
+    """The same at every start, so that a browser asks once. Only this user can read its file."""
+    path = home / PASSWORD_FILE
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=home) as new, suppress(FileExistsError):
+        print(_new_password(), file=new, flush=True)
+        os.link(new.name, path)
+    if not (password := path.read_text().strip()):
+        raise InputError(f"{path} is empty. Write user:password in it, or delete it for a new one.")
+    log.info("Its password is in %s. The page asks for that line. For a client:", path)
+    log.info('  export PREFECT_API_AUTH_STRING="$(cat %s)"', shlex.quote(str(path)))
+    return password
 
 
 class _OwnServer:
