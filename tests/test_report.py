@@ -1,9 +1,6 @@
 """The report: its figures against the model, its verdicts, and the page in a browser."""
 
-import json
 import shutil
-from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,29 +13,9 @@ from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.pipeline.report import charts, verdict
 from kernelpipe.pipeline.report.axes import linear_axis
 from kernelpipe.pipeline.report.page import render_report
-from kernelpipe.pipeline.report.sample import MOST_SHARDS, draw_sample
+from kernelpipe.pipeline.report.sample import MOST_SHARDS, draw_places
+from reports import Report, is_inside
 from stages import run_stages
-
-
-class Report(HTMLParser):
-    def __init__(self, metrics):
-        super().__init__()
-        self.path = Path(metrics["report"])
-        self.metrics, self.costs, self.figures = (
-            json.loads(self.path.with_name(f"{name}.json").read_text())
-            for name in ("metrics", "costs", "figures")
-        )
-        self.html = self.path.read_text(encoding="utf-8")
-        self.tags, self.ids, self.links, self.text = set(), set(), [], ""
-        self.feed(self.html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.ids |= {value for name, value in attributes if name == "id"}
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.fixture
@@ -63,16 +40,6 @@ def noisy(size=1000):
     generator = np.random.default_rng(0)
     rows = generator.normal(size=(size, 8))
     return rows, (rows[:, 0] + 0.6 * generator.normal(size=size) > 0).astype(int)
-
-
-def is_inside(points, outlines):
-    """Whether a ray from each point crosses the outlines an odd number of times."""
-    crossings, (x, y) = np.zeros(len(points), int), points.T
-    for outline in outlines:
-        for (ax, ay), (bx, by) in zip(outline, np.roll(outline, 1, axis=0), strict=True):
-            if ay != by:
-                crossings += ((ay > y) != (by > y)) & (x < ax + (y - ay) * (bx - ax) / (by - ay))
-    return crossings % 2 == 1
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -165,11 +132,11 @@ def test_a_sample_of_sorted_rows_reads_few_shards_and_keeps_the_classes_shares()
             return super().read(number)
 
     read, rows = [], np.arange(100_000.0)[:, None]
-    labels = rows[:, 0] >= 75_000
-    sample = draw_sample(Counted(np.array_split(rows, 301)), labels, np.array([False, True]), 0)
-    assert len(read) == MOST_SHARDS and len(set(sample.places)) == len(sample.places)
-    assert (sample.rows[:, 0] == sample.places).all()
-    assert sample.codes.mean() == pytest.approx(0.25, abs=0.03)
+    shards = Counted(np.array_split(rows, 301))
+    places = draw_places(shards, 0)
+    assert (shards[places][:, 0] == places).all()
+    assert len(read) == MOST_SHARDS and len(set(places)) == len(places)
+    assert np.mean(places >= 75_000) == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_thousand_classes_show_those_with_most_mistakes_on_a_small_page(report):
@@ -227,11 +194,22 @@ def test_the_page_is_self_contained_and_keeps_users_text_as_text(hostile, tmp_pa
     assert render_report(hostile.metrics, hostile.costs, hostile.figures) == hostile.html
 
 
-def test_a_browser_shows_the_plots_wide_and_narrow_with_no_error_and_no_request(hostile):
+def test_a_browser_shows_the_plots_wide_and_narrow_with_no_error_and_no_request(hostile, report):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     from playwright.sync_api import sync_playwright
 
+    rows, labels = rings()
+    shared = {"components": ".vector", "gap": ".goal", "costs": ".line", "nystrom": ".bar"}
+    pages = {
+        hostile: {"boundary": ".vector", "lifted": ".box", "confusion": "table"},
+        report(rows[:, :1], 1e-6 * rows[:, 1], task="regression"): {
+            "curve": ".tube",
+            "predictions": ".dots",
+            "spread": ".tube",
+        },
+        report(rows, labels, task="novelty"): {"boundary": ".region", "spread": ".line"},
+    }
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
@@ -239,15 +217,13 @@ def test_a_browser_shows_the_plots_wide_and_narrow_with_no_error_and_no_request(
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(hostile.path.as_uri())
-        for width in (1400, 320):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            marks = dict.fromkeys(["boundary", "components"], ".vector")
-            marks |= {"lifted": ".box", "gap": ".goal", "costs": ".line"}
-            marks |= {"nystrom": ".bar", "confusion": "table"}
-            for section, mark in marks.items():
-                box = page.locator(f"#{section} {mark}").first.bounding_box()
-                assert 20 < box["width"] <= width - box["x"], section
-        assert page.locator("section h3").first.inner_text() == "The proved optimum"
-        assert errors == [] and requests == [hostile.path.as_uri()]
+        for shown, marks in pages.items():
+            page.goto(shown.path.as_uri())
+            for width in (1400, 320):
+                page.set_viewport_size({"width": width, "height": 800})
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+                for section, mark in (shared | marks).items():
+                    box = page.locator(f"#{section} {mark}").first.bounding_box()
+                    assert 20 < box["width"] <= width - box["x"], section
+            assert page.locator("section h2").first.inner_text() == "Verdict"
+        assert errors == [] and requests == [shown.path.as_uri() for shown in pages]

@@ -11,6 +11,8 @@ SIDE = 1000
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 # The characters of tick labels that fit side by side on a phone.
 LABEL_ROOM = 30
+# A round cap on a line of no length is a dot, however the plot is stretched.
+DOT = "h0"
 
 
 class Axis(NamedTuple):
@@ -62,7 +64,7 @@ def linear_axis(title: str, low: float, high: float, is_date: bool = False) -> A
         values = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
         label = _day if is_date else _number_to(step, max(abs(low), abs(high)))
         ticks = [(value, label(value)) for value in values] or ticks
-        if len(ticks) <= 6 and sum(len(text) + 1 for _, text in ticks) <= LABEL_ROOM:
+        if len(ticks) <= 6 and all(len(ticks) * (len(text) + 1) <= LABEL_ROOM for _, text in ticks):
             break
     return Axis(title, low, high, ticks)
 

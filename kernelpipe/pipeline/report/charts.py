@@ -1,4 +1,4 @@
-"""The charts of a run's metrics and costs: the gap, the cost by degree, the mistakes, the runs."""
+"""The charts of a run's records: the gap, the spread, the cost, the mistakes, the runs."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.pipeline.report.axes import (
+    DOT,
     Axis,
     Layer,
     Plot,
@@ -22,8 +23,7 @@ Record = dict[str, Any]
 MOST_POINTS = 400
 # More classes than this do not fit across a confusion matrix.
 MOST_CLASSES = 26
-# A round cap on a line of no length is a dot, however the plot is stretched.
-DOT = "h0"
+SIDES = {"training": "tube c6", "held_out": "line c0"}
 
 
 def gap_plot(history: list[Record], tol: float) -> Plot | None:
@@ -54,6 +54,21 @@ def _over_time(points: list[tuple[float, float]], y: Axis, goal: float) -> Plot:
     return Plot(x, y, layers)
 
 
+def spread_plot(spread: Record, title: str, is_log: bool) -> Plot:
+    """A histogram of the training rows, one of any held-out rows over it, and a line at 0."""
+    edges, shares = spread["edges"], np.array(list(spread["shares"].values()))
+    x, heights = linear_axis(title, edges[0], edges[-1]), 100 * shares
+    y = linear_axis("% of the rows", 0, 1.05 * heights.max())
+    if is_log:
+        y = log_axis("share of the rows", np.log10(shares[shares > 0]))
+        heights = np.log10(np.maximum(shares, 10.0**y.low))
+    layers = []
+    for name, bars in zip(spread["shares"], heights, strict=True):
+        steps = np.repeat(edges, 2), np.pad(np.repeat(bars, 2), 1, constant_values=y.low)
+        layers.append(Layer(SIDES[name], line(placed(x, y, np.column_stack(steps)))))
+    return Plot(x, y, [*layers, Layer("goal", line(placed(x, y, [(0, y.low), (0, y.high)])))])
+
+
 def runs_plot(runs: list[Record], measure: str, title: str) -> Plot | None:
     """One measure of each run that has it, marked by whether the run was ever promoted."""
     known = [run for run in runs if run[measure] is not None]
@@ -62,8 +77,8 @@ def runs_plot(runs: list[Record], measure: str, title: str) -> Plot | None:
     numbers, values = [run["number"] for run in runs], [run[measure] for run in known]
     ticks = [(number, str(number)) for number in numbers[:: 1 + len(numbers) // 7]]
     x = Axis("run", numbers[0] - 0.5, numbers[-1] + 0.5, ticks)
-    # A score's axis spans at least two points, so that chance does not look like a trend.
-    room = max(0.01, 0.1 * (max(values) - min(values)))
+    # A score's axis spans at least a fiftieth of it, so that chance does not look like a trend.
+    room = max(0.01 * max(map(abs, values)), 0.1 * (max(values) - min(values)))
     span = (min(values) - room, max(values) + room)
     y = linear_axis(title, *span if measure == "score" else (0, 1.1 * max(values)))
     points = placed(x, y, [(run["number"], run[measure]) for run in known])
@@ -113,9 +128,9 @@ class Confusion(NamedTuple):
 
 def confusion(run: Record) -> Confusion | None:
     """The confusion matrix. Of many classes, those that are in the most mistakes."""
-    if not run["scored_rows"]:
+    if not run["scored_rows"] or run["task"] == "regression":
         return None
-    counts, names = np.array(run["confusion_matrix"]), run["classes"]
+    counts, names = np.array(run["confusion_matrix"]), run["classes"] or ["normal", "novel"]
     wrong = counts - np.diag(counts.diagonal())
     shown = np.sort(
         np.lexsort((-counts.sum(axis=1), -(wrong + wrong.T).sum(axis=1)))[:MOST_CLASSES]
@@ -126,4 +141,5 @@ def confusion(run: Record) -> Confusion | None:
     cells = np.argwhere(wrong)
     worst = cells[np.argsort(-wrong[wrong > 0], kind="stable")[:3]]
     mistakes = [(names[true], names[guess], int(wrong[true, guess])) for true, guess in worst]
-    return Confusion([run["per_class"][at] for at in shown], table.tolist(), others, mistakes)
+    classes = [run["per_class"][at] | {"class": names[at]} for at in shown]
+    return Confusion(classes, table.tolist(), others, mistakes)

@@ -1,5 +1,8 @@
 """What the report's plots of the rows need, as JSON that is stored beside the metrics."""
 
+import math
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +12,13 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.report.flat import boundary, lifted, rounded
-from kernelpipe.pipeline.report.sample import Sample
+from kernelpipe.pipeline.prepared import Prepared
+from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
+from kernelpipe.pipeline.report.sample import Sample, r2_margin, training_scores
+from kernelpipe.pipeline.scores import decide, expected_of
 from kernelpipe.solver.eigen import leading_components
-from kernelpipe.tables.preprocessing import Preprocessing
+
+Record = dict[str, Any]
 
 # More points hide each other, and each adds some 80 bytes to the page.
 POINTS = 600
@@ -20,48 +26,120 @@ POINTS = 600
 MARKED_CLASSES = 6
 # Rare classes and support vectors are topped up to these counts, so that they can be seen.
 FEWEST_OF_A_CLASS, FEWEST_VECTORS = 10, 30
+# A regression's rows are drawn in so many bands of its target, of about as many rows each.
+BANDS = 5
+# A histogram has about so many bins, which span all but this share of the values at each end.
+BINS, TAIL = 30, 0.005
 
 
-def gather_figures(
-    model: Model, sample: Sample, preprocessing: Preprocessing, seed: int
-) -> dict[str, Any]:
-    """`codes` and `is_vector` describe the points of `components` and of `boundary`."""
-    counts = np.bincount(sample.codes, minlength=len(model.classes))
-    commonest = np.argsort(-counts, kind="stable")
+def gather(
+    model: Model, data: Prepared, held: Prepared | None, metric: str, seed: int
+) -> tuple[Record, Record]:
+    """The figures, and the metrics that come from samples: training scores, and R²'s margins."""
+    # Training is scored as the held-out rows are, and a --test file may have no weights.
+    sample = Sample.of(replace(data, weights=None) if held and held.weights is None else data, seed)
+    figures, sides = _rows(model, sample, seed), {"training": sample.to_score(model)}
+    metrics = training_scores(model, sides["training"], metric)
+    if model.task == "classification":
+        return figures, metrics
+    if held and (model.task == "novelty" or np.isfinite(np.asarray(held.labels)).any()):
+        sides["held_out"] = Sample.of(held, seed).to_score(model)
+    values = {name: model.scores(side.rows)[:, 0] for name, side in sides.items()}
+    if model.task == "regression":
+        for name, side in sides.items():
+            true, predicted = side.labels, values[name]
+            scored = true if name == "training" else np.asarray(side.data.labels)
+            rows = int(np.isfinite(scored).sum())
+            metrics[f"{name}_r2_margin"] = r2_margin(true, predicted, side.weights, rows)
+            # The held-out rows', which come last, if there are any.
+            figures["predictions"] = rounded(np.column_stack([true, predicted])[:POINTS])
+            values[name] = true - predicted
+    return figures | {"spread": _histograms(values)}, metrics
+
+
+def _rows(model: Model, sample: Sample, seed: int) -> Record:
+    """`codes` and `is_vector` describe the points of `components`, `boundary` and `curve`.
+
+    A code is a place among `groups`: the classes, the bands of a target, or normal and flagged.
+    """
+    preprocessing = sample.data.preprocessing
+    edges = _band_edges(sample.labels) if model.task == "regression" else None
+    groups = model.classes.tolist() if edges is None else _band_names(edges)
+    groups = groups or ["normal", "flagged"]
+
+    def codes_of(some: Sample) -> np.ndarray:
+        if model.task == "novelty":
+            return decide(model, some.rows, False)[0]
+        if edges is None:
+            return expected_of(model, some.labels)
+        return np.searchsorted(edges, some.labels, side="right")
+
+    # Where the codes are the model's own, only so many rows can be given one.
+    sample = sample.to_score(model) if model.task == "novelty" else sample
+    codes = codes_of(sample)
+    commonest = np.argsort(-np.bincount(codes, minlength=len(groups)), kind="stable")
     marked = np.sort(commonest[:MARKED_CLASSES])
-    rows, codes, is_vector = _points(model, sample, marked)
+    drawn = _drawn(model, sample, codes, marked)
     figures = {
+        "target": preprocessing.schema.target or "target",
+        "groups": groups,
         "marked": marked.tolist(),
-        "codes": codes.tolist(),
-        "is_vector": is_vector.tolist(),
-        "topped_up": len(codes) > POINTS,
-        "components": _components(model, rows, seed),
-        "boundary": None,
-        "lifted": None,
-    }
-    if model.n_features == 2 and not preprocessing.categorical:
-        figures["boundary"] = boundary(model, rows, preprocessing)
-        pair = np.flatnonzero(np.isin(sample.codes, commonest[:2]))[:POINTS]
-        figures["lifted"] = lifted(sample.rows[pair], sample.codes[pair])
+        "codes": codes_of(drawn).tolist(),
+        "is_vector": np.isin(drawn.places, model.support).tolist(),
+        "topped_up": len(drawn.places) > POINTS,
+        "components": _components(model, drawn.rows, seed),
+    } | dict.fromkeys(["boundary", "curve", "lifted", "predictions", "spread"])
+    columns = 0 if preprocessing.categorical else model.n_features
+    if columns == 2:
+        figures["boundary"] = boundary(model, drawn.rows, preprocessing, edges)
+    if columns == 2 and model.task == "classification":
+        pair = np.flatnonzero(np.isin(codes, commonest[:2]))[:POINTS]
+        figures["lifted"] = lifted(sample.rows[pair], codes[pair])
+    if columns == 1 and model.task == "regression":
+        figures["curve"] = curve(model, drawn.rows, drawn.labels, preprocessing)
     return figures
 
 
-def _points(
-    model: Model, sample: Sample, marked: np.ndarray
-) -> tuple[Matrix, np.ndarray, np.ndarray]:
-    """The rows to draw, their classes, and which of them the model predicts from."""
-    rare = [np.flatnonzero(sample.codes == code)[:FEWEST_OF_A_CLASS] for code in marked]
-    chosen = np.union1d(np.arange(len(sample.codes))[:POINTS], np.concatenate(rare))
+def _drawn(model: Model, sample: Sample, codes: np.ndarray, marked: np.ndarray) -> Sample:
+    """The sample's first rows, topped up with rare groups and with the model's vectors."""
+    rare = [np.flatnonzero(codes == code)[:FEWEST_OF_A_CLASS] for code in marked]
+    chosen = np.union1d(np.arange(len(codes))[:POINTS], np.concatenate(rare))
     places, rows = sample.places[chosen], sample.rows[chosen]
-    is_vector = np.isin(places, model.support)
     unseen = np.flatnonzero(~np.isin(model.support, places))
-    count = min(len(unseen), max(0, FEWEST_VECTORS - int(is_vector.sum())))
+    count = min(len(unseen), max(0, FEWEST_VECTORS - len(model.support) + len(unseen)))
     more = unseen[np.linspace(0, len(unseen) - 1, count).astype(int)]
     if count:
         parts = [rows, model.vectors[more]]
         rows = sparse.vstack(parts, format="csr") if sparse.issparse(rows) else np.vstack(parts)
-    codes = np.searchsorted(model.n_support.cumsum(), more, side="right")
-    return rows, np.append(sample.codes[chosen], codes), np.append(is_vector, np.ones(count, bool))
+    return Sample(sample.data, rows, np.append(places, model.support[more]))
+
+
+def _band_edges(targets: np.ndarray) -> np.ndarray:
+    """Values near the quantiles, with no more digits than tell them apart."""
+    quantiles = np.unique(np.quantile(targets, np.linspace(0, 1, BANDS + 1)))
+    if len(quantiles) < 3:
+        return np.array([quantiles.mean()])
+    digits = 1 - math.floor(math.log10(np.diff(quantiles).min()))
+    return np.array([round(edge, digits) for edge in quantiles[1:-1].tolist()])
+
+
+def _band_names(edges: np.ndarray) -> list[str]:
+    texts = [f"{edge + 0:,.15g}".replace("-", "−") for edge in edges]
+    return [f"under {texts[0]}", *map(" to ".join, pairwise(texts)), f"from {texts[-1]}"]
+
+
+def _histograms(sides: dict[str, np.ndarray]) -> Record:
+    """Each side's shares in the same bins, which have an edge at 0. The end bins take the tails."""
+    ends = np.array([np.quantile(values, [TAIL, 1 - TAIL]) for values in sides.values()])
+    low, high = min(ends.min(), 0), max(ends.max(), 0)
+    width = (high - low) / BINS or 1.0
+    steps = np.arange(math.floor(low / width) - 1, math.floor(high / width) + 2)
+    shares = {}
+    for name, values in sides.items():
+        # A bin holds its upper edge, as a score of 0 is flagged.
+        bins = np.searchsorted(width * steps[1:-1], values)
+        shares[name] = (np.bincount(bins, minlength=len(steps) - 1) / len(values)).tolist()
+    return {"edges": (width * steps).tolist(), "shares": shares}
 
 
 def _components(model: Model, rows: Matrix, seed: int) -> list[list[float]] | None:

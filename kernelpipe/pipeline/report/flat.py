@@ -1,7 +1,8 @@
-"""Figures of two-column data: the model's boundary, and a plane through the lifted rows."""
+"""Figures of one or two columns: the model's curve or regions, and a plane through lifted rows."""
 
 import math
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import contour_generator
@@ -20,52 +21,80 @@ from kernelpipe.tables.table import Column
 
 # Points along a side of the grid that is scored. A coarser one would misplace the boundary.
 COARSEST_GRID, FINEST_GRID = 24, 120
+CURVE_POINTS = 300
 # A larger C parts the rows more strictly, and takes longer where they cannot be parted.
 PLANE_OPTIONS = FitOptions(C=10, tol=1e-2, n_landmarks=0, max_time=1)
 
 
-def boundary(model: Model, rows: Matrix, preprocessing: Preprocessing) -> dict[str, Any]:
-    """The rows and each class's region, in the columns' own units. A costly model gets no regions.
+class _Frame(NamedTuple):
+    """A box around some rows, as the model takes them, and the way back to the columns' units."""
+
+    columns: tuple[Column, ...]
+    limits: np.ndarray
+
+    @classmethod
+    def around(cls, points: np.ndarray, model: Model, preprocessing: Preprocessing) -> "_Frame":
+        numbers = preprocessing.schema.index_base + np.arange(model.n_features)
+        columns = preprocessing.numeric or tuple(Column(f"feature {at}") for at in numbers)
+        span = np.ptp(points, axis=0)
+        margin = 0.04 * np.where(span > 0, span, np.maximum(1, np.abs(points[0])))
+        limits = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
+        return cls(columns, np.maximum(limits, 0) if model.kernel.name == "chi2" else limits)
+
+    def in_units(self, points: np.ndarray) -> list[list[float]]:
+        offset, spread = np.array([[column.offset, column.spread] for column in self.columns]).T
+        return rounded(points * spread + offset, np.ptp(self.limits, axis=0) * spread)
+
+    def record(self, points: np.ndarray) -> dict[str, Any]:
+        return {
+            "columns": [{"name": column.name, "kind": column.kind} for column in self.columns],
+            "limits": self.in_units(self.limits),
+            "points": self.in_units(points),
+        }
+
+
+def curve(
+    model: Model, rows: Matrix, targets: np.ndarray, preprocessing: Preprocessing
+) -> dict[str, Any]:
+    """A regression's rows, and its predictions at even steps from one limit to the other."""
+    frame = _Frame.around(points := _dense(rows), model, preprocessing)
+    count = np.clip(affordable_rows(model), COARSEST_GRID, CURVE_POINTS)
+    fitted = _scores(model, np.linspace(frame.limits[0], frame.limits[1], count))[:, 0]
+    values = [value for (value,) in rounded(np.append(targets, fitted)[:, None])]
+    return frame.record(points) | {"targets": values[:-count], "fitted": values[-count:]}
+
+
+def boundary(
+    model: Model, rows: Matrix, preprocessing: Preprocessing, edges: np.ndarray | None
+) -> dict[str, Any]:
+    """The rows and each group's region, in the columns' own units. A costly model gets no regions.
 
     A region is a list of outlines, and holds the points that lie inside an odd number of them.
+    A regression's are where it predicts a value between two of the `edges`.
     """
-    first = preprocessing.schema.index_base
-    columns = preprocessing.numeric or tuple(Column(f"feature {first + at}") for at in (0, 1))
-    offset, spread = np.array([[column.offset, column.spread] for column in columns]).T
-    points = _dense(rows)
-    span = np.ptp(points, axis=0)
-    margin = 0.04 * np.where(span > 0, span, np.maximum(1, np.abs(points[0])))
-    limits = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
-    if model.kernel.name == "chi2":
-        limits = np.maximum(limits, 0)
-
-    def in_units(scaled: np.ndarray) -> list[list[float]]:
-        return rounded(scaled * spread + offset, np.ptp(limits, axis=0) * spread)
-
-    side, regions = min(FINEST_GRID, math.isqrt(affordable_rows(model))), None
-    if side >= COARSEST_GRID:
-        regions = [list(map(in_units, outlines)) for outlines in _regions(model, limits, side)]
-    return {
-        "columns": [{"name": column.name, "kind": column.kind} for column in columns],
-        "limits": in_units(limits),
-        "points": in_units(points),
-        "regions": regions,
-    }
-
-
-def _regions(model: Model, limits: np.ndarray, side: int) -> list[list[np.ndarray]]:
-    x, y = np.linspace(limits[0], limits[1], side).T
+    frame = _Frame.around(points := _dense(rows), model, preprocessing)
+    side = min(FINEST_GRID, math.isqrt(affordable_rows(model)))
+    if side < COARSEST_GRID:
+        return frame.record(points) | {"regions": None}
+    x, y = np.linspace(frame.limits[0], frame.limits[1], side).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    parts = np.array_split(grid, 1 + len(grid) * len(model.intercepts) // BATCH_CELLS)
-    leads = np.vstack([_leads(model, part) for part in parts])
-    regions = []
-    for lead in leads.T:
-        generator = contour_generator(x, y, lead.reshape(side, side), fill_type="OuterOffset")
-        shapes: Any = generator.filled(0, np.inf)
-        regions.append(
-            [line for at, cuts in zip(*shapes, strict=True) for line in np.split(at, cuts[1:-1])]
+
+    def region(heights: np.ndarray, low: float, high: float) -> list[list[list[float]]]:
+        generator = contour_generator(x, y, heights.reshape(side, side), fill_type="OuterOffset")
+        shapes: Any = generator.filled(low, high)
+        lines = (
+            line for at, cuts in zip(*shapes, strict=True) for line in np.split(at, cuts[1:-1])
         )
-    return regions
+        return list(map(frame.in_units, lines))
+
+    if edges is None:
+        parts = np.array_split(grid, 1 + len(grid) * len(model.intercepts) // BATCH_CELLS)
+        leads = np.vstack([_leads(model, part) for part in parts])
+        regions = [region(lead, 0, np.inf) for lead in leads.T]
+    else:
+        values = _scores(model, grid)[:, 0]
+        regions = [region(values, *band) for band in pairwise([-np.inf, *edges, np.inf])]
+    return frame.record(points) | {"regions": regions}
 
 
 def _leads(model: Model, points: np.ndarray) -> np.ndarray:
@@ -74,8 +103,7 @@ def _leads(model: Model, points: np.ndarray) -> np.ndarray:
     A loser has minus the size of its pair's score against the winner, and the winner the least
     of those sizes, so that a line between two grid points finds where that score is 0.
     """
-    classes = len(model.classes)
-    scores = model.scores(sparse.csr_array(points) if sparse.issparse(model.vectors) else points)
+    classes, scores = max(2, len(model.classes)), _scores(model, points)
     best, lines = winners(scores, np.zeros_like(scores), classes)[0], np.arange(len(points))
     pair = np.zeros((classes, classes), np.intp)
     pair[np.triu_indices(classes, 1)] = np.arange(scores.shape[1])
@@ -125,6 +153,10 @@ def rounded(points: np.ndarray, spans: np.ndarray | None = None) -> list[list[fl
     spans = np.ptp(points, axis=0) if spans is None else spans
     digits = [4 - math.floor(math.log10(span or 1)) for span in spans]
     return [list(map(round, point, digits)) for point in points.tolist()]
+
+
+def _scores(model: Model, points: np.ndarray) -> np.ndarray:
+    return model.scores(sparse.csr_array(points) if sparse.issparse(model.vectors) else points)
 
 
 def _dense(rows: Matrix) -> np.ndarray:

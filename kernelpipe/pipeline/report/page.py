@@ -6,7 +6,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelpipe.pipeline.costs import cost_table
-from kernelpipe.pipeline.report import charts, scatter, verdict
+from kernelpipe.pipeline.metrics import METRIC_NAMES
+from kernelpipe.pipeline.report import charts, diagnosis, margins, scatter, verdict
 from kernelpipe.tables.cells import quoted
 
 Record = dict[str, Any]
@@ -26,7 +27,12 @@ def render_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"name": _name, "count": "{:,}".format, "share": _share}
+    environment.filters |= {
+        "name": _name,
+        "count": "{:,}".format,
+        "share": _share,
+        "shown": margins.shown,
+    }
     return environment.get_template("page.html.jinja").render(
         run=metrics,
         costs=costs,
@@ -36,6 +42,9 @@ def render_report(
         charts=charts,
         scatter=scatter,
         verdict=verdict,
+        scores=margins.scores_of(metrics),
+        has_gamma=diagnosis.has_gamma(metrics),
+        metric_names=METRIC_NAMES,
     )
 
 

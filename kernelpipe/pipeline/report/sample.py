@@ -1,5 +1,6 @@
-"""A few training rows that stand for all of them, and the model's score on those."""
+"""A few rows that stand for all of them, and what the model makes of those."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards, bytes_of
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.metrics import RANKING, score
-from kernelpipe.pipeline.scores import decide
+from kernelpipe.pipeline.metrics import RANKING, guess, guessed_score, score
+from kernelpipe.pipeline.prepared import Prepared
+from kernelpipe.pipeline.scores import classes_of, decide, expected_of
 
 # More rows steady the training score. Wide rows and costly models get fewer.
 FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 40, 5000, 16 << 20
@@ -16,17 +18,47 @@ FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 40, 5000, 16 << 20
 MOST_SHARDS = 32
 # What one figure may spend on scoring rows, and what a class pair's vote adds to each row.
 SCORING_NANOSECONDS, VOTE_NANOSECONDS = 2e8, 15
+# R²'s margin is never taken for less than this: a smaller lead is of no use, however sure.
+LEAST_MARGIN = 0.01
 
 
 class Sample(NamedTuple):
-    """Rows in random order, with their places among the training rows and among the classes."""
+    """Rows in random order, with their places in `data`."""
 
+    data: Prepared
     rows: Matrix
     places: np.ndarray
-    codes: np.ndarray
+
+    @classmethod
+    def of(cls, data: Prepared, seed: int) -> "Sample":
+        """A row of a --test file may have no target, and is then left out."""
+        places = draw_places(data.rows, seed)
+        if data.task == "regression":
+            known = np.isfinite(np.asarray(data.labels))
+            # Where few have one, the draw may miss them all.
+            places = (
+                places[known[places]] if known[places].any() else known.nonzero()[0][:MOST_ROWS]
+            )
+        return cls(data, data.rows[places], places)
+
+    def to_score(self, model: Model) -> "Sample":
+        """As many of them as this model scores quickly."""
+        count = max(FEWEST_ROWS, affordable_rows(model))
+        return Sample(self.data, self.rows[:count], self.places[:count])
+
+    @property
+    def labels(self) -> np.ndarray:
+        assert self.data.labels is not None
+        return self.data.labels[self.places]
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """None also if no row of these has any."""
+        weights = None if self.data.weights is None else self.data.weights[self.places]
+        return weights if weights is not None and weights.any() else None
 
 
-def draw_sample(rows: AnyRows, labels: np.ndarray, classes: np.ndarray, seed: int) -> Sample:
+def draw_places(rows: AnyRows, seed: int) -> np.ndarray:
     """Rows at random: from all the shards, or from some that are evenly spaced along the data."""
     size, generator = rows.shape[0], np.random.default_rng(seed)
     edges = rows.edges if isinstance(rows, Shards) else np.array([0, size])
@@ -37,8 +69,7 @@ def draw_sample(rows: AnyRows, labels: np.ndarray, classes: np.ndarray, seed: in
     ends = np.diff(edges)[shards].cumsum()
     count = np.clip(MOST_BYTES * size // max(1, bytes_of(rows)), FEWEST_ROWS, MOST_ROWS)
     chosen = generator.choice(ends[-1], min(count, ends[-1]), replace=False)
-    places = chosen + (edges[shards + 1] - ends)[np.searchsorted(ends, chosen, side="right")]
-    return Sample(rows[places], places, np.searchsorted(classes, labels[places]))
+    return chosen + (edges[shards + 1] - ends)[np.searchsorted(ends, chosen, side="right")]
 
 
 def affordable_rows(model: Model) -> int:
@@ -47,14 +78,36 @@ def affordable_rows(model: Model) -> int:
 
 
 def training_scores(model: Model, sample: Sample, metric: str) -> dict[str, Any]:
-    """Accuracy and the run's metric on the sample, and the same for guessing one class."""
-    count, classes = max(FEWEST_ROWS, affordable_rows(model)), len(model.classes)
-    expected = sample.codes[:count]
-    predicted, values = decide(model, sample.rows[:count], metric in RANKING)
-    guessed = np.full_like(expected, np.bincount(expected).argmax())
-    level = None if values is None else np.zeros_like(values)
-    scores: dict[str, Any] = {"training_scored_rows": len(expected)}
-    for key, name in (("accuracy", "accuracy"), ("score", metric)):
-        scores[f"training_{key}"] = score(name, expected, predicted, classes, values)
-        scores[f"training_baseline_{key}"] = score(name, expected, guessed, classes, level)
+    """The task's scores and the run's metric on the sample, and the same for guessing."""
+    predicted, values = decide(model, sample.rows, metric in RANKING)
+    scores: dict[str, Any] = {"training_scored_rows": len(predicted)}
+    if model.task == "novelty":
+        scores["training_flagged"] = float(np.average(predicted, weights=sample.weights))
+    if sample.data.labels is None:
+        return scores
+    expected, weights = expected_of(model, sample.labels), sample.weights
+    classes = len(classes_of(model))
+    names = ("accuracy",) if classes else ("r2", "rmse", "mae")
+    guessed = guess(expected, classes, weights)
+    for key, name in (*zip(names, names, strict=True), ("score", metric)):
+        scores[f"training_{key}"] = score(name, expected, predicted, classes, values, weights)
+        scores[f"training_baseline_{key}"] = guessed_score(
+            name, expected, classes, guessed, weights
+        )
     return scores
+
+
+def r2_margin(
+    true: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, rows: int
+) -> float:
+    """Half of R²'s 95% interval on so many rows like these, by the delta method.
+
+    That runs too narrow on a handful of rows, for which 2 / rows is added.
+    """
+    weights = np.ones(len(true)) if weights is None else weights
+    centred = true - np.average(true, weights=weights)
+    if not (scale := np.abs(centred[weights > 0]).max(initial=0)):
+        return 1.0
+    errors, spreads = weights * ((true - predicted) / scale) ** 2, weights * (centred / scale) ** 2
+    deviation = np.std(errors - errors.mean() / spreads.mean() * spreads) / spreads.mean()
+    return max(LEAST_MARGIN, float(2 * deviation / math.sqrt(rows) + 2 / rows))

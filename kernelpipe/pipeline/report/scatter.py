@@ -1,16 +1,26 @@
-"""The plots of rows: in their kernel components, among the model's regions, and lifted."""
+"""The plots of rows: in their kernel components, by the model's regions or curve, and lifted."""
 
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.pipeline.report.axes import SIDE, Layer, Plot, line, linear_axis, placed, stamps
+from kernelpipe.pipeline.report.axes import (
+    DOT,
+    SIDE,
+    Axis,
+    Layer,
+    Plot,
+    line,
+    linear_axis,
+    placed,
+    stamps,
+)
 from kernelpipe.tables.table import DATE
 
 Record = dict[str, Any]
 
-# One for each marked class, so that colour is never the only sign, and a last for all the others.
+# One for each marked group, so that colour is never the only sign, and a last for all the others.
 SHAPES = (
     "m-10,0a10,10 0 1 0 20,0a10,10 0 1 0-20,0",
     "m0-13 12,21h-24z",
@@ -35,18 +45,13 @@ class Scene(NamedTuple):
 
 def components_plot(figures: Record) -> Plot:
     points = np.array(figures["components"])
-    margin = 0.04 * np.ptp(points, axis=0)
-    limits = points.min(axis=0) - margin, points.max(axis=0) + margin
-    x, y = map(linear_axis, ("first component", "second component"), *limits)
+    x, y = map(_axis_around, ("first component", "second component"), points.T)
     return Plot(x, y, _rows(placed(x, y, points), figures))
 
 
 def boundary_plot(figures: Record) -> Plot:
     found = figures["boundary"]
-    x, y = (
-        linear_axis(column["name"], low, high, column["kind"] == DATE)
-        for column, low, high in zip(found["columns"], *found["limits"], strict=True)
-    )
+    x, y = _column_axes(found)
     regions = [
         Layer(
             f"region c{slot(figures, code)}",
@@ -56,6 +61,30 @@ def boundary_plot(figures: Record) -> Plot:
         if outlines
     ]
     return Plot(x, y, regions + _rows(placed(x, y, found["points"]), figures))
+
+
+def curve_plot(figures: Record, epsilon: float) -> Plot:
+    """The curve in its tube, which is cut off where it leaves the plot."""
+    found = figures["curve"]
+    (x,), fitted = _column_axes(found), np.array(found["fitted"])
+    y = _axis_around(figures["target"], np.append(found["targets"], fitted))
+    steps = np.linspace(x.low, x.high, len(fitted))
+    under, middle, over = (
+        placed(x, y, np.column_stack([steps, np.clip(fitted + shift, y.low, y.high)]))
+        for shift in (-epsilon, 0, epsilon)
+    )
+    points = placed(x, y, np.column_stack([found["points"], found["targets"]]))
+    rows = _rows(points, figures | {"codes": [0] * len(points)})
+    tube = Layer("tube c1", line([*under, *over[::-1]], "z"))
+    return Plot(x, y, [*rows, tube, Layer("line c1", line(middle))])
+
+
+def predictions_plot(figures: Record) -> Plot:
+    """Both axes are alike, so that the diagonal is where predictions are right."""
+    points = np.array(figures["predictions"])
+    x, y = _axis_around("true", points), _axis_around("predicted", points)
+    diagonal = Layer("goal", line([(0, SIDE), (SIDE, 0)]))
+    return Plot(x, y, [Layer("dots small c0", stamps(placed(x, y, points), DOT)), diagonal])
 
 
 def lifted_scene(figures: Record) -> Scene:
@@ -89,8 +118,20 @@ def lifted_scene(figures: Record) -> Scene:
 
 
 def slot(figures: Record, code: int) -> int:
-    """A class's place among SHAPES, and among the colours."""
+    """A group's place among SHAPES, and among the colours."""
     return int(figures["marked"].index(code)) if code in figures["marked"] else len(SHAPES) - 1
+
+
+def _axis_around(title: str, values: np.ndarray) -> Axis:
+    margin = 0.04 * np.ptp(values)
+    return linear_axis(title, values.min() - margin, values.max() + margin)
+
+
+def _column_axes(found: Record) -> list[Axis]:
+    return [
+        linear_axis(column["name"], low, high, column["kind"] == DATE)
+        for column, low, high in zip(found["columns"], *found["limits"], strict=True)
+    ]
 
 
 def _rows(points: np.ndarray, figures: Record) -> list[Layer]:
@@ -100,7 +141,7 @@ def _rows(points: np.ndarray, figures: Record) -> list[Layer]:
 
 
 def _marks(points: np.ndarray, codes: np.ndarray, figures: Record, style: str) -> list[Layer]:
-    """A layer for each class, with the larger underneath."""
+    """A layer for each group, with the larger underneath."""
     slots = np.array([slot(figures, code) for code in codes.tolist()], int)
     present, counts = np.unique(slots, return_counts=True)
     return [

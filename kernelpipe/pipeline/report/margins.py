@@ -1,0 +1,94 @@
+"""A run's scores beside guessing, and how much of a lead could be chance."""
+
+import math
+from typing import Any, NamedTuple
+
+from kernelpipe.pipeline.metrics import ERRORS, METRIC_NAMES
+
+Record = dict[str, Any]
+
+
+class Score(NamedTuple):
+    """On some rows. `margin` is half of the value's 95% interval."""
+
+    value: float
+    baseline: float
+    margin: float
+
+    @property
+    def gain(self) -> float:
+        return self.value - self.baseline
+
+
+class Scores(NamedTuple):
+    """Each is None where there are no labels, or the rows leave the metric undefined."""
+
+    metric: str
+    training: Score | None
+    held_out: Score | None
+
+    @property
+    def name(self) -> str:
+        return METRIC_NAMES[self.metric]
+
+    @property
+    def beats_guessing(self) -> bool:
+        return self.held_out is not None and self.held_out.gain > self.held_out.margin
+
+    def shown(self, value: float) -> str:
+        return shown(value, self.metric)
+
+
+def scores_of(run: Record) -> Scores:
+    """In R² for regression. Else in the run's metric, or in accuracy where that is undefined."""
+    metric, key = run["metric"], "score"
+    if run["task"] == "regression":
+        metric = key = "r2"
+    elif run["task"] == "novelty":
+        if run["score"] is None or not all(one["rows"] for one in run["per_class"]):
+            return Scores(metric, None, None)
+    elif run["training_score"] is None or (run["scored_rows"] and run["score"] is None):
+        metric = key = "accuracy"
+    telling = _telling_rows(run, metric) / run["scored_rows"] if run["scored_rows"] else 1
+
+    def side(name: str, prefix: str) -> Score | None:
+        if (value := run.get(prefix + key)) is None:
+            return None
+        rows = telling * run[f"{prefix}scored_rows"]
+        margin = run[f"{name}_r2_margin"] if metric == "r2" else share_margin(value, rows)
+        return Score(value, run[f"{prefix}baseline_{key}"], margin)
+
+    return Scores(metric, side("training", "training_"), side("held_out", ""))
+
+
+def tells_classes_apart(run: Record) -> bool:
+    """Whether balanced accuracy beats chance, as it may where one class swamps the accuracy."""
+    if not run["scored_rows"] or run["task"] == "regression":
+        return False
+    share, present = run["balanced_accuracy"], sum(one["rows"] > 0 for one in run["per_class"])
+    return bool(share - 1 / present > share_margin(share, _telling_rows(run, "balanced_accuracy")))
+
+
+def share_margin(share: float, rows: float) -> float:
+    """Half of Agresti and Coull's 95% interval for a share of so many rows."""
+    share = (share * rows + 2) / (rows + 4)
+    return 2 * math.sqrt(share * (1 - share) / (rows + 4))
+
+
+def shown(value: float | None, metric: str) -> str:
+    """A share in percent, an error in the target's units to four digits, or a plain score."""
+    if value is None:
+        return "–"
+    if metric in ERRORS:
+        return f"{float(f'{value:.4g}'):,.12g}"
+    if metric in ("accuracy", "balanced_accuracy", "flagged"):
+        return f"{value:.2%}"
+    return (f"{round(value, 4) + 0:.4f}" if value > -100 else f"{value:.3g}").replace("-", "−")
+
+
+def _telling_rows(run: Record, metric: str) -> float:
+    """The held-out rows. For a mean over classes, the count that would leave as much to chance."""
+    if metric in ("accuracy", "r2"):
+        return float(run["scored_rows"])
+    counts = [one["rows"] for one in run["per_class"] if one["rows"]]
+    return float(len(counts) ** 2 / sum(1 / count for count in counts))
