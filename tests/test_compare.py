@@ -91,7 +91,7 @@ def test_each_methods_accuracy_is_that_of_libsvm_on_its_features():
     for method, peer in cases:
         trial = measure_fits(method, training, held, 300, FitOptions()).trials[300]
         peer.fit(method.inputs(training.X), training.labels)
-        assert trial.accuracy == pytest.approx(peer.score(method.inputs(held.X), held.labels), 5e-3)
+        assert trial.score == pytest.approx(peer.score(method.inputs(held.X), held.labels), 5e-3)
 
 
 def test_a_run_that_compiles_is_not_timed(monkeypatch):
@@ -141,11 +141,44 @@ def test_advice_takes_the_best_kernel_its_quickest_route_and_a_close_rival(accur
         fitted(Trick(SQUARE, 2), 1, 0.95, power=2),
         fitted(Nystrom(SQUARE, normal(3, 2)), 1, accuracy),
     ]
-    advice = advise([[fitted(Trick(RBF, 2), 0.1, 0.8)], poly], 1000, 10_000)
+    advice = advise([[fitted(Trick(RBF, 2), 0.1, 0.8)], poly], 1000, 10_000, "accuracy")
     assert advice.startswith("Use --kernel poly --degree 2")
     assert "the lift should fit 10,000 rows in about 50 s (the trick in 100 s)" in advice
     assert ("nystrom in 10 s" in advice) == is_named
-    assert "the trick should fit 2,000 rows" in advise([poly], 1000, 2000)
+    assert "the trick should fit 2,000 rows" in advise([poly], 1000, 2000, "accuracy")
+
+
+def test_advice_ranks_scores_under_zero_and_names_no_best_kernel_without_scores():
+    def advice(*scores):
+        kernels = [[fitted(Trick(RBF, 2), 1, scores[0])], [fitted(Trick(SQUARE, 2), 2, scores[1])]]
+        return advise(kernels, 1000, 1000, "R²")
+
+    assert advice(None, -0.2).startswith("Use --kernel poly --degree 2")
+    assert advice(None, None).startswith("With no score to choose a kernel by")
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e-6])
+def test_a_regression_is_compared_by_held_out_r2_in_any_units(command, write_csv, unit):
+    X = normal(600, 2)
+    write_csv("t.csv", X, unit * (X[:, 0] * X[:, 1] + 0.1 * normal(600, seed=1)))
+    done = command("compare t.csv --target label --task regression --degrees 2,3 -C 10")
+    r2 = {(row["degree"], row["method"]): row["r2"] for row in done.record["rows"]}
+    assert r2[2, "lift"] == pytest.approx(r2[2, "trick"], abs=1e-3) and r2[2, "lift"] > 0.97
+    assert r2[3, "trick"] < 0.2 and r2[None, "fourier"] > 0.7
+    assert all(row["accuracy"] is None for row in done.record["rows"]) and "R²" in done.messages
+
+
+def test_novelty_is_timed_and_is_scored_only_with_labels(command, write_csv):
+    X, labels = normal(600, 2), np.where(np.arange(600) % 20, 1, -1)
+    write_csv("t.csv", X * np.where(labels > 0, 1, 20)[:, None], labels)
+    line = "compare t.csv --task novelty --nu 0.1 --kernel rbf --gamma 0.1"
+    done = command(f"{line} --no-target --drop label")
+    assert all(row["fit_seconds"] and row["score"] is None for row in done.record["rows"])
+    assert "It has no score" in done.messages and done.record["metric"] is None
+    trick = command(f"{line} --target label").record["rows"][1]
+    assert trick["score"] == trick["balanced_accuracy"] > 0.8
+    write_csv("t.csv", X, abs(labels))
+    assert command(f"{line} --target label").record["metric"] is None
 
 
 def test_compare_measures_both_methods_and_counts_a_lift_too_large(command, write_csv):

@@ -10,12 +10,13 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.advice import advise
-from kernelpipe.pipeline.comparison.fits import measure_fits
+from kernelpipe.pipeline.comparison.fits import METRICS, measure_fits
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams
 from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import Entrant, winners
+from kernelpipe.pipeline.metrics import METRIC_NAMES
 from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
@@ -53,35 +54,42 @@ def compare(settings: Settings) -> Record:
             for name in names
             for degree in (settings.degrees if name == "poly" else [1])
         ]
+    task, metric = settings.task, METRICS[settings.task]
     record: Record = {
+        "task": task,
+        "metric": metric if held and held.labels is not None else None,
         "all_rows": all_rows,
         "sample_rows": sample.shape[0],
         "fit_rows": fit_rows,
-        "held_out_rows": len(held.labels) if held else 0,
+        "held_out_rows": held.X.shape[0] if held else 0,
         "features": X.shape[1],
         "gamma": kernel.gamma,
         "coef0": kernel.coef0,
-        "C": settings.C,
+        "C": None if task == "novelty" else settings.C,
+        "epsilon": options.epsilon if task == "regression" and training else None,
+        "nu": options.nu if task == "novelty" and training else None,
         "rows": [],
         "winners": [],
-        "advice": advise(groups, fit_rows, all_rows),
+        "advice": advise(groups, fit_rows, all_rows, METRIC_NAMES[metric]),
     }
     for group in groups:
-        record["rows"] += [_row(one, sample.shape[0], fit_rows, all_rows) for one in group]
+        record["rows"] += [_row(one, record, metric) for one in group]
         named = {key: record["rows"][-1][key] for key in ("kernel", "degree")}
         record["winners"] += [named | entry for entry in winners(group, all_rows)]
     log.info("%s", described(record))
     return record
 
 
-def _row(entrant: Entrant, gram_rows: int, fit_rows: int, all_rows: int) -> Record:
+def _row(entrant: Entrant, record: Record, metric: str) -> Record:
+    all_rows = record["all_rows"]
     method, gram, fit = entrant.method, entrant.gram, entrant.fit
-    trial, stopped = fit and fit.trials.get(fit_rows), fit and fit.stopped
-    return gram_record(method, gram_rows, gram) | {
+    trial, stopped = fit and fit.trials.get(record["fit_rows"]), fit and fit.stopped
+    return gram_record(method, record["sample_rows"], gram) | {
         "exact": method.is_exact,
         "fit_seconds": trial and trial.seconds,
         "predict_seconds": trial and trial.predict_seconds,
-        "accuracy": trial and trial.accuracy,
+        "accuracy": None,
+        **dict.fromkeys(["score", metric], trial and trial.score),
         "trials": [each._asdict() for each in fit.trials.values()] if fit else [],
         "stopped": stopped and dict(zip(("rows", "seconds"), stopped, strict=True)),
         "projected": {

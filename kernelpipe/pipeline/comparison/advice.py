@@ -1,5 +1,6 @@
 """The sentence of advice that follows from a comparison's figures."""
 
+import math
 from collections.abc import Sequence
 
 from kernelpipe.kernels.formulas import Kernel
@@ -7,12 +8,15 @@ from kernelpipe.pipeline.comparison.fits import Trial
 from kernelpipe.pipeline.comparison.winners import Entrant
 from kernelpipe.pipeline.comparison.words import duration, kernel_name
 
-# An approximation is worth naming if it is this much quicker, and loses no more accuracy than this.
+# An approximation is worth naming if it is this much quicker, and loses no more score than this.
 WORTH_IT, SMALL_LOSS = 2.0, 0.005
 
 
-def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int) -> str:
-    """The most accurate kernel's quickest exact method, and any approximation that is worth it."""
+def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int, metric: str) -> str:
+    """The best kernel's quickest exact method, and any approximation that is worth it.
+
+    Without a score, no kernel is the best, and the quickest is named as only that.
+    """
     fitted = [group for group in kernels if _quickest(group, "fit", sample, all_rows, exact=True)]
     if not fitted:
         return _on_grams(kernels, all_rows)
@@ -20,14 +24,19 @@ def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int) -> 
 
     def merit(at: int) -> tuple[float, float]:
         best = ways[at][0]
-        return _trials(best)[sample].accuracy or 0.0, -_seconds(best, "fit", all_rows)
+        score = _trials(best)[sample].score
+        return -math.inf if score is None else score, -_seconds(best, "fit", all_rows)
 
     chosen = max(range(len(fitted)), key=merit)
     best, *others = ways[chosen]
-    seconds, accuracy = _seconds(best, "fit", all_rows), _trials(best)[sample].accuracy
+    seconds, score = _seconds(best, "fit", all_rows), _trials(best)[sample].score
     sentence = f"Use {_named(best.method.kernel)}"
-    if len(fitted) > 1 and accuracy is not None:
-        sentence += f", which scored best at these settings ({accuracy:.4f})"
+    if len(fitted) > 1 and score is None:
+        sentence = (
+            f"With no score to choose a kernel by, the quickest is {_named(best.method.kernel)}"
+        )
+    elif len(fitted) > 1:
+        sentence += f", which scored best at these settings ({metric} {score:.4f})"
     sentence += (
         f": the {best.method.name} should fit {all_rows:,} rows in about {duration(seconds)}"
     )
@@ -36,15 +45,16 @@ def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int) -> 
     rivals = _quickest(fitted[chosen], "fit", sample, all_rows, exact=False)
     for rival in rivals:
         rows = max(_trials(rival).keys() & _trials(best).keys())
-        own, exact = _trials(rival)[rows].accuracy, _trials(best)[rows].accuracy
+        own, exact = _trials(rival)[rows].score, _trials(best)[rows].score
         quick = _seconds(rival, "fit", all_rows)
-        if own and exact and exact - own <= SMALL_LOSS and WORTH_IT * quick <= seconds:
+        is_close = own is not None and exact is not None and exact - own <= SMALL_LOSS
+        if is_close and WORTH_IT * quick <= seconds:
             name = "the Taylor lift" if rival.method.order else rival.method.name
             return (
                 f"{sentence}, or {name} in {duration(quick)} if an approximation will do "
-                f"(accuracy {own:.4f} against {exact:.4f}, trained on {rows:,} rows)."
+                f"({metric} {own:.4f} against {exact:.4f}, trained on {rows:,} rows)."
             )
-    if rivals and accuracy is not None:
+    if rivals and score is not None:
         sentence += ", and no approximation is both twice as quick and about as accurate"
     return f"{sentence}."
 

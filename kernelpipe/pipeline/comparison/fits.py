@@ -12,6 +12,8 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
+from kernelpipe.pipeline.metrics import score
+from kernelpipe.pipeline.scores import classes_of, decide, expected_of
 from kernelpipe.runtime.fits import fit_anywhere
 
 # Beyond the sample, rows double until a fit takes this much longer than the first.
@@ -22,16 +24,18 @@ MOST_FIXED = 0.9
 MOST_SECONDS = 1.0
 # So brief a prediction is mostly the cost of the call, and is timed again on so many rows.
 BRIEF_SECONDS, MANY_ROWS = 1e-3, 8000
+METRICS = {"classification": "accuracy", "regression": "r2", "novelty": "balanced_accuracy"}
 
 
 class Labelled(NamedTuple):
     X: Matrix
-    labels: np.ndarray
+    # Classes or targets. Novelty detection may have none, and only scores with any that it has.
+    labels: np.ndarray | None
     weights: np.ndarray | None = None
 
     def first(self, count: int) -> "Labelled":
-        weights = None if self.weights is None else self.weights[:count]
-        return Labelled(self.X[:count], self.labels[:count], weights)
+        labels, weights = (None if part is None else part[:count] for part in self[1:])
+        return Labelled(self.X[:count], labels, weights)
 
 
 class Trial(NamedTuple):
@@ -40,7 +44,8 @@ class Trial(NamedTuple):
     # For each row that is predicted.
     predict_seconds: float
     support: int
-    accuracy: float | None
+    # On the held-out rows, in the task's metric.
+    score: float | None
 
 
 @dataclass(frozen=True)
@@ -89,17 +94,19 @@ def measure_fits(
     method: Method, training: Labelled, held: Labelled | None, sample: int, options: FitOptions
 ) -> FitCost:
     """Fits on a quarter of the sample, on all of it, and on more rows for as long as is quick."""
-    classes, most = len(np.unique(training.labels)), len(training.labels)
+    most, pairs = training.X.shape[0], 1
+    if options.task == "classification":
+        pairs = math.comb(len(np.unique(np.asarray(training.labels))), 2)
     options = replace(options, max_time=options.max_time or MOST_SECONDS)
     trials, stopped = dict[int, Trial](), None
     count = sample // 4 if sample // 4 >= 100 else sample
-    while method.can_fit((rows := training.first(count)).X, math.comb(classes, 2)):
+    while method.can_fit((rows := training.first(count)).X, pairs):
         model, seconds = _fit(method, rows, options)
         if model.outcome.cause or seconds >= (options.max_time or math.inf):
             stopped = count, seconds
             break
-        each, accuracy = _predict(method, model, held or rows.first(sample))
-        trials[count] = Trial(count, seconds, each, len(model.support), held and accuracy)
+        each, found = _predict(method, model, held or Labelled(rows.X[:sample], None))
+        trials[count] = Trial(count, seconds, each, len(model.support), found)
         added = seconds - next(iter(trials.values())).seconds
         if count >= sample and (added >= ENOUGH_SECONDS or 1.3 * count > most):
             break
@@ -109,17 +116,19 @@ def measure_fits(
 
 def _fit(method: Method, rows: Labelled, options: FitOptions) -> tuple[Model, float]:
     svm, (X, labels, weights) = method.svm(options), rows
-    return best_time(
-        lambda: fit_anywhere(method.inputs(X), labels, *svm, None, weights=weights).model
-    )
+    y = None if options.task == "novelty" else labels
+    return best_time(lambda: fit_anywhere(method.inputs(X), y, *svm, None, weights=weights).model)
 
 
-def _predict(method: Method, model: Model, rows: Labelled) -> tuple[float, float]:
-    """The seconds for each row, and the share that is right."""
+def _predict(method: Method, model: Model, rows: Labelled) -> tuple[float, float | None]:
+    """The seconds for each row, and the score if the rows have labels."""
     model.predict(method.inputs(rows.X[:64]))  # A model lays out its vectors on first use.
-    found, seconds = best_time(lambda: model.predict(method.inputs(rows.X)))
-    accuracy = float(np.mean(found == rows.labels))
+    found, seconds = best_time(lambda: decide(model, method.inputs(rows.X), False)[0])
+    scored = None
+    if rows.labels is not None:
+        expected, classes = expected_of(model, rows.labels), len(classes_of(model))
+        scored = score(METRICS[model.task], expected, found, classes, weights=rows.weights)
     if seconds < BRIEF_SECONDS:
         X = rows.X[np.arange(MANY_ROWS) % len(found)]
         found, seconds = best_time(lambda: model.predict(method.inputs(X)))
-    return seconds / len(found), accuracy
+    return seconds / len(found), scored

@@ -15,8 +15,9 @@ from kernelpipe.model.options import FitOptions, find_classes
 from kernelpipe.pipeline import example, sampling
 from kernelpipe.pipeline.comparison.fits import Labelled
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
-from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
+from kernelpipe.pipeline.ingest import ingest
 from kernelpipe.pipeline.pilots import mixed
+from kernelpipe.pipeline.prepared import Prepared, fit_options
 from kernelpipe.settings import Settings
 from kernelpipe.tables.holdout import held_out
 
@@ -31,7 +32,7 @@ MOST_CLASSES = 30
 
 
 class Samples(NamedTuple):
-    # Shuffled. They are the training rows, if there are labels.
+    # Shuffled. They are the training rows, if an SVM can be trained.
     X: Matrix
     training: Labelled | None
     held: Labelled | None
@@ -43,46 +44,54 @@ class Samples(NamedTuple):
 
 def draw_samples(settings: Settings) -> Samples:
     with tempfile.TemporaryDirectory("-kernelpipe") as folder, threads.using(-1):
-        data, share = _read(settings, Path(folder, "data"))
+        data, share, can_fit = _read(settings, Path(folder, "data"))
         size, random = len(data.rows), np.random.default_rng(settings.seed)
         most = min(MOST_ROWS, max(GRAM_ROWS, MOST_BYTES * size // max(data.rows.nbytes, 1)))
-        if data.labels is None:
+        if not can_fit:
             X = data.rows[random.permutation(size)[: min(most, FIT_ROWS)]]
             return Samples(X, None, None, data.kernel, FitOptions(), size)
-        labels, options = data.labels, fit_options(replace(settings, landmarks="auto"), data.labels)
+        options = fit_options(replace(settings, landmarks="auto"), data)
         trained, scored = _sides(data, settings)
-        rows = mixed(replace(data, weights=trained), settings.seed)[:most]
-        weights = None if data.weights is None else data.weights[rows]
-        training = Labelled(data.rows[rows], labels[rows], weights)
+        training = _taken(data, mixed(replace(data, weights=trained), settings.seed)[:most])
         rows = random.permutation(np.flatnonzero(scored))[: min(most, SCORED_ROWS)]
-        held = Labelled(data.rows[rows], labels[rows]) if len(rows) else None
+        held = _taken(data, rows) if len(rows) else None
+    if held and settings.task == "novelty" and len(np.unique(np.asarray(held.labels))) < 2:
+        # On normal rows alone, a model that flags nothing would score best.
+        held = held._replace(labels=None)
     if isinstance(given := options.class_weight, dict):
-        present = np.unique(training.labels).tolist()
+        present = np.unique(np.asarray(training.labels)).tolist()
         options = replace(options, class_weight={name: given.get(name, 1.0) for name in present})
     all_rows = round(np.count_nonzero(trained | scored) / share)
     return Samples(training.X, training, held, data.kernel, options, all_rows)
 
 
-def _read(settings: Settings, folder: Path) -> tuple[Prepared, float]:
-    """The rows, or some of a large source's, and their share of it."""
+def _read(settings: Settings, folder: Path) -> tuple[Prepared, float, bool]:
+    """The rows, or some of a large source's; their share of it; and whether they can train."""
     with example.or_data(settings) as settings:
         fault = None
-        if not settings.no_target:
+        if settings.task == "novelty" or not settings.no_target:
             try:
-                return sampling.sample(replace(settings, class_weight=None), folder)[:2]
+                return *sampling.sample(replace(settings, class_weight=None), folder)[:2], True
             except InputError as error:
                 fault = error
         # A fault in anything but the labels is met again here.
         data = ingest(settings, folder, None, labelled=False)
     if fault:
         log.warning("No SVM is trained, so only Gram matrices are compared. %s", fault)
-    return replace(data, labels=None), 1.0
+    return data, 1.0, False
+
+
+def _taken(data: Prepared, rows: np.ndarray) -> Labelled:
+    labels, weights = (None if part is None else part[rows] for part in (data.labels, data.weights))
+    return Labelled(data.rows[rows], labels, weights)
 
 
 def _sides(data: Prepared, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the rows to train on, and of those to score on."""
-    assert data.labels is not None and data.fold_keys is not None
-    classes, codes = find_classes(data.labels)
+    assert data.fold_keys is not None
+    classes, codes = np.zeros(1), np.zeros(len(data.rows), np.intp)
+    if settings.task == "classification":
+        classes, codes = find_classes(np.asarray(data.labels))
     counts = np.ones(len(codes), bool) if data.weights is None else data.weights > 0
     commonest = np.argsort(-np.bincount(codes, counts), kind="stable")[:MOST_CLASSES]
     kept = np.isin(codes, commonest)
@@ -95,4 +104,4 @@ def _sides(data: Prepared, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     held = held_out(data.fold_keys, settings.holdout, by_time=settings.time is not None)
     # A class that would be held out whole is trained on instead.
     held &= np.isin(codes, codes[counts & ~held])
-    return kept & counts & ~held, kept & held
+    return kept & counts & ~held, kept & counts & held

@@ -5,9 +5,11 @@ from typing import Any
 from kernelpipe.limits import format_bytes
 from kernelpipe.pipeline.comparison.winners import HORIZON, JOBS
 from kernelpipe.pipeline.comparison.words import aligned, count, duration
+from kernelpipe.pipeline.metrics import METRIC_NAMES
 
 Record = dict[str, Any]
 
+SETTINGS = ("C", "epsilon", "nu")
 _HEADINGS = {"gram": "Gram", "fit": "fit", "predict": "predict a row"}
 
 
@@ -20,10 +22,14 @@ def described(record: Record) -> str:
         aligned([_names(row) | _gram_cells(row) for row in rows], 2),
     ]
     if fit_rows:
+        given = [f"{name} {record[name]:g}" for name in SETTINGS if record[name] is not None]
+        scored, metric = "It has no score, as no held-out labels can give one.", ""
+        if record["metric"]:
+            scored = f"It is scored on {record['held_out_rows']:,} held-out rows."
+            metric = METRIC_NAMES[record["metric"]]
         parts += [
-            f"Measured: an SVM on {fit_rows:,} rows, with C {record['C']:g}, scored on "
-            f"{record['held_out_rows']:,} held-out rows.",
-            aligned([_names(row) | _fit_cells(row) for row in rows], 2),
+            f"Measured: an SVM on {fit_rows:,} rows, with {' and '.join(given)}. {scored}",
+            aligned([_names(row) | _fit_cells(row, metric) for row in rows], 2),
         ]
     parts += [
         f"Projected to all {all_rows:,} rows, on one core:",
@@ -58,8 +64,8 @@ def _gram_cells(row: Record) -> dict[str, str]:
     return cells | {name: "overflow" if e is None else f"{e:.1e}" for name, e in errors.items()}
 
 
-def _fit_cells(row: Record) -> dict[str, str]:
-    cells = dict.fromkeys(["fit", "predict a row", "accuracy"], "")
+def _fit_cells(row: Record, metric: str) -> dict[str, str]:
+    cells = dict.fromkeys(["fit", "predict a row", metric], "")
     if row["fit_seconds"] is None:
         stop = row["stopped"]
         how = stop and f"stopped short on {stop['rows']:,} rows in {duration(stop['seconds'])}"
@@ -67,7 +73,7 @@ def _fit_cells(row: Record) -> dict[str, str]:
     cells["fit"], cells["predict a row"] = map(
         duration, (row["fit_seconds"], row["predict_seconds"])
     )
-    return cells | {"accuracy": "" if row["accuracy"] is None else f"{row['accuracy']:.4f}"}
+    return cells | {metric: "" if row["score"] is None else f"{row['score']:.4f}"}
 
 
 def _projected_cells(projected: Record, fit_rows: int) -> dict[str, str]:
