@@ -21,8 +21,8 @@ from kernelpipe.model.fitting import Fit, fit_model
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.model.resuming import Arrays
 from kernelpipe.model.scoring import TrainingRows
-from kernelpipe.pipeline.ingest import Prepared, fit_options
 from kernelpipe.pipeline.metrics import RANKING, guess, guessed_score, score
+from kernelpipe.pipeline.prepared import Prepared, fit_options
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.scores import decide
 from kernelpipe.runtime.batches import mapped

@@ -14,7 +14,8 @@ import pyarrow.parquet
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline import example
 from kernelpipe.pipeline.folders import RunFolder, read_pointer
-from kernelpipe.pipeline.ingest import Prepared, silenced
+from kernelpipe.pipeline.ingest import silenced
+from kernelpipe.pipeline.prepared import Prepared
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, remove_tree, replacing, write_text_atomically

@@ -15,8 +15,8 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.costs import cost_log
 from kernelpipe.pipeline.folders import pointer_held, promote, read_pointer
 from kernelpipe.pipeline.history import first_training, history
-from kernelpipe.pipeline.ingest import Prepared
 from kernelpipe.pipeline.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
+from kernelpipe.pipeline.prepared import Prepared
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.promotion import is_current, judge
 from kernelpipe.pipeline.pruning import prune

@@ -23,7 +23,7 @@ from kernelpipe.pipeline.folders import DEFAULT_OUT, ID_LENGTH, RunFolder, check
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.gram_file import describe
 from kernelpipe.pipeline.held_out import keep_as_read
-from kernelpipe.pipeline.ingest import PER_ROW, Encoded, Prepared
+from kernelpipe.pipeline.prepared import PER_ROW, Encoded, Prepared
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.pruning import prune
 from kernelpipe.pipeline.train import Trained, fit_once, work_identity

@@ -16,11 +16,12 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import find_model
 from kernelpipe.pipeline.folds import Folds, calibration
-from kernelpipe.pipeline.ingest import Prepared, fit_options, ingest
+from kernelpipe.pipeline.ingest import ingest
+from kernelpipe.pipeline.prepared import Prepared, fit_options, parameters_of
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.fits import fit_anywhere
-from kernelpipe.settings import TASKS, Settings, flag
+from kernelpipe.settings import Settings, flag
 from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
@@ -172,7 +173,7 @@ def work_identity(data: Prepared, settings: Settings) -> str:
         data.weights,
         data.preprocessing.to_json(),
         data.kernel.to_json(),
-        _parameters(data, settings),
+        parameters_of(data, settings),
         *([settings.folds, data.fold_keys] if settings.calibrate else []),
     )
 
@@ -212,7 +213,7 @@ def fit_once(
 
     `about` is stored with it. A `cause` says that what came before the fit is unfinished.
     """
-    options, parameters = fit_options(settings, data), _parameters(data, settings)
+    options, parameters = fit_options(settings, data), parameters_of(data, settings)
     if gram is not None:
         # Another function may have made the store since, under the same name.
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
@@ -277,19 +278,3 @@ def _tube_in_words(options: FitOptions, settings: Settings) -> str:
     if options.unit == 1:
         return f"{tube} The target is not scaled."
     return f"{tube} -C and --tol apply to the target over its spread, {options.unit:.6g}."
-
-
-def _parameters(data: Prepared, settings: Settings) -> dict[str, Any]:
-    """The settings that decide the model, as its estimator stores them."""
-    options = fit_options(settings, data)
-    weights = options.class_weight
-    by_task = {
-        **{name: getattr(options, name) for name in ("C", "epsilon", "nu")},
-        "class_weight": sorted(weights.items()) if isinstance(weights, dict) else weights,
-    }
-    return {
-        **{name: getattr(settings, name) for name in ("kernel", "gamma", "degree", "coef0")},
-        **{name: value for name, value in by_task.items() if name in TASKS[data.task].options},
-        **{name: getattr(options, name) for name in ("tol", "n_landmarks", "refine")},
-        "random_state": options.random_state,
-    }

@@ -10,8 +10,9 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
 from kernelpipe.pipeline.folds import Folds
-from kernelpipe.pipeline.ingest import Prepared, ingest
+from kernelpipe.pipeline.ingest import ingest
 from kernelpipe.pipeline.metrics import OF_AMOUNTS, shown
+from kernelpipe.pipeline.prepared import Prepared
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.search import search_grid
 from kernelpipe.pipeline.train import finished_model, fit_once, work_identity

@@ -14,7 +14,8 @@ from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.folders import RunFolder
-from kernelpipe.pipeline.ingest import Encoded, ingest_like
+from kernelpipe.pipeline.ingest import ingest_like
+from kernelpipe.pipeline.prepared import Encoded
 from kernelpipe.pipeline.scores import expected_of
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed

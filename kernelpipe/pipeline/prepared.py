@@ -1,0 +1,122 @@
+"""Rows that are ready to fit, and what a job's settings come to on them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.shards import Shards
+from kernelpipe.model.options import FitOptions, Task, find_classes
+from kernelpipe.settings import TASKS, Settings
+from kernelpipe.tables.cells import listed
+from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.preprocessing import Preprocessing
+
+# The default epsilon, as a share of the target's unit.
+TUBE = 0.1
+PER_ROW = ("labels", "weights", "fold_keys", "row_keys")
+
+
+class Encoded(NamedTuple):
+    rows: Shards
+    per_row: dict[str, np.ndarray]
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self.per_row.get("labels")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Preprocessed rows, with the kernel resolved from the training rows.
+
+    tables.holdout.folds makes folds from `fold_keys`, which are times under --time.
+    """
+
+    rows: Shards
+    # Classes; numbers, for regression; or, for novelty, any labels of 1 and −1 to score it by.
+    labels: np.ndarray | None
+    preprocessing: Preprocessing
+    kernel: Kernel
+    weights: np.ndarray | None = None
+    fold_keys: np.ndarray | None = None
+    held_out: "Prepared | None" = None
+    # A hash of each row as it was read, which no scaling, seed or label changes.
+    row_keys: np.ndarray | None = None
+    task: str = "classification"
+
+    @classmethod
+    def of(
+        cls, side: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str
+    ) -> "Prepared":
+        found: dict[str, Any] = {name: side.per_row.get(name) for name in PER_ROW}
+        if task == "novelty" and side.labels is not None:
+            places = match_labels(side.labels, NORMAL_NOVEL)
+            found["labels"] = NORMAL_NOVEL[places] if (places >= 0).all() else None
+        return cls(side.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """What a fit learns from."""
+        return None if self.task == "novelty" else self.labels
+
+
+def fit_options(settings: Settings, data: Prepared) -> FitOptions:
+    """The solver's share of the settings, checked against these rows' labels."""
+    unit, weights = 1.0, None
+    if data.task == "classification":
+        weights = _class_weights(settings, find_classes(np.asarray(data.y))[0])
+    if data.task == "regression" and data.preprocessing.scale != "none":
+        unit = _spread(np.asarray(data.y), data.weights)
+    return FitOptions(
+        task=cast(Task, data.task),
+        C=settings.C,
+        epsilon=TUBE * unit if settings.epsilon is None else settings.epsilon,
+        unit=unit,
+        nu=settings.nu,
+        tol=settings.tol,
+        class_weight=weights,
+        n_landmarks=settings.landmarks,
+        refine=not settings.no_refine,
+        max_time=settings.max_time,
+        memory_limit=settings.memory_limit,
+        random_state=settings.seed,
+    )
+
+
+def parameters_of(data: Prepared, settings: Settings) -> dict[str, Any]:
+    """The settings that decide the model, as its estimator stores them."""
+    options = fit_options(settings, data)
+    weights = options.class_weight
+    by_task = {
+        **{name: getattr(options, name) for name in ("C", "epsilon", "nu")},
+        "class_weight": sorted(weights.items()) if isinstance(weights, dict) else weights,
+    }
+    return {
+        **{name: getattr(settings, name) for name in ("kernel", "gamma", "degree", "coef0")},
+        **{name: value for name, value in by_task.items() if name in TASKS[data.task].options},
+        **{name: getattr(options, name) for name in ("tol", "n_landmarks", "refine")},
+        "random_state": options.random_state,
+    }
+
+
+def _spread(targets: np.ndarray, weights: np.ndarray | None) -> float:
+    """The standard deviation of the targets that count, or 1 if they are all the same."""
+    counted = targets if weights is None or not weights.any() else targets[weights > 0]
+    return float(np.std(counted - counted[0])) or 1.0
+
+
+def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, float] | None:
+    """--class-weight, with each label as the data spells it."""
+    if not isinstance(settings.class_weight, dict):
+        return settings.class_weight
+    given = np.array(list(settings.class_weight), dtype=str)
+    found = match_labels(given, classes)
+    if (found < 0).any():
+        raise InputError(
+            f"--class-weight names {listed(given[found < 0])}, which no row has. "
+            f"The classes are {listed(classes)}."
+        )
+    return dict(zip(classes[found].tolist(), settings.class_weight.values(), strict=True))
