@@ -200,7 +200,7 @@ def test_a_browser_shows_the_plots_wide_and_narrow_with_no_error_and_no_request(
     from playwright.sync_api import sync_playwright
 
     rows, labels = rings()
-    shared = {"components": ".vector", "gap": ".goal", "costs": ".line", "nystrom": ".bar"}
+    shared = {"components": ".vector", "gap": ".goal", "costs": ".line", "nystrom": ".track"}
     pages = {
         hostile: {"boundary": ".vector", "lifted": ".box", "confusion": "table"},
         report(rows[:, :1], 1e-6 * rows[:, 1], task="regression"): {

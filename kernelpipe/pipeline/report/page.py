@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelpipe.pipeline.costs import cost_table
-from kernelpipe.pipeline.metrics import METRIC_NAMES
+from kernelpipe.pipeline.metrics import METRIC_NAMES, shown
 from kernelpipe.pipeline.report import charts, diagnosis, margins, scatter, verdict
 from kernelpipe.tables.cells import quoted
 
@@ -45,6 +45,7 @@ def render_report(
         scores=margins.scores_of(metrics),
         has_gamma=diagnosis.has_gamma(metrics),
         metric_names=METRIC_NAMES,
+        as_logged=shown,
     )
 
 
