@@ -14,7 +14,7 @@ from kernelpipe.solver.problem import DualProblem, Point, Survey, is_free, slope
 ALLOWANCE = 1e-3
 # The objective needs every support vector's residual. All are sharpened where that costs under
 # CHEAP_ENTRIES, or where a sample of them shows that it could be off by OBJECTIVE_ERROR, relative.
-CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 2e-6
+CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 1e-5
 # A first product of fewer nanoseconds goes straight to float64, which saves a second pass.
 BRIEF_PRODUCT = 1e5
 

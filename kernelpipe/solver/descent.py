@@ -19,6 +19,8 @@ from kernelpipe.solver.problem import Point, Survey, survey
 
 # A part is solved to this share of its set's gap. Closer is wasted while the rest has yet to move.
 PART_GAP = 0.12
+# And to this share, if it has to leave many violators out.
+CROWDED, CROWDED_GAP = 0.9, 0.3
 # Likewise for the blocks of a sweep, where a further round costs more.
 SWEEP_GAP = 0.05
 # Many free variables are so costly to solve twice that they go straight to the target only from
@@ -144,9 +146,12 @@ class Descent:
         self, point: Point, now: Survey, target: float, is_frugal: bool = False
     ) -> tuple[np.ndarray, float]:
         """A part, and the gap to solve it to: the target itself if it is unlikely to be upset."""
-        index, is_settled = selection.active_part(point, now, is_frugal, self._next_seed())
-        is_settled &= now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
-        return index, target if is_settled else max(target, PART_GAP * now.gap)
+        index, crowding = selection.active_part(point, now, is_frugal, self._next_seed())
+        if crowding < selection.SETTLED and (
+            now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
+        ):
+            return index, target
+        return index, max(target, (CROWDED_GAP if crowding > CROWDED else PART_GAP) * now.gap)
 
     def _next_seed(self) -> int:
         self.seed += 1

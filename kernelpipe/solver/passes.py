@@ -25,8 +25,8 @@ class PassDescent(Descent):
     def propose(self, point: Point, now: Survey, target: float) -> Step:
         index, most = np.arange(len(point.beta)), self.kernel.capacity
         if len(index) > most:
-            index, is_settled = selection.active_part(point, now, False, self._next_seed(), most)
-            if not is_settled or now.free > most / 2:
+            index, crowding = selection.active_part(point, now, False, self._next_seed(), most)
+            if crowding >= selection.SETTLED or now.free > most / 2:
                 target = max(target, PART_GAP * now.gap)
         return self.solved_part(point, index, target)
 

@@ -28,10 +28,10 @@ SETTLED = 0.3
 
 def active_part(
     point: Point, now: Survey, is_frugal: bool, seed: int, most: float = math.inf
-) -> tuple[np.ndarray, bool]:
-    """The free variables and the keenest others, and whether that part is settled."""
+) -> tuple[np.ndarray, float]:
+    """The free variables and the keenest others, and the violators for each place in that part."""
     if now.free > 0.8 * most:
-        return worst(point, now, int(0.95 * most), seed), False
+        return worst(point, now, int(0.95 * most), seed), math.inf
     size = len(point.beta)
     bins, counts, violators, support = _rank(point, now, True)
     wanted = min(
@@ -42,7 +42,7 @@ def active_part(
     if size > LARGE_SET and not is_frugal:
         wanted = max(wanted, LEAST_SHARE * size - now.free)
     wanted = min(wanted, 0.95 * most - now.free)
-    return _keenest(point, now, bins, counts, int(wanted), seed), violators < SETTLED * wanted
+    return _keenest(point, now, bins, counts, int(wanted), seed), violators / wanted
 
 
 def worst(point: Point, now: Survey, count: int, seed: int) -> np.ndarray:
