@@ -65,6 +65,21 @@ def test_random_problems_reach_libsvms_optimum(seed):
 
 
 @pytest.mark.parametrize(
+    ("name", "C"), [("rbf", 1), ("rbf", 1e4), ("poly", 1), ("linear", 30), ("precomputed", 1)]
+)
+def test_many_small_classes_reach_libsvms_optimum(name, C, tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat(np.arange(14), [1, 400, 2, 90, *rng.integers(5, 40, 10)]))
+    X, weights = rng.normal(size=(14, 4))[y] + rng.normal(size=(len(y), 4)), rng.random(len(y))
+    K = kernel_matrix("rbf" if name == "precomputed" else name, X, X, 0.2, 3, 1.0)
+    ours = KernelSVC(kernel=name, C=C, gamma=0.2, coef0=1, checkpoint=tmp_path)
+    theirs = audit(SVC(kernel="precomputed", C=C).fit(K, y, weights), K, y, C * weights)[0]
+    for _ in ("fitted", "resumed"):
+        ours.fit(K if name == "precomputed" else X, y, weights)
+        assert proved(ours, K, y, C * weights) == pytest.approx(theirs, rel=1e-4)
+
+
+@pytest.mark.parametrize(
     ("features", "settings"),
     [
         (8, {"C": 1, "gamma": 0.1}),  # Most vectors at their bound.

@@ -19,6 +19,7 @@ from kernelpipe.kernels.overlaps import lined, overlaps_with, reach_of
 from kernelpipe.kernels.rounding import (
     FLOAT32,
     FLOAT64,
+    MARGIN,
     Rounding,
     entry_errors,
     radii,
@@ -190,6 +191,10 @@ class ComputedKernel(LocalKernel):
         about = self.formula, self._roundings[dtype], self.rows, self.radii, rows
         settle(*about, totals[None], masses, len(columns), 0.0, values, errors)
         return Product(values[:, 0], errors[:, 0])
+
+    def entry_error(self, rows: np.ndarray) -> np.ndarray:
+        shares = entry_errors(self.formula, self._roundings[FLOAT64], self.rows)[rows]
+        return MARGIN * shares * self.radii[rows] * self.column_radii.max()
 
     def _boxes(
         self, columns: Rows, masses: np.ndarray, allowance: float

@@ -210,6 +210,10 @@ class LocalKernel(KernelOperator):
         `totals` has a line for the positive coefficients, and one for the negative ones' sizes.
         """
 
+    def entry_error(self, rows: np.ndarray) -> np.ndarray:
+        """For each row, how far any of its float64 entries may be from the kernel's own."""
+        return np.zeros(len(rows))
+
     @abstractmethod
     def against(self, X: Matrix) -> "LocalKernel":
         """The operator for K(X, Y), with other rows X."""
@@ -249,6 +253,9 @@ class Wrapper(LocalKernel):
 
     def first_twins(self, groups: np.ndarray) -> np.ndarray:
         return self.inner.first_twins(groups)
+
+    def entry_error(self, rows: np.ndarray) -> np.ndarray:
+        return self.inner.entry_error(rows)
 
     def against(self, X: Matrix) -> LocalKernel:
         return self.inner.against(X)

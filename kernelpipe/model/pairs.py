@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,11 @@ class Pairs:
             places = np.concatenate([self.members[first], self.members[second]])
             rows = rows[np.sort(places) if self.near else places]
         return self.targets.problem(rows, self.bounds[rows], first)
+
+
+def pair_number(first: Any, second: Any, classes: int) -> Any:
+    """The place of a pair of classes, or of each in two arrays, in (0, 1), (0, 2), …, (1, 2), …"""
+    return first * classes - first * (first + 1) // 2 + second - first - 1
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from kernelpipe.model.history import History
 from kernelpipe.model.pairs import PairFit, Pairs, Start, Stretched
 from kernelpipe.model.resuming import Journal, PairLog
 from kernelpipe.model.shared import sharing_classes
+from kernelpipe.model.small_pairs import solve_small_pairs
 from kernelpipe.model.twins import Coefficients, Twins
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
@@ -31,8 +32,10 @@ def refine_pairs(
     journal: Journal | None,
 ) -> list[PairFit]:
     """Refine every pair: on workers, side by side on threads, or one after another."""
-    workers, earlier = operator.workers, journal.finished if journal else {}
+    workers, begun = operator.workers, dict(enumerate(starts))
     fits = journal.proved() if journal and operator.is_fixed else {}
+    for pair, fit in journal.finished.items() if journal else ():
+        begun[pair] = None if pair in fits else twins.merge(fit.coefficients)
     if isinstance(operator, LocalKernel):
         members = [pairs.rows[places] for places in pairs.members]
         operator = sharing_classes(operator, members, budget.space.memory)
@@ -42,14 +45,19 @@ def refine_pairs(
 
     def job(pair: int, budget: Budget, is_sent: bool) -> tuple:
         log = journal and journal.log_of(pair, is_sent)
-        start = twins.merge(earlier[pair].coefficients) if pair in earlier else starts[pair]
-        return pairs.problem(pair), start, budget, pairs.near, log
+        return pairs.problem(pair), begun[pair], budget, pairs.near, log
 
     def keep(pair: int, fit: PairFit) -> None:
         fits[pair] = fit._replace(coefficients=twins.share_out(fit.coefficients))
         history.note(pair, fit.gap or 0.0, True)
         if journal:
             journal.finish(pair, fits[pair], operator.is_fixed)
+
+    def keep_if_proved(pair: int, fit: PairFit) -> None:
+        if fit.gap is not None and fit.gap <= budget.tol:
+            keep(pair, fit)
+        elif begun[pair] is None and np.isfinite(fit.objective):
+            begun[pair] = fit.coefficients
 
     def solve(pair: int) -> None:
         def on_round(state: State) -> None:
@@ -67,6 +75,8 @@ def refine_pairs(
         for number, fit in workers.map("refine-pair", refine_pair, jobs):
             keep(left[number], fit)
     elif isinstance(operator, LocalKernel):
+        solve_small_pairs(operator, pairs, fits, budget, keep_if_proved)
+        left = [pair for pair in left if pair not in fits]
         is_brief = operator.cost < 2 and not operator.wide_is_free and nanoseconds < BRIEF_PAIR
         threads.parallel_map(threads.in_turns(solve) if is_brief and left[1:] else solve, left)
     else:

@@ -9,6 +9,7 @@ from kernelpipe.kernels.hashes import row_hashes, with_classes
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitted import Model
+from kernelpipe.model.pairs import pair_number
 from kernelpipe.model.targets import Targets
 
 # With less of its coefficients found again, or γ or C further off, a model saves nothing.
@@ -58,7 +59,7 @@ def warm_start(
         return Warm(None, f"Starting cold: only {found} are among these rows.")
     pair, values = terms.col, terms.data / earlier.outcome.unit
     if len(classes):
-        pair = first * len(classes) - first * (first + 1) // 2 + second - first - 1
+        pair = pair_number(first, second, len(classes))
         values = np.where(codes[row] == first, 1, -1) * abs(values)
     # Those at their bound mostly stay there, so they are scaled with it.
     values *= C / earlier.outcome.C

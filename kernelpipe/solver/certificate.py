@@ -116,7 +116,7 @@ class Ledger:
             self.sharpen(rest)
 
     def gap_bound(self) -> float:
-        return _gap_bound(self.point, self.errors)
+        return gap_bound(self.point, self.errors)
 
     def objective(self) -> float:
         return self.problem.objective(self.point)
@@ -144,7 +144,7 @@ def _doubtful(
 
 
 @jit_brief
-def _gap_bound(point: Point, errors: np.ndarray) -> float:
+def gap_bound(point: Point, errors: np.ndarray) -> float:
     top, bottom = -np.inf, np.inf
     for i, residual in enumerate(point.residual):
         # The last term allows for the rounding in adding up the residual itself.
