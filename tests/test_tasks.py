@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR, OneClassSVM
 
 from kernelpipe import load_model
+from kernelpipe.errors import InputError
 from kernelpipe.pipeline.ingest import ingest
 from kernelpipe.pipeline.metrics import score
 from kernelpipe.settings import Settings
@@ -253,6 +254,17 @@ def test_novelty_learns_from_a_file_without_labels_and_is_judged_on_one_with_the
     first = night(normal, **job, nu=0.05)
     assert first["metric"] == "balanced_accuracy" and first["score"] > 0.9
     assert night(normal, **job, nu=0.6)["promotion"]["outcome"] == "worse"
+    with pytest.raises(InputError, match="has no target column"):
+        night(labelled(), **job | {"target": "okay"})
+
+
+def test_a_file_without_the_weights_has_no_other_column_taken_for_them(save):
+    table = houses()
+    test = save(table, "test.csv")
+    data = save(table.assign(w=2)[["w", *table]], "training.csv")
+    job = {"task": "regression", "target": "-1", "weight": "0", "degrees": [2]}
+    found = run_stages(data=data, test=test, out=data.with_name("out"), **job)
+    assert found["r2"] > 0.8 and not found["weighted_scores"]
 
 
 def test_weights_count_in_a_runs_scores_and_its_contests(night, save, command):

@@ -26,7 +26,16 @@ Result = TypeVar("Result")
 NAME = "kernelpipe"
 STAGES = ("ingest", "gram", "nystrom", "refine", "evaluate", "costs", "report")
 # Prefect shows ten lines of a table at a time.
-_HEADLINES = ("run", "promoted", "metric", "score", "baseline_score", "converged", "warm_start")
+_HEADLINES = (
+    "run",
+    "promoted",
+    "metric",
+    "score",
+    "baseline_score",
+    "flagged",
+    "converged",
+    "warm_start",
+)
 
 
 class StoppedShort(Exception):

@@ -74,7 +74,8 @@ class _Answers(NamedTuple):
 
     def scored(self, metric: str, classes: int) -> float | None:
         if metric == "flagged":
-            return float(self.predicted.mean())
+            total = self.weights.sum()
+            return float(self.weights @ self.predicted / total) if total else None
         expected = self.expected.astype(np.intp) if classes else self.expected
         return score(metric, expected, self.predicted, classes, self.scores, self.weights)
 
@@ -102,7 +103,7 @@ def contest(
     if (chosen & ~unfair).sum() >= min(FEWEST_FAIR_ROWS, chosen.sum() / 2):
         chosen &= ~unfair
     both = [own.only(chosen) for own in both]
-    for name in (metric, "accuracy" if classes else "rmse"):
+    for name in (metric, metric if metric == "flagged" else "accuracy" if classes else "rmse"):
         if None not in (scores := [own.scored(name, len(classes)) for own in both]):
             counts = {"rows": int(chosen.sum()), "trained_on": int((chosen & unfair).sum())}
             return counts | {"metric": name, "score": scores[0], "promoted_score": scores[1]}

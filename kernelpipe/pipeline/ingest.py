@@ -71,7 +71,9 @@ def ingest(
         fit_options(settings, data)
     if hold_out and settings.test is not None:
         test = ingest_like(settings.test, preprocessing, settings, folder, client, weighted=True)
-        if test.labels is None and data.y is not None:
+        # A target that neither file has may be misspelt, and the labels may then be a feature.
+        is_needed = data.y is not None or (settings.target and sides[0].labels is None)
+        if test.labels is None and is_needed:
             raise InputError(
                 f"{settings.test} has no target column, so it cannot score a model. "
                 "Add the column, or use `kernelpipe predict` for rows without labels."

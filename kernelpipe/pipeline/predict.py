@@ -63,7 +63,8 @@ class Predictor:
         gaps.blank_rows = read.cells.blank if read.cells else 0
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
         output, answers = self.predicted(rows, kept, self.ranks and read.labels is not None)
-        weights = self.reader.weights(read) if _has_any(read.labels) else None
+        counts = self.model.task == "novelty" or _has_any(read.labels)
+        weights = self.reader.weights(read) if counts else None
         return Predicted(output, answers._replace(labels=read.labels, weights=weights), gaps)
 
     def predicted(self, rows: Any, kept: list[Any], ranks: bool) -> tuple[Any, Answers]:

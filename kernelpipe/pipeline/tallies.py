@@ -233,20 +233,25 @@ class NoveltyTally(ClassTally):
     def __init__(self, classes: np.ndarray, metric: str) -> None:
         super().__init__(classes, metric)
         self.rows = self.flagged = 0
+        self.by_answer = np.zeros(2)
 
     def add(self, answers: Answers) -> None:
         super().add(answers)
         self.rows += len(answers.predicted)
         self.flagged += int(np.count_nonzero(answers.predicted))
+        self.by_answer += np.bincount(answers.predicted, answers.weights, 2)
+        self.weighted |= answers.weights is not None
 
     def record(self, guess: float | None = None) -> Record:
-        share = {"flagged": self.flagged / self.rows}
+        share = {"flagged": float(self.by_answer[1] / (self.by_answer.sum() or 1))}
+        share["weighted_scores"] = self.weighted
         if self.unmatched:
             return share | {"scored_rows": 0, "unmatched_labels": sorted(self.unmatched, key=str)}
         return share | super().record(guess)
 
     def lines(self, record: Record) -> Iterator[str]:
-        yield f"Flagged as novel: {self.flagged:,} of {self.rows:,} rows ({record['flagged']:.2%})."
+        share = f"{record['flagged']:.2%}{' by weight' * self.weighted}"
+        yield f"Flagged as novel: {self.flagged:,} of {self.rows:,} rows ({share})."
         if self.unmatched:
             yield unusable_labels(record["unmatched_labels"])
         elif self.scored:

@@ -228,7 +228,7 @@ def fit_once(
         folds = Folds.of(data, settings, client, checkpoint.apart("folds"), gram)
     if checkpoint.names():
         log.info("Going on from the checkpoint in %s.", path)
-    if data.task == "regression":
+    if data.task == "regression" and not keep_duals:
         log.info("%s", _tube_in_words(options, settings))
     fit = fit_anywhere(
         data.rows,

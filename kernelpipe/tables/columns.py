@@ -35,13 +35,9 @@ def used_width(cells: Cells) -> int:
     return width
 
 
-def has_column(cells: Cells, column: str) -> bool:
-    return _place(cells, column) is not None
-
-
 def find_column(source: str, cells: Cells, column: str, flag: str) -> int:
     """The position of a column that an option gives by name or by position."""
-    if (found := _place(cells, column)) is not None:
+    if (found := place_of(cells, column)) is not None:
         return found
     close = get_close_matches(column, cells.names, n=1)
     hint = f"did you mean {quoted(close[0])}?" if close else f"it has {listed(cells.names)}."
@@ -92,10 +88,21 @@ def match_columns(
     return used, label
 
 
-def _place(cells: Cells, column: str) -> int | None:
+def place_of(cells: Cells, column: str) -> int | None:
     places = _by_name(cells.names)
     found = places.get(column), position(column, used_width(cells)), places.get(folded(column))
     return next((at for at in found if at is not None), None)
+
+
+def weights_place(cells: Cells, schema: Schema, given: str | None) -> int | None:
+    """Where a later file has its weights, if anywhere: as given, or else as in training."""
+    if given and (not schema.weight or (cells.header and given in cells.names)):
+        return place_of(cells, given)
+    if schema.weight and schema.header and cells.header:
+        places = _by_name(cells.names)
+        return places.get(schema.weight, places.get(folded(schema.weight)))
+    is_alike = schema.weight and used_width(cells) == len(schema.columns)
+    return schema.columns.index(schema.weight) if is_alike else None
 
 
 def _by_name(names: Sequence[str]) -> dict[str, int]:

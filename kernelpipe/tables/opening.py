@@ -14,9 +14,10 @@ from kernelpipe.tables.cells import Cells, listed, quoted
 from kernelpipe.tables.columns import (
     check_names,
     find_column,
-    has_column,
     match_columns,
+    place_of,
     used_width,
+    weights_place,
 )
 from kernelpipe.tables.dialect import Hints
 from kernelpipe.tables.kinds import date_format, find_kinds
@@ -54,7 +55,7 @@ def open_training(
             f"(-1 is the last), or give --no-target. Its columns are {listed(cells.names)}."
         )
     # Novelty detection may learn from a file without labels, and be scored on one with them.
-    if task == "novelty" and settings.test and not has_column(cells, given.get("target", "")):
+    if task == "novelty" and settings.test and place_of(cells, given.get("target", "")) is None:
         given.pop("target", None)
     roles = {role: find_column(name, cells, column, flag(role)) for role, column in given.items()}
     dropped = _positions(name, cells, settings, "drop")
@@ -138,15 +139,15 @@ def open_later(
     dropped = _positions(name, cells, settings, "drop") if is_own else ()
     reader = matched_reader(name, cells, schema, columns, dropped, settings.task)
     known = {*schema.columns, *(cells.names[at] for at, _ in reader.features), schema.target, ""}
-    weight = (settings.weight or schema.weight) if weighted else None
-    keep, known = _positions(name, cells, settings, "keep"), known | {weight}
-    extra = [own for at, own in enumerate(cells.names) if own not in known and at not in keep]
+    keep = _positions(name, cells, settings, "keep")
+    weight = weights_place(cells, schema, settings.weight) if weighted else None
+    used = {*keep, weight}
+    extra = [own for at, own in enumerate(cells.names) if own not in known and at not in used]
     if extra and not by_order:
         log.info("%s: columns that training did not have are ignored: %s.", name, listed(extra))
-    if weight and has_column(cells, weight):
-        reader = replace(reader, weight=find_column(name, cells, weight, "--weight"))
     target = None if settings.no_target else reader.target
-    return source, replace(reader, dialect=source.dialect, target=target, keep=_named(cells, keep))
+    reader = replace(reader, target=target, weight=weight, keep=_named(cells, keep))
+    return source, replace(reader, dialect=source.dialect)
 
 
 def open_as_given(
