@@ -9,8 +9,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.solver.problem import DualProblem
 
-# Beyond this, the square of a target overflows.
-LARGEST_TARGET = 1e150
+# Beyond this, sums of squared errors could overflow.
+LARGEST_TARGET = 1e100
 
 
 class Targets(NamedTuple):
