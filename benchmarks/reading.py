@@ -15,7 +15,7 @@ import pyarrow
 import pyarrow.csv
 
 from kernelpipe import threads
-from kernelpipe.pipeline.ingest import ingest
+from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.settings import Settings
 
 CSV_BYTES, SVMLIGHT_BYTES = 10**9, 10**8

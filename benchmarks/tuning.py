@@ -17,8 +17,8 @@ from sklearn.svm import SVC
 from benchmarks.fits import Row
 from benchmarks.workloads import Workload
 from kernelpipe import KernelSVC
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.tune import tune
+from kernelpipe.pipeline.commands.tune import tune
+from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.settings import Settings
 from kernelpipe.tables.holdout import folds
 

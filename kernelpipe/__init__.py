@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from kernelpipe.estimators.pca import KernelPCA
     from kernelpipe.estimators.svc import KernelSVC
     from kernelpipe.estimators.svr import KernelSVR
-    from kernelpipe.pipeline.geometry import (
+    from kernelpipe.functions.geometry import (
         check_mercer,
         feature_angles,
         feature_distances,
@@ -46,11 +46,11 @@ _HOMES = {
     "load_model": "estimators.loading",
     "gram_matrix": "pipeline.gram",
     "open_gram": "storage.gram",
-    "check_mercer": "pipeline.geometry",
-    "feature_angles": "pipeline.geometry",
-    "feature_distances": "pipeline.geometry",
-    "lift": "pipeline.geometry",
-    "lift_bound": "pipeline.geometry",
+    "check_mercer": "functions.geometry",
+    "feature_angles": "functions.geometry",
+    "feature_distances": "functions.geometry",
+    "lift": "functions.geometry",
+    "lift_bound": "functions.geometry",
 }
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from scipy import sparse
 
-from kernelpipe.pipeline.ingest import ingest, ingest_like
+from kernelpipe.pipeline.rows.ingest import ingest, ingest_like
 from kernelpipe.settings import Settings
 
 

@@ -1,6 +1,6 @@
 """A whole run as plain functions on threads, without Prefect's slow start."""
 
-from kernelpipe.pipeline import results, run
+from kernelpipe.pipeline.runs import results, run
 from kernelpipe.settings import Settings
 
 

@@ -8,7 +8,7 @@ import pytest
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.limits import format_bytes
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.costs import LIFTED_BYTES, cost_log, cost_table
+from kernelpipe.pipeline.comparison.costs import LIFTED_BYTES, cost_log, cost_table
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import Settings
 

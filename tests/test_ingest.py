@@ -12,8 +12,8 @@ from distributed import Client, get_task_stream
 from ingesting import dense, read
 from kernelpipe.errors import InputError
 from kernelpipe.paths import located
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.predict import predict
+from kernelpipe.pipeline.commands.predict import predict
+from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import StoredShards
 

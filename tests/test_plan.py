@@ -13,8 +13,10 @@ import pytest
 from sklearn.datasets import make_classification
 
 from kernelpipe import InputError
-from kernelpipe.pipeline import pilots, plan, sampling
-from kernelpipe.pipeline.pilots import Pilot, foresee
+from kernelpipe.pipeline.commands import plan
+from kernelpipe.pipeline.rows import sampling
+from kernelpipe.pipeline.training import pilots
+from kernelpipe.pipeline.training.pilots import Pilot, foresee
 from kernelpipe.runtime import memory
 
 

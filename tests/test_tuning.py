@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from kernelpipe import KernelSVC, load_model
 from kernelpipe.model import refining
 from kernelpipe.model.calibration import probabilities
-from kernelpipe.pipeline.ingest import ingest
+from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.settings import Settings
 from kernelpipe.tables.holdout import folds
 from pausing import COMMAND, crash

@@ -11,10 +11,10 @@ from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 
-from kernelpipe.pipeline import results, run
-from kernelpipe.pipeline.costs import cost_table
-from kernelpipe.pipeline.folders import DEFAULT_OUT
+from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.progress import timed
+from kernelpipe.pipeline.runs import results, run
+from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.folders import DEFAULT_OUT
+from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 from kernelpipe_flows.launch import check_job

@@ -19,7 +19,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.folders import read_pointer
+from kernelpipe.pipeline.runs.folders import read_pointer
 from kernelpipe.settings import DEFAULTS, OPTIONS, PATH, Settings
 from kernelpipe_flows import leftovers
 from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow

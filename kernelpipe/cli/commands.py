@@ -22,11 +22,11 @@ WHERE = ("scheduler", *LOCAL)
 DASK_PORT = 8786
 
 
-def _stage(module: str, name: str | None = None) -> Callable[[Settings], Record]:
+def _stage(module: str, name: str) -> Callable[[Settings], Record]:
     """A function of kernelpipe.pipeline, imported only if its command is chosen."""
 
     def action(settings: Settings) -> Record:
-        return getattr(import_module(f"kernelpipe.pipeline.{module}"), name or module)(settings)
+        return getattr(import_module(f"kernelpipe.pipeline.{module}"), name)(settings)
 
     return action
 
@@ -58,7 +58,7 @@ COMMANDS = (
             "model": (*MODEL, *CALIBRATION, "gram", "from_model"),
             "where": WHERE,
         },
-        _stage("train"),
+        _stage("commands.train", "train"),
     ),
     Command(
         "tune",
@@ -71,7 +71,7 @@ COMMANDS = (
             "model": [name for name in MODEL if name not in GRIDS],
             "where": WHERE,
         },
-        _stage("tune"),
+        _stage("commands.tune", "tune"),
     ),
     Command(
         "predict",
@@ -82,21 +82,21 @@ COMMANDS = (
             "data": (*COLUMNS, "weight"),
             "where": WHERE,
         },
-        _stage("predict"),
+        _stage("commands.predict", "predict"),
     ),
     Command(
         "promote",
         "Make a run's model the promoted one, whatever its scores",
         ["out", "run"],
         {},
-        _stage("promotion", "promote_by_hand"),
+        _stage("runs.promotion", "promote_by_hand"),
     ),
     Command(
         "export",
         "Write a model as a LIBSVM model file",
         ["model"],
         {"output": ("out",)},
-        _stage("export"),
+        _stage("commands.export", "export"),
     ),
     Command(
         "gram",
@@ -108,7 +108,7 @@ COMMANDS = (
             "kernel": KERNEL,
             "where": WHERE,
         },
-        _stage("gram_file", "gram"),
+        _stage("commands.gram", "gram"),
     ),
     Command(
         "plan",
@@ -120,14 +120,14 @@ COMMANDS = (
             "model": MODEL,
             "where": WHERE,
         },
-        _stage("plan"),
+        _stage("commands.plan", "plan"),
     ),
     Command(
         "verify",
         "Check a Gram store, or a model against its data, from scratch",
         ["stored"],
         {"data": ("data", "against", *COLUMNS, "weight", "seed"), "where": WHERE},
-        _stage("verify"),
+        _stage("commands.verify", "verify"),
     ),
     Command(
         "compare",
@@ -138,7 +138,7 @@ COMMANDS = (
             "kernel": ("compared_kernel", "degrees", "gamma", "coef0", "order"),
             "model": (*PROBLEM, "tol", "landmarks", "max_time", "seed"),
         },
-        _stage("compare"),
+        _stage("commands.compare", "compare"),
     ),
     Command(
         "cluster",

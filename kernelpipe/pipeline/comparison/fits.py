@@ -12,8 +12,8 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
-from kernelpipe.pipeline.metrics import score
-from kernelpipe.pipeline.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.metrics import score
+from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.runtime.fits import fit_anywhere
 
 # Beyond the sample, rows double until a fit takes this much longer than the first.

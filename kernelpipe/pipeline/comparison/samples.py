@@ -12,12 +12,12 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.model.options import FitOptions, find_classes
-from kernelpipe.pipeline import example, sampling
 from kernelpipe.pipeline.comparison.fits import Labelled
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.pilots import mixed
-from kernelpipe.pipeline.prepared import Prepared, fit_options
+from kernelpipe.pipeline.rows import example, sampling
+from kernelpipe.pipeline.rows.ingest import ingest
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
+from kernelpipe.pipeline.training.pilots import mixed
 from kernelpipe.settings import Settings
 from kernelpipe.tables.holdout import held_out
 

@@ -5,7 +5,7 @@ from typing import Any
 from kernelpipe.limits import format_bytes
 from kernelpipe.pipeline.comparison.winners import HORIZON, JOBS
 from kernelpipe.pipeline.comparison.words import aligned, count, duration
-from kernelpipe.pipeline.metrics import METRIC_NAMES
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
 
 Record = dict[str, Any]
 

@@ -12,10 +12,10 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.prepared import Prepared
 from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
 from kernelpipe.pipeline.report.sample import Sample, r2_margin, training_scores
-from kernelpipe.pipeline.scores import decide, expected_of
+from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.scoring.scores import decide, expected_of
 from kernelpipe.solver.eigen import leading_components
 
 Record = dict[str, Any]

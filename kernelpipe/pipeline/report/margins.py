@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from kernelpipe.pipeline.metrics import ERRORS, METRIC_NAMES
+from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES
 
 Record = dict[str, Any]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kernelpipe.pipeline.costs import cost_table
-from kernelpipe.pipeline.metrics import METRIC_NAMES, shown
+from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.report import charts, diagnosis, margins, scatter, verdict
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, shown
 from kernelpipe.tables.cells import quoted
 
 Record = dict[str, Any]

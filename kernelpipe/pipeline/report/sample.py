@@ -8,9 +8,9 @@ import numpy as np
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards, bytes_of
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.metrics import RANKING, guess, guessed_score, score
-from kernelpipe.pipeline.prepared import Prepared
-from kernelpipe.pipeline.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
+from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 
 # More rows steady the training score. Wide rows and costly models get fewer.
 FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 40, 5000, 16 << 20

@@ -13,10 +13,10 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
-from kernelpipe.pipeline import example
-from kernelpipe.pipeline.encoding import Side, encode, encoded_bytes, fit
-from kernelpipe.pipeline.parsing import Table, parse
-from kernelpipe.pipeline.prepared import Encoded, Prepared, fit_options
+from kernelpipe.pipeline.rows import example
+from kernelpipe.pipeline.rows.encoding import Side, encode, encoded_bytes, fit
+from kernelpipe.pipeline.rows.parsing import Table, parse
+from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
 from kernelpipe.runtime.memory import room
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import Piece
-from kernelpipe.pipeline.parsing import Table, Waiting
+from kernelpipe.pipeline.rows.parsing import Table, Waiting
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import write_shard

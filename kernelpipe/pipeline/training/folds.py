@@ -21,10 +21,10 @@ from kernelpipe.model.fitting import Fit, fit_model
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.model.resuming import Arrays
 from kernelpipe.model.scoring import TrainingRows
-from kernelpipe.pipeline.metrics import RANKING, guess, guessed_score, score
-from kernelpipe.pipeline.prepared import Prepared, fit_options
 from kernelpipe.pipeline.progress import CountLog
-from kernelpipe.pipeline.scores import decide
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
+from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
+from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.contest import Entrant, contest, loss
-from kernelpipe.pipeline.folders import (
+from kernelpipe.pipeline.runs.contest import Entrant, contest, loss
+from kernelpipe.pipeline.runs.folders import (
     Pointer,
     RunFolder,
     pointer_held,
@@ -14,9 +14,9 @@ from kernelpipe.pipeline.folders import (
     read_pointer,
     runs_in,
 )
-from kernelpipe.pipeline.held_out import as_read
-from kernelpipe.pipeline.history import lines, stored_metrics
-from kernelpipe.pipeline.metrics import ERRORS, METRIC_NAMES, shown
+from kernelpipe.pipeline.runs.held_out import as_read
+from kernelpipe.pipeline.runs.history import lines, stored_metrics
+from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, shown
 from kernelpipe.settings import Settings
 from kernelpipe.storage.model import read_model
 from kernelpipe.tables.cells import quoted
@@ -24,7 +24,7 @@ from kernelpipe.tables.cells import quoted
 if TYPE_CHECKING:
     from distributed import Client
 
-    from kernelpipe.pipeline.run import Run
+    from kernelpipe.pipeline.runs.run import Run
 
 log = logging.getLogger("kernelpipe")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelpipe.exports.libsvm import check_holds, model_file
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.folders import find_model
+from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.storage.locking import writing

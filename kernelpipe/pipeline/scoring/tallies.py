@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline import metrics
-from kernelpipe.pipeline.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
-from kernelpipe.pipeline.scores import classes_of
+from kernelpipe.pipeline.scoring import metrics
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
+from kernelpipe.pipeline.scoring.scores import classes_of
 from kernelpipe.tables.cells import listed, quoted
 from kernelpipe.tables.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded

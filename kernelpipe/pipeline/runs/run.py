@@ -18,15 +18,21 @@ from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline import ingest as ingesting
-from kernelpipe.pipeline.folders import DEFAULT_OUT, ID_LENGTH, RunFolder, check_run_folder, now
+from kernelpipe.pipeline.commands.gram import describe
+from kernelpipe.pipeline.commands.train import Trained, fit_once, work_identity
 from kernelpipe.pipeline.gram import write_gram
-from kernelpipe.pipeline.gram_file import describe
-from kernelpipe.pipeline.held_out import keep_as_read
-from kernelpipe.pipeline.prepared import PER_ROW, Encoded, Prepared
 from kernelpipe.pipeline.progress import CountLog
-from kernelpipe.pipeline.pruning import prune
-from kernelpipe.pipeline.train import Trained, fit_once, work_identity
+from kernelpipe.pipeline.rows import ingest as ingesting
+from kernelpipe.pipeline.rows.prepared import PER_ROW, Encoded, Prepared
+from kernelpipe.pipeline.runs.folders import (
+    DEFAULT_OUT,
+    ID_LENGTH,
+    RunFolder,
+    check_run_folder,
+    now,
+)
+from kernelpipe.pipeline.runs.held_out import keep_as_read
+from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import random_landmarks, useful_count

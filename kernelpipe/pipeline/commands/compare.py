@@ -16,7 +16,7 @@ from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import Entrant, winners
-from kernelpipe.pipeline.metrics import METRIC_NAMES
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
 from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")

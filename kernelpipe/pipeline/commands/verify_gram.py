@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.pipeline.ingest import ingest_like
+from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.runtime.tile_tasks import audit_tile
 from kernelpipe.runtime.tiles import TileJob, map_tiles
 from kernelpipe.settings import Settings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.model.options import FitOptions, find_classes
-from kernelpipe.pipeline.prepared import Prepared
+from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
 
 FIRST_ROWS = 500

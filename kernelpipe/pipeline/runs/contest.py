@@ -10,10 +10,10 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.folders import RunFolder
-from kernelpipe.pipeline.metrics import ERRORS, RANKING, score
-from kernelpipe.pipeline.predict import batch_bytes
-from kernelpipe.pipeline.scores import classes_of, decide
+from kernelpipe.pipeline.commands.predict import batch_bytes
+from kernelpipe.pipeline.runs.folders import RunFolder
+from kernelpipe.pipeline.scoring.metrics import ERRORS, RANKING, score
+from kernelpipe.pipeline.scoring.scores import classes_of, decide
 from kernelpipe.runtime.batches import if_several, mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import read_dataset

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.folders import find_model
-from kernelpipe.pipeline.verify_gram import verify_gram
-from kernelpipe.pipeline.verify_model import verify_model
+from kernelpipe.pipeline.commands.verify_gram import verify_gram
+from kernelpipe.pipeline.commands.verify_model import verify_model
+from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import SCRATCH, remove_tree

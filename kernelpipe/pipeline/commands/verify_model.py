@@ -13,10 +13,10 @@ from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.folders import RunFolder
-from kernelpipe.pipeline.ingest import ingest_like
-from kernelpipe.pipeline.prepared import Encoded
-from kernelpipe.pipeline.scores import expected_of
+from kernelpipe.pipeline.rows.ingest import ingest_like
+from kernelpipe.pipeline.rows.prepared import Encoded
+from kernelpipe.pipeline.runs.folders import RunFolder
+from kernelpipe.pipeline.scoring.scores import expected_of
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings

@@ -12,10 +12,10 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards
-from kernelpipe.pipeline.encoding import Side, encode, fit
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.parsing import parse
-from kernelpipe.pipeline.prepared import Encoded, Prepared, fit_options
+from kernelpipe.pipeline.rows.encoding import Side, encode, fit
+from kernelpipe.pipeline.rows.ingest import ingest
+from kernelpipe.pipeline.rows.parsing import parse
+from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
 from kernelpipe.settings import Settings
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Source, batches_of

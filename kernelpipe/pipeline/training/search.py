@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.pipeline.folds import Folds, Series
-from kernelpipe.pipeline.metrics import ERRORS
+from kernelpipe.pipeline.scoring.metrics import ERRORS
+from kernelpipe.pipeline.training.folds import Folds, Series
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -12,20 +12,20 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.costs import cost_log
-from kernelpipe.pipeline.folders import pointer_held, promote, read_pointer
-from kernelpipe.pipeline.history import first_training, history
-from kernelpipe.pipeline.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
-from kernelpipe.pipeline.prepared import Prepared
+from kernelpipe.pipeline.commands.train import Trained
+from kernelpipe.pipeline.comparison.costs import cost_log
 from kernelpipe.pipeline.progress import timed
-from kernelpipe.pipeline.promotion import is_current, judge
-from kernelpipe.pipeline.pruning import prune
 from kernelpipe.pipeline.report.figures import gather
 from kernelpipe.pipeline.report.page import render_report
-from kernelpipe.pipeline.run import Run, Stored
-from kernelpipe.pipeline.scores import classes_of, decide, expected_of
-from kernelpipe.pipeline.tallies import Answers, Tally, tally_for
-from kernelpipe.pipeline.train import Trained
+from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.runs.folders import pointer_held, promote, read_pointer
+from kernelpipe.pipeline.runs.history import first_training, history
+from kernelpipe.pipeline.runs.promotion import is_current, judge
+from kernelpipe.pipeline.runs.pruning import prune
+from kernelpipe.pipeline.runs.run import Run, Stored
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
+from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
 from kernelpipe.runtime.batches import map_rows
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.labels import coded

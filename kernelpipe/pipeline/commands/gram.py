@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 from kernelpipe.pipeline.gram import GramRecord, inputs_folder, write_gram
-from kernelpipe.pipeline.ingest import ingest, ingest_like
 from kernelpipe.pipeline.progress import CountLog
+from kernelpipe.pipeline.rows.ingest import ingest, ingest_like
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
-from kernelpipe.pipeline.folds import Folds
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.metrics import OF_AMOUNTS, shown
-from kernelpipe.pipeline.prepared import Prepared
+from kernelpipe.pipeline.commands.train import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.progress import timed
-from kernelpipe.pipeline.search import search_grid
-from kernelpipe.pipeline.train import finished_model, fit_once, work_identity
+from kernelpipe.pipeline.rows.ingest import ingest
+from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.scoring.metrics import OF_AMOUNTS, shown
+from kernelpipe.pipeline.training.folds import Folds
+from kernelpipe.pipeline.training.search import search_grid
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings, flag
 from kernelpipe.storage.checkpoint import Checkpoint

@@ -14,11 +14,11 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.folders import find_model
-from kernelpipe.pipeline.folds import Folds, calibration
-from kernelpipe.pipeline.ingest import ingest
-from kernelpipe.pipeline.prepared import Prepared, fit_options, parameters_of
 from kernelpipe.pipeline.progress import GapLog, timed
+from kernelpipe.pipeline.rows.ingest import ingest
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_of
+from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.training.folds import Folds, calibration
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import Settings, flag

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from kernelpipe import threads
-from kernelpipe.pipeline.folders import Pointer, RunFolder, Switch, runs_in
+from kernelpipe.pipeline.runs.folders import Pointer, RunFolder, Switch, runs_in
 
 Record = dict[str, Any]
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.folders import find_model
-from kernelpipe.pipeline.metrics import RANKING
-from kernelpipe.pipeline.scores import classes_of, decide, decided
-from kernelpipe.pipeline.tallies import Answers, tally_for
+from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.scoring.metrics import RANKING
+from kernelpipe.pipeline.scoring.scores import classes_of, decide, decided
+from kernelpipe.pipeline.scoring.tallies import Answers, tally_for
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.settings import Settings

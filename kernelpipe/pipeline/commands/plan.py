@@ -16,9 +16,9 @@ from kernelpipe.kernels.cached import MOST_BYTES
 from kernelpipe.kernels.outofcore import BYTE_COST, LEAST_HELD
 from kernelpipe.kernels.streamed import HELD_SHARE
 from kernelpipe.limits import available_memory, format_bytes, parse_bytes
-from kernelpipe.pipeline.pilots import Pilot, foresee, run_pilots
-from kernelpipe.pipeline.prepared import fit_options
-from kernelpipe.pipeline.sampling import sample
+from kernelpipe.pipeline.rows.prepared import fit_options
+from kernelpipe.pipeline.rows.sampling import sample
+from kernelpipe.pipeline.training.pilots import Pilot, foresee, run_pilots
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.memory import ROW_BYTES, ROWS_SHARE, check_fits, working_memory
 from kernelpipe.settings import Settings
