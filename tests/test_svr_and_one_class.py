@@ -117,6 +117,13 @@ def test_the_nystrom_models_come_near_the_exact_ones():
     assert np.mean(rough.predict(new) == exact.predict(new)) > 0.95
 
 
+def test_a_target_in_large_units_reaches_the_scaled_optimum():
+    X, y = hills(3000)
+    small = KernelSVR(C=1, epsilon=0.1).fit(X, y)
+    large = KernelSVR(C=1e5, epsilon=1e4).fit(X, y * 1e5)
+    assert large.converged_ and large.objective_ == pytest.approx(small.objective_ * 1e10, rel=1e-5)
+
+
 def test_a_shift_of_the_target_moves_only_the_intercept():
     X, y = hills(500)
     near, far = (KernelSVR(C=4).fit(X, y + shift) for shift in (0, 1.7e9))

@@ -17,6 +17,8 @@ from kernelpipe.solver.problem import DualProblem, Survey, survey
 
 # Descent aims at this share of tol, which leaves the rest for rounding.
 AIM = 0.75
+# One round in float32 aims no closer than this share of the gap: further digits would be wrong.
+REACH = 1e-4
 # float32 is given up once its residuals disagree by this share of the gap.
 NOISE = 0.3
 # Each of these costs a pass over the whole matrix.
@@ -81,7 +83,8 @@ def refine(
             cause, bound = OUT_OF_TIME, ledger.gap_bound()
             break
         yield State(ledger.snapshot(), now.intercept, ledger.objective(), now.gap)
-        index, part = descent.propose(ledger.point, now, target)
+        goal = target if descent.dtype == FLOAT64 else max(target, REACH * now.gap)
+        index, part = descent.propose(ledger.point, now, goal)
         decrease = ledger.move(index, part.beta, descent.dtype)
         is_stuck = patience.has_run_out(now, descent.steps) or not decrease > 0
         is_noisy = not np.abs(part.residual - ledger.point.residual[index]).max() < NOISE * now.gap

@@ -36,10 +36,15 @@ FLAT = 1e-12
 
 
 class _Phase(NamedTuple):
-    """The variables in play, padded to whole vectors. `rises` and `falls` are their offsets."""
+    """The variables in play, padded to whole vectors. `rises` and `falls` are their offsets.
+
+    A variable's residual is held less the intercept and plus its `side` of any tube, so that those
+    that matter are near 0, where float32 is finest.
+    """
 
     members: np.ndarray
     beta: np.ndarray
+    side: np.ndarray
     residual: np.ndarray
     diagonal: np.ndarray
     rises: np.ndarray
@@ -124,7 +129,8 @@ def _move(phase: _Phase, matrix: np.ndarray, rising: int, falling: int, step: fl
 @inline
 def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
     phase.beta[i] = beta
-    phase.rises[i], phase.falls[i] = offsets(point, phase.members[i], beta)
+    up, down = offsets(point, phase.members[i], beta)
+    phase.rises[i], phase.falls[i] = up - phase.side[i], down - phase.side[i]
 
 
 @inner
@@ -202,7 +208,7 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
     """
     size, width = len(point.beta), block.matrix.shape[1]
     members, slots, beta = np.empty(size, np.uint32), np.empty(size + 1, np.int64), np.empty(size)
-    work = np.empty((5, width), block.matrix.dtype)
+    side, work = np.empty(size), np.empty((5, width), block.matrix.dtype)
     steps = 0
     while steps < budget:
         now = survey(point)
@@ -222,6 +228,7 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
         phase = _Phase(
             members[:count],
             beta[:count],
+            side[:count],
             work[0, :length],
             work[1, :length],
             work[2, :length],
@@ -237,7 +244,7 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
         steps += taken
         _catch_up(block, point, phase, work[4])
         for at, i in enumerate(phase.members):
-            point.residual[i] = phase.residual[at] + now.intercept
+            point.residual[i] = phase.residual[at] + now.intercept - side[at]
     return steps
 
 
@@ -251,8 +258,9 @@ def _begin(block: Block, point: Point, phase: _Phase, intercept: float) -> int:
         else:
             phase.members[at] = at
         i = phase.members[at]
-        # Less the intercept, the residuals that matter are near 0, where float32 is finest.
-        phase.residual[at], phase.diagonal[at] = point.residual[i] - intercept, block.diagonal[i]
+        excess = point.residual[i] - intercept
+        phase.side[at] = -point.epsilon if excess > 0 else point.epsilon
+        phase.residual[at], phase.diagonal[at] = excess + phase.side[at], block.diagonal[i]
         _set(point, phase, at, point.beta[i])
         rising = slopes(point, i)[0]
         if rising > top:
