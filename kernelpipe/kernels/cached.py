@@ -8,20 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.kernels.blocks import Block, Space, filled_block
 from kernelpipe.kernels.copies import add_lines, gather, gather_turned, scatter
-from kernelpipe.kernels.operator import (
-    Block,
-    KernelOperator,
-    LocalKernel,
-    Product,
-    Space,
-    Wrapper,
-    filled_block,
-    signed_parts,
-    spans,
-)
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product, signed_parts
 from kernelpipe.kernels.overlaps import padded
 from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.spans import spans
+from kernelpipe.kernels.wrapper import Wrapper
 
 # From this many nanoseconds an entry, reading one back beats computing it.
 COSTLY = 4.0
@@ -30,8 +23,8 @@ MOST_BYTES = 500_000_000
 KEPT_SHARE = 0.15
 # So few rows are one block, whose matrix is computed whole where float64 costs nothing extra.
 WHOLE_ROWS = 2048
-# The side of the tiles in a symmetric product.
-BAND = 768
+# Columns that are computed together. More repeat entries among themselves, and leave the cache.
+BAND = 640
 # Nanoseconds to move a kept entry.
 COPY_COST = 0.5
 
@@ -98,12 +91,15 @@ class CachedKernel(Wrapper):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
-        if dtype != self.precision and len(columns) > BAND and np.isin(columns, rows).mean() > 0.5:
+        if dtype != self.precision and len(rows) > BAND and np.isin(columns, rows).sum() > BAND:
             return self._mirrored_product(rows, columns, coefficients, dtype)
         if dtype != self.precision or not len(rows):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         places = self._places(columns)
-        self._keep(places[self.slots[places] < 0][: len(self.matrix) - self.used])
+        fresh = places[self.slots[places] < 0][: len(self.matrix) - self.used]
+        if len(fresh):
+            for some in np.array_split(fresh, -(-len(fresh) // BAND)):
+                self._keep(some)
         kept = self.slots[places] >= 0
         slots, weights, totals = (
             self.slots[places[kept]],
@@ -126,23 +122,28 @@ class CachedKernel(Wrapper):
     def _mirrored_product(
         self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype
     ) -> Product:
-        """A product whose columns are mostly among its rows, with each such pair computed once."""
-        signed = signed_parts(coefficients)
-        bands = [slice(top, top + BAND) for top in range(0, len(columns), BAND)]
+        """A product in which each pair of columns that are rows too is computed once."""
+        is_row = np.isin(columns, rows)
+        both, weights = columns[is_row], coefficients[is_row]
+        signed = signed_parts(weights)
+        bands = [slice(top, top + BAND) for top in range(0, len(both), BAND)]
 
         def multiply(first: int) -> np.ndarray:
-            totals, down = np.zeros((2, len(columns))), columns[bands[first]]
-            totals[:, bands[first]] = signed[:, bands[first]] @ self.inner.tile(down, down, dtype)
-            for band in bands[first + 1 :]:
-                tile = self.inner.tile(down, columns[band], dtype)
-                totals[:, band] += signed[:, bands[first]] @ tile
-                totals[:, bands[first]] += signed[:, band] @ tile.T
+            totals, own = np.zeros((2, len(both))), bands[first]
+            across = both[own]
+            totals[:, own] = signed[:, own] @ self.inner.tile(across, across, dtype)
+            for top in range(own.stop, len(both), 4 * BAND):
+                band = slice(top, top + 4 * BAND)
+                tile = self.inner.tile(both[band], across, dtype)
+                totals[:, own] += signed[:, band] @ tile
+                totals[:, band] += signed[:, own] @ tile.T
             return totals
 
         totals = np.sum(threads.parallel_map(multiply, range(len(bands))), axis=0)
-        others, found = rows[~np.isin(rows, columns)], np.empty((2, len(self.rows)))
-        found[:, self._places(columns)] = self.inner.settled(
-            columns, columns, coefficients, totals, dtype
+        others, found = rows[~np.isin(rows, both)], np.empty((2, len(self.rows)))
+        found[:, self._places(both)] = np.add(
+            self.inner.settled(both, both, weights, totals, dtype),
+            self.inner.product(both, columns[~is_row], coefficients[~is_row], dtype),
         )
         found[:, self._places(others)] = self.inner.product(others, columns, coefficients, dtype)
         return Product(*found[:, self._places(rows)])
@@ -150,26 +151,20 @@ class CachedKernel(Wrapper):
     def _places(self, rows: np.ndarray) -> np.ndarray:
         return self.order[np.searchsorted(self.rows, rows, sorter=self.order)]
 
-    def _keep(self, places: np.ndarray) -> None:
+    def _keep(self, fresh: np.ndarray) -> None:
         """Compute these columns, except where they cross the kept ones, which are their mirror."""
-        for start in range(0, len(places), 1024):
-            fresh = places[start : start + 1024]
-            known, unknown = (self.slots >= 0).nonzero()[0], (self.slots < 0).nonzero()[0]
-            lines = np.arange(self.used, self.used + len(fresh))
+        known, unknown = (self.slots >= 0).nonzero()[0], (self.slots < 0).nonzero()[0]
+        lines = np.arange(self.used, self.used + len(fresh))
 
-            def fill(
-                span: slice,
-                fresh: np.ndarray = fresh,
-                known: np.ndarray = known,
-                unknown: np.ndarray = unknown,
-                lines: np.ndarray = lines,
-            ) -> None:
-                tile = self.inner.tile(self.rows[fresh], self.rows[unknown[span]], self.precision)
-                scatter(tile, self.matrix, lines, unknown[span])
-                share = known[
-                    len(known) * span.start // len(unknown) : len(known) * span.stop // len(unknown)
-                ]
-                gather_turned(self.matrix, self.slots[share], fresh, self.matrix, lines, share)
+        def compute(span: slice) -> None:
+            tile = self.inner.tile(self.rows[unknown[span]], self.rows[fresh], self.precision)
+            down, across = map(np.arange, tile.shape)
+            gather_turned(tile, down, across, self.matrix, lines, unknown[span])
 
-            threads.parallel_map(fill, spans(len(unknown), self.cost * len(fresh), 3072, 1))
-            self.slots[fresh], self.used = lines, self.used + len(fresh)
+        def copy(span: slice) -> None:
+            origins = self.slots[known[span]]
+            gather_turned(self.matrix, origins, fresh, self.matrix, lines, known[span])
+
+        threads.parallel_map(compute, spans(len(unknown), self.cost * len(fresh), 2048, 2))
+        threads.parallel_map(copy, spans(len(known), COPY_COST * len(fresh), len(known)))
+        self.slots[fresh], self.used = lines, self.used + len(fresh)

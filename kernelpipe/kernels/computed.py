@@ -10,14 +10,16 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import fused
+from kernelpipe.kernels.blocks import Block, Space
 from kernelpipe.kernels.entries import LAPLACIAN, Rows, formula_of
 from kernelpipe.kernels.flags import are_flags
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
 from kernelpipe.kernels.neighbours import tree_order
-from kernelpipe.kernels.operator import Block, LocalKernel, Product, Space, Tally, spans
-from kernelpipe.kernels.overlaps import lined, overlaps_with, reach_of
+from kernelpipe.kernels.operator import LocalKernel, Product, Tally
+from kernelpipe.kernels.overlaps import overlaps_with, pick, reach_of
 from kernelpipe.kernels.rounding import (
     FLOAT32,
+    FLOAT32_BOUND,
     FLOAT64,
     MARGIN,
     Rounding,
@@ -27,6 +29,7 @@ from kernelpipe.kernels.rounding import (
     settle,
 )
 from kernelpipe.kernels.source import Source, arrange, split, take
+from kernelpipe.kernels.spans import spans
 from kernelpipe.kernels.twins import first_twins
 from kernelpipe.kernels.vector import LINE_BYTES
 
@@ -36,14 +39,25 @@ BASE_COST, WORK_COST = 0.25, 0.02
 WORKING_ERROR = 1e-3
 # float32 can hold numbers, and their products with coefficients, within this factor of 1.
 FLOAT32_RANGE = 1e18
-# A product with fewer columns is too brief to repay bounding boxes.
-BOXED_COLUMNS = 128
+# A product with fewer rows or columns is too brief to repay bounding boxes.
+BOXED_ROWS, BOXED_COLUMNS = 32, 128
 # With this many rows, and this share of entries negligible, the rows are put in near order.
 LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
 # Rows of a symmetric tile computed at a time. Fewer waste less below the diagonal.
 MIRRORED_ROWS = 192
 
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+def csr_parts(
+    coefficients: np.ndarray | sparse.csr_array,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """A vector or a sparse matrix as compiled code takes it: indptr, outputs, data and width."""
+    if isinstance(coefficients, np.ndarray):
+        count = len(coefficients)
+        return np.arange(count + 1), np.zeros(count, np.int64), coefficients, 1
+    indptr, outputs = coefficients.indptr.astype(np.int64), coefficients.indices.astype(np.int64)
+    return indptr, outputs, coefficients.data, coefficients.shape[1]
 
 
 class ComputedKernel(LocalKernel):
@@ -91,9 +105,10 @@ class ComputedKernel(LocalKernel):
         in_range = all(1 / FLOAT32_RANGE < scale < FLOAT32_RANGE for scale in scales)
         if self.kernel.name == "tanimoto":  # It is a ratio, so the smallest rows matter too.
             in_range &= all(s.extents.min(where=s.extents > 0, initial=1) > 1e-30 for s in sources)
-        self.entry_errors = entry_errors(self.formula, self._roundings[FLOAT32], source)
-        sure = 2 * np.count_nonzero(self.entry_errors < WORKING_ERROR) > self.size
-        self.precision = FLOAT32 if in_range and sure else FLOAT64
+        errors = entry_errors(self.formula, self._roundings[FLOAT32], source)
+        sure = 2 * np.count_nonzero(errors < WORKING_ERROR) > self.size
+        self.precision, self.worst_error = FLOAT32 if in_range and sure else FLOAT64, errors.max()
+        self.is_sure_in_float32 = bool(in_range and self.worst_error < FLOAT32_BOUND)
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
@@ -101,18 +116,18 @@ class ComputedKernel(LocalKernel):
         tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
         # A symmetric tile of costly entries is computed above the diagonal, and mirrored.
         mirrored = rows is columns and self.rows is self.columns and self._has_overlaps
-        taken = take(self.rows, rows, _LIKE[dtype])
+        taken = pick(self.layout, self.rows, rows, _LIKE[dtype])
         across, down = reach_of(self.layout)
         down = min(down, MIRRORED_ROWS if mirrored else 4096)
 
         def fill(span: slice) -> None:
-            panelled = take(self.columns, columns[span], _LIKE[dtype])
+            panelled = pick(self.layout, self.columns, columns[span], _LIKE[dtype])
             overlaps = overlaps_with(self.formula.kind, self.layout, panelled)
             height = span.stop if mirrored else len(rows)
             for first in range(0, height, down):
                 threads.check_cancelled()
                 last, skip = min(height, first + down), max(0, first - span.start) * mirrored
-                pair = lined(self.layout, taken), first, last, lined(self.layout, panelled)
+                pair = taken.rows, first, last, panelled.rows
                 extra = overlaps(taken, first, last, skip)
                 fused.fill_tile(
                     self.formula, self.layout.lines, *pair, extra, tile, span.start, skip
@@ -137,27 +152,24 @@ class ComputedKernel(LocalKernel):
         allowance: float = 0.0,
     ) -> Product:
         formula, layout, like, count = self.formula, self.layout, _LIKE[dtype], len(columns)
-        if isinstance(coefficients, np.ndarray):
-            matrix = np.arange(count + 1), np.zeros(count, np.int64), coefficients
-        else:
-            indptr, outputs = coefficients.indptr, coefficients.indices
-            matrix = indptr.astype(np.int64), outputs.astype(np.int64), coefficients.data
-        width = math.prod(coefficients.shape[1:])
-        terms, masses = fused.gather_terms(*matrix, width, self.column_radii[columns], like)
-        taken = take(self.columns, columns, like)
-        boxes, reach = self._boxes(taken, masses, allowance)
+        indptr, outputs, data, width = csr_parts(coefficients)
+        terms, masses = fused.gather_terms(
+            indptr, outputs, data, width, self.column_radii[columns], like
+        )
+        taken = pick(layout, self.columns, columns, like)
+        boxes, reach = self._boxes(taken.rows, masses, allowance * (len(rows) >= BOXED_ROWS))
         values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
         lanes, (across, step) = LINE_BYTES // dtype.itemsize, reach_of(layout)
 
         flags, rounding = self._flags, self._roundings[dtype]
         if flags:
-            rounding = rounding._replace(factors=float(taken.norms.max(initial=0)))
+            rounding = rounding._replace(factors=float(taken.rows.norms.max(initial=0)))
 
         def multiply(span: slice) -> None:
-            panelled = take(self.rows, rows[span], like)
+            panelled = pick(layout, self.rows, rows[span], like)
             overlaps = overlaps_with(formula.kind, layout, panelled)
-            pair = lined(layout, panelled), lined(layout, taken)
-            totals = np.zeros((-(-len(panelled.norms) // lanes), 2 * width, lanes))
+            pair = panelled.rows, taken.rows
+            totals = np.zeros((-(-len(panelled.places) // lanes), 2 * width, lanes))
             for first in range(0, count, step):
                 threads.check_cancelled()
                 last = min(count, first + step)
@@ -228,7 +240,7 @@ class ComputedKernel(LocalKernel):
 
     @property
     def _has_overlaps(self) -> bool:
-        return self.layout.blas or self.layout.rare
+        return self.layout.wide or self.layout.rare
 
     @cached_property
     def _is_local(self) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelpipe.compiled import jit
+from kernelpipe.compiled import jit, jit_any_order
 
 
 @jit
@@ -26,10 +26,10 @@ def gather_turned(
     across: np.ndarray,
 ) -> None:
     """out[down[j], across[i]] = source[lines[i], places[j]]"""
-    for first in range(0, len(lines), 32):
+    for first in range(0, len(lines), 128):
         for j, place in enumerate(places):
             to, at = np.uint64(down[j]), np.uint64(place)
-            for i in range(np.uint64(first), np.uint64(min(first + 32, len(lines)))):
+            for i in range(np.uint64(first), np.uint64(min(first + 128, len(lines)))):
                 out[to, np.uint64(across[i])] = source[np.uint64(lines[i]), at]
 
 
@@ -57,3 +57,24 @@ def add_lines(
         weight = abs(weights[i])
         for j in range(len(total)):
             total[j] += weight * origin[j]
+
+
+@jit_any_order
+def weigh_lines(
+    source: np.ndarray,
+    lines: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    """values = source[lines] @ a CSC matrix, and sizes = the same sums with no term negative."""
+    for i, line in enumerate(lines):
+        origin = source[line]
+        for o in range(len(starts) - 1):
+            value = size = 0.0
+            for k in range(np.uint64(starts[o]), np.uint64(starts[o + 1])):
+                term = origin[np.uint64(places[k])] * weights[k]
+                value, size = value + term, size + abs(term)
+            values[i, o], sizes[i, o] = value, size

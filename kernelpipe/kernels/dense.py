@@ -6,9 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.kernels.computed import ComputedKernel
-from kernelpipe.kernels.gram import FLOAT32_BOUND
-from kernelpipe.kernels.operator import KernelOperator, Places, Wrapper
+from kernelpipe.kernels.operator import KernelOperator, Places
 from kernelpipe.kernels.outofcore import OutOfCoreKernel
 from kernelpipe.kernels.rounding import FLOAT64
 
@@ -64,10 +62,7 @@ def _lifts(operator: KernelOperator, columns: int, vectors: np.ndarray) -> bool:
 
 def _widened(vectors: np.ndarray, operator: KernelOperator) -> np.ndarray:
     """The vectors in float64, unless every row's entries are sure in float32."""
-    inner = operator.inner if isinstance(operator, Wrapper) else operator
-    is_sure = isinstance(inner, ComputedKernel) and inner.entry_errors.max() < FLOAT32_BOUND
-    dtype = np.promote_types(vectors.dtype, operator.precision) if is_sure else FLOAT64
-    return vectors.astype(dtype, copy=False)
+    return vectors if operator.is_sure_in_float32 else vectors.astype(FLOAT64, copy=False)
 
 
 def _cuts(size: int, step: int = SIDE) -> list[slice]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from kernelpipe import threads
 from kernelpipe.errors import InputError
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -127,11 +128,18 @@ def stored_values(X: Matrix) -> np.ndarray:
     return X.reshape(-1) if isinstance(X, np.ndarray) else X.data
 
 
+def _stretches(values: np.ndarray, length: int) -> list[np.ndarray]:
+    return [values[start : start + length] for start in range(0, len(values), length)]
+
+
+def _sums_finitely(values: np.ndarray) -> bool:
+    return math.isfinite(np.einsum("i->", values))
+
+
 def _refuse_non_finite(X: Matrix, first_row: int) -> None:
     values = stored_values(X)
-    with np.errstate(all="ignore"):
-        if np.isfinite(np.einsum("i->", values)):
-            return
+    if all(threads.parallel_map(_sums_finitely, _stretches(values, 1 << 21))):
+        return
     for at in np.flatnonzero(~np.isfinite(values))[:1]:
         if isinstance(X, np.ndarray):
             row, column = divmod(at, X.shape[1])
@@ -171,8 +179,8 @@ def moments_of(X: Matrix, stretch: int = 1 << 15) -> Moments:
     centre = float(typical.mean(dtype=np.float64)) * len(values) / cells if len(values) else 0.0
     zeros = cells - len(values)
     total, squares = -zeros * centre, zeros * centre * centre
-    for start in range(0, len(values), stretch):
-        part = np.subtract(values[start : start + stretch], centre, dtype=np.float64)
+    for some in _stretches(values, stretch):
+        part = np.subtract(some, centre, dtype=np.float64)
         total += np.einsum("i->", part)
         squares += np.einsum("i,i->", part, part)
     shift = np.float64(total) / cells

@@ -10,6 +10,7 @@ from kernelpipe.kernels.flags import fill_from_factors, to_factors
 from kernelpipe.kernels.vector import (
     LINE_BYTES,
     add_to_float64,
+    empty_lines,
     lanes,
     largest,
     load,
@@ -82,11 +83,7 @@ def gather_terms(
 
 @jit_brief
 def _lines(count: int, like: np.ndarray) -> np.ndarray:
-    """count empty lines, starting on a cache line."""
-    width = LINE_BYTES // like.itemsize
-    flat = np.empty((count + 1) * width, like.dtype)
-    start = (64 - np.int64(flat.ctypes.data) % 64) % 64 // like.itemsize
-    return flat[start : start + count * width].reshape(count, width)
+    return empty_lines(count, LINE_BYTES // like.itemsize, like)
 
 
 @inner
@@ -142,10 +139,11 @@ def fill_tile(
 @jit
 def mirror(tile: np.ndarray, first: int, last: int) -> None:
     """Make rows first:last, left of the diagonal, the image of the columns above it."""
-    for left in range(0, last, 16):
-        for i in range(max(first, left), last):
-            for j in range(np.uint64(left), np.uint64(min(i, left + 16))):
-                tile[i, j] = tile[j, i]
+    for top in range(first, last, 16):
+        for left in range(0, top + 16, 256):
+            for i in range(top, min(last, top + 16)):
+                for j in range(np.uint64(left), np.uint64(min(i, left + 256))):
+                    tile[np.uint64(i), j] = tile[j, np.uint64(i)]
 
 
 @inner

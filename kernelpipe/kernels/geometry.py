@@ -78,7 +78,7 @@ def measure(
         operator, xx = operator.against(X), operator_for(kernel, X).diagonal(rows)
     doubt = CANCELLED
     if isinstance(operator, ComputedKernel):
-        doubt = max(doubt, operator.entry_errors.max() * UNIT[FLOAT64] / UNIT[FLOAT32] / SURE)
+        doubt = max(doubt, operator.worst_error * UNIT[FLOAT64] / UNIT[FLOAT32] / SURE)
     found = np.empty((len(rows), len(columns)))
 
     def fill(corner: tuple[int, int]) -> int:

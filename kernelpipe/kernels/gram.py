@@ -14,10 +14,6 @@ from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
 from kernelpipe.kernels.tiled import ArrayKernel, FunctionKernel
 
-# A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
-# Errors that happen are some 50 times smaller than that bound, or more.
-FLOAT32_BOUND = 2e-4
-
 
 def operator_for(kernel: Kernel, X: Matrix, route: Route = None) -> LocalKernel:
     """The operator for K(X, X). For a precomputed kernel, X is that matrix."""
@@ -51,9 +47,7 @@ def gram_tile(
     rows = np.arange(X.shape[0])
     columns = rows if Y is None else np.arange(Y.shape[0])
     tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
-    working = FLOAT64
-    if isinstance(operator, ComputedKernel) and operator.precision == tile.dtype == FLOAT32:
-        working = FLOAT32 if operator.entry_errors.max() < FLOAT32_BOUND else FLOAT64
+    working = FLOAT32 if tile.dtype == FLOAT32 and operator.is_sure_in_float32 else FLOAT64
     direct = tile.dtype == working and tile.flags.c_contiguous
     found = operator.tile(rows, columns, working, tile if direct else None)
     if Y is None:

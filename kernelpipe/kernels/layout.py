@@ -16,9 +16,9 @@ SAMPLE = 255
 # A feature denser than this is cheaper without an index beside each value.
 DENSE = 0.6
 # A panel of more lines than this leaves the L1 cache, so rare features get no line, and rows
-# denser than BLAS_DENSITY go to BLAS.
+# denser than WIDE_DENSITY are multiplied as matrices.
 SMALL_PANEL = 112
-BLAS_DENSITY = 0.35
+WIDE_DENSITY = 0.35
 # Below this density, finding the rows that share a feature beats reading its line.
 RARE = 1 / 20
 # Sparse rows up to this wide are sampled as dense ones, which finds features that are mostly 1.
@@ -36,17 +36,17 @@ class Layout:
     """Each feature's place, and the shift that centres it.
 
     A place from 1 to `dense` is a dense feature's line in a panel; one up to `lines` is a common
-    sparse feature's; 0 marks a rare feature. With `blas`, every feature is dense and has no line.
+    sparse feature's; 0 marks a rare feature. With `wide`, every feature is dense and has no line.
     """
 
     places: np.ndarray
     shifts: np.ndarray
     dense: int
     lines: int
-    blas: bool
+    wide: bool
     rare: bool
     direct: bool
-    # Multiply-adds per kernel entry, each as costly as one by BLAS.
+    # Multiply-adds per kernel entry, each as costly as one of wide rows.
     work: float
 
 
@@ -67,7 +67,7 @@ def plan(formula: Formula, X: Matrix, heavy: np.ndarray) -> Layout:
 
     # Only under the RBF kernel is there a choice of form, which turns on how far the rows spread.
     direct = formula.kind in (LAPLACIAN, CHI2) or bool(heavy.any())
-    if width > SMALL_PANEL and density.mean() > BLAS_DENSITY and not direct:
+    if width > SMALL_PANEL and density.mean() > WIDE_DENSITY and not direct:
         if formula.kind == RBF and isinstance(sample, np.ndarray):
             shifts = sample.mean(axis=0, dtype=np.float64)
         places = np.arange(1, width + 1, dtype=np.uint32)

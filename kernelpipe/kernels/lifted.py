@@ -14,12 +14,14 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.compiled import aligned
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.computed import ComputedKernel
+from kernelpipe.kernels.computed import ComputedKernel, csr_parts
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.moments import LANES, Lift, add_moments, walk_for, weigh, weigh_panels
 from kernelpipe.kernels.monomials import monomials
-from kernelpipe.kernels.operator import Product, spans
+from kernelpipe.kernels.operator import Product
 from kernelpipe.kernels.rounding import FLOAT64, MARGIN, UNIT
+from kernelpipe.kernels.source import Source
+from kernelpipe.kernels.spans import spans
 
 Route: TypeAlias = Literal["lift", "trick"] | None
 
@@ -60,6 +62,10 @@ class LiftedKernel(ComputedKernel):
         self.route = self._reason()
         # Shared with the operators that `against` makes.
         self._made: dict[str, tuple] = {}
+
+    def _set_rows(self, source: Source, radius: np.ndarray) -> None:
+        super()._set_rows(source, radius)
+        self.most_held = 1 + self.layout.dense + int(np.diff(source.starts[::2]).max())
 
     def _reason(self) -> str:
         if self.dimension > 1e15:
@@ -102,7 +108,7 @@ class LiftedKernel(ComputedKernel):
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
         )
         # Each term of a weight rounds with its factors, and a row's sum of terms with its length.
-        terms = min(self.dimension, self._monomials(self._most_held())) + 2 * self.degree + 4
+        terms = min(self.dimension, self._monomials(self.most_held)) + 2 * self.degree + 4
         each = (6 * self.degree + 6) * weights.masses + terms * weights.lengths
         errors = np.outer(self.radii[rows], MARGIN * UNIT[FLOAT64] * each) + 1e-290
         shape = len(rows), *coefficients.shape[1:]
@@ -115,18 +121,13 @@ class LiftedKernel(ComputedKernel):
         last = self._made.get("weights")
         if last and last[0] is coefficients and last[1] is columns:
             return last[2]
-        if isinstance(coefficients, np.ndarray):
-            count, width = len(columns), 1
-            terms = np.arange(count + 1), np.zeros(count, np.int64), coefficients
-        else:
-            indptr, width = coefficients.indptr.astype(np.int64), coefficients.shape[1]
-            terms = indptr, coefficients.indices.astype(np.int64), coefficients.data
+        indptr, outputs, data, width = csr_parts(coefficients)
         lift, scales = self._tree()
 
         def add(span: slice) -> np.ndarray:
             threads.check_cancelled()
-            sums, indptr = np.zeros((2, width, self.dimension)), terms[0][span.start :]
-            work = self.columns, columns[span], indptr, *terms[1:], sums
+            sums = np.zeros((2, width, self.dimension))
+            work = self.columns, columns[span], indptr[span.start :], outputs, data, sums
             threads.aside(add_moments, lift, walk_for(lift), *work)
             return sums[0] + sums[1]
 
@@ -177,11 +178,6 @@ class LiftedKernel(ComputedKernel):
         by_rows = self.work * (MONOMIAL_COST + OUTPUT_COST * outputs * (outputs > 1))
         cells = min(self.dimension, MOST_WEIGHTS) * max(outputs, 1)
         return by_rows, self.variables + PANEL_COST * cells
-
-    def _most_held(self) -> int:
-        if getattr(self, "_counted", None) is not self.rows:
-            self._counted, self._longest = self.rows, int(np.diff(self.rows.starts[::2]).max())
-        return 1 + self.layout.dense + self._longest
 
     def _monomials(self, variables: int) -> int:
         return math.comb(variables + self.degree - 1, self.degree)

@@ -1,7 +1,6 @@
 """The kernel operator: all that the solver and the model know of the rows."""
 
 import copy
-import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
-from kernelpipe.compiled import aligned
-from kernelpipe.kernels.entries import Formula, Rows
+from kernelpipe.kernels.blocks import Block, Space, filled_block
 from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.kernels.overlaps import padded
-
-# Nanoseconds of work that a thread is given at a time.
-SHORTEST_SPAN, LONGEST_SPAN = 4e5, 1e8
+from kernelpipe.kernels.spans import spans
 
 Places: TypeAlias = slice | np.ndarray
 
@@ -41,49 +36,6 @@ class Product(NamedTuple):
     values: np.ndarray
     # No value is further than this from the true one.
     errors: np.ndarray
-
-
-class Block(NamedTuple):
-    """The kernel among a block's rows, as compiled code takes it.
-
-    Row i is matrix[slots[i]], padded to whole lines. Where slots[i] < 0, it is yet to be computed
-    from the panels, into the next free row of the matrix: slots[-1] counts the rows in use.
-    """
-
-    matrix: np.ndarray
-    slots: np.ndarray
-    diagonal: np.ndarray
-    formula: Formula
-    lines: int
-    panels: np.ndarray
-    rows: Rows
-
-
-class Space(threading.local):
-    """Memory that each thread uses for one block after another, since fresh pages are slow."""
-
-    def __init__(self, memory: int) -> None:
-        # Bytes for a block, and as many again for kept columns.
-        self.memory = memory
-        self.held: dict[str, np.ndarray] = {}
-
-    def __reduce__(self) -> tuple:
-        return Space, (self.memory,)
-
-    def flat(self, purpose: str, count: int, dtype: np.dtype) -> np.ndarray:
-        size = count * dtype.itemsize
-        if purpose not in self.held or len(self.held[purpose]) < size:
-            self.held.pop(purpose, None)
-            # Pages that are never touched cost nothing, so it is made with room to grow.
-            self.held[purpose] = aligned(1, max(size, min(4 * size, self.memory // 2)), np.uint8)[0]
-        return self.held[purpose][:size].view(dtype)
-
-    def matrix(
-        self, size: int, dtype: np.dtype, purpose: str = "block", lines: int | None = None
-    ) -> np.ndarray:
-        """A square matrix, or its first lines, with each padded for the vector code."""
-        width = padded(size, dtype)
-        return self.flat(purpose, (lines or size) * width, dtype).reshape(-1, width)
 
 
 class Workers(Protocol):
@@ -114,6 +66,8 @@ class KernelOperator(ABC):
     cost: float
     # Whether an entry costs much the same in float64.
     wide_is_free: bool
+    # Whether every entry is sure to FLOAT32_BOUND when it is worked out in float32.
+    is_sure_in_float32 = False
     # Whether a column is costly at first, and cheap once it has been used.
     keeps_columns = False
     # Whether its entries are sure to be what they were in an earlier process. A user's may not be.
@@ -219,48 +173,6 @@ class LocalKernel(KernelOperator):
         """The operator for K(X, Y), with other rows X."""
 
 
-class Wrapper(LocalKernel):
-    """An operator that leaves to another whatever it does not do itself."""
-
-    def __init__(self, inner: LocalKernel) -> None:
-        self.inner, self.recipe, self.tally = inner, inner.recipe, inner.tally
-        self.size, self.precision = inner.size, inner.precision
-        self.cost, self.wide_is_free = inner.cost, inner.wide_is_free
-        self.is_fixed, self.is_lifted, self.route = inner.is_fixed, inner.is_lifted, inner.route
-
-    def nanoseconds(self, *arguments: Any, **named: Any) -> float:
-        return self.inner.nanoseconds(*arguments, **named)
-
-    def tile(
-        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        return self.inner.tile(rows, columns, dtype, out)
-
-    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
-        return self.inner.block(rows, dtype, space, likely)
-
-    def product(self, *arguments: Any, **named: Any) -> Product:
-        return self.inner.product(*arguments, **named)
-
-    def settled(self, *arguments: Any, **named: Any) -> Product:
-        return self.inner.settled(*arguments, **named)
-
-    def diagonal(self, rows: np.ndarray) -> np.ndarray:
-        return self.inner.diagonal(rows)
-
-    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
-        return self.inner.near_order(rows)
-
-    def first_twins(self, groups: np.ndarray) -> np.ndarray:
-        return self.inner.first_twins(groups)
-
-    def entry_error(self, rows: np.ndarray) -> np.ndarray:
-        return self.inner.entry_error(rows)
-
-    def against(self, X: Matrix) -> LocalKernel:
-        return self.inner.against(X)
-
-
 def product_in_parts(
     operator: KernelOperator,
     task: Callable[..., Product],
@@ -286,29 +198,3 @@ def product_in_parts(
 def signed_parts(coefficients: np.ndarray) -> np.ndarray:
     """The two lines of weights that give the totals for `settled`."""
     return np.stack([np.maximum(coefficients, 0), np.maximum(-coefficients, 0)])
-
-
-def filled_block(matrix: np.ndarray) -> Block:
-    """A Block around a matrix that is already computed, and padded to whole lines."""
-    size, empty = len(matrix), np.empty((0, 0), matrix.dtype)
-    matrix[:, size:] = 0
-    diagonal = np.zeros(matrix.shape[1], matrix.dtype)
-    diagonal[:size] = matrix.diagonal()
-    none = np.empty(0, matrix.dtype)
-    rows = Rows(empty, np.empty(0, np.int64), np.empty(0, np.uint32), none, none, False)
-    return Block(matrix, np.arange(size + 1), diagonal, Formula(0, 0.0, 0.0, 0), 1, empty, rows)
-
-
-def spans(size: int, nanoseconds_each: float, most: int, pieces_each: int = 4) -> list[slice]:
-    """Rows in runs of whole panels, for the threads to share."""
-    count, nanoseconds_each = threads.idle() + 1, max(nanoseconds_each, 1e-3)
-    # Several per thread even out the load; but none so short that handing it over costs more,
-    # nor so long that Ctrl-C has to wait.
-    length = max(
-        size / (pieces_each * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each
-    )
-    length = min(length, LONGEST_SPAN / nanoseconds_each, most)
-    pieces = max(1, math.ceil(size / max(length, 64)))
-    pieces += -pieces % count if pieces > 1 else 0
-    step = max(1, math.ceil(size / pieces / 64)) * 64
-    return [slice(start, min(size, start + step)) for start in range(0, size, step)]

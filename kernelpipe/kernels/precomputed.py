@@ -41,12 +41,20 @@ class PrecomputedKernel(OutOfCoreKernel):
             # Where everything fits, one pass serves every class pair.
             distinct = np.arange(self.size) if self.size <= self.capacity else np.unique(rows)
             self._held = distinct[:0], np.empty((0, 0))
-            values = np.empty((len(distinct), len(distinct)), self.store.dtype)
-            for places, part in self._pass("gather", _bands, distinct, 0.0, (distinct,)):
-                values[places] = part
-            self._held = distinct, values
+            self._held = distinct, self._among(distinct)
         places = np.searchsorted(self._held[0], rows)
         return ArrayKernel(self._held[1], places, places)
+
+    def _among(self, rows: np.ndarray) -> np.ndarray:
+        """The entries among these ascending rows. Threads read each band straight into place."""
+        values = np.empty((len(rows), len(rows)), self.store.dtype)
+        if self.workers:
+            for places, part in self._pass("gather", _bands, rows, 0.0, (rows,)):
+                values[places] = part
+        else:
+            bands = [(n, inside, rows, values[at]) for n, at, inside in locate(self.edges, rows)]
+            threads.parallel_map(lambda band: self._band(*band), bands)
+        return values
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         diagonal = np.empty(len(rows))
@@ -65,9 +73,11 @@ class PrecomputedKernel(OutOfCoreKernel):
         down, across = (places_among(self._held[0], each) for each in (rows, columns))
         return None if down is None or across is None else ArrayKernel(self._held[1], across, down)
 
-    def _band(self, number: int, inside: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _band(
+        self, number: int, inside: np.ndarray, columns: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
         rows = self.edges[number] + inside
-        band = np.empty((len(rows), len(columns)), self.store.dtype)
+        band = np.empty((len(rows), len(columns)), self.store.dtype) if out is None else out
         for tile, places, within in locate(self.across, columns):
             threads.check_cancelled()
             these = self.across[tile] + within

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inline, jit, jit_lean
+from kernelpipe.kernels.dots import roundings
 from kernelpipe.kernels.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
 from kernelpipe.kernels.fused import GROUP, RUN
 from kernelpipe.kernels.layout import Layout
-from kernelpipe.kernels.overlaps import blas_runs
 from kernelpipe.kernels.source import Source
 from kernelpipe.kernels.vector import EXP2_ERROR
 
@@ -29,6 +29,9 @@ FLOAT64: np.dtype = np.dtype(np.float64)
 UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 # Covers the terms of second order, as long as the first-order error is under a tenth.
 MARGIN = 1.12
+# A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
+# Errors that happen are some 50 times smaller than that bound, or more.
+FLOAT32_BOUND = 2e-4
 
 
 class Rounding(NamedTuple):
@@ -45,9 +48,8 @@ class Rounding(NamedTuple):
 
 def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Source) -> Rounding:
     direct = layout.direct
-    terms = layout.dense
-    if layout.blas and dtype == FLOAT32:
-        terms = -(-terms // blas_runs(terms)) + blas_runs(terms)
+    # In float64 the norms, which are plain sums, round as much as the dot products.
+    terms = roundings(layout.dense) if layout.wide and dtype == FLOAT32 else layout.dense
     return Rounding(
         UNIT[dtype],
         0 if direct else terms,

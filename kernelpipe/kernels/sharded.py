@@ -6,14 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelpipe.kernels.operator import (
-    KernelOperator,
-    Places,
-    Product,
-    Workers,
-    Wrapper,
-    product_in_parts,
-)
+from kernelpipe.kernels.operator import KernelOperator, Places, Product, Workers, product_in_parts
+from kernelpipe.kernels.wrapper import Wrapper
 
 
 class ShardedKernel(Wrapper):

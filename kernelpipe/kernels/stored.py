@@ -8,9 +8,9 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.kernels.computed import ComputedKernel
-from kernelpipe.kernels.gram import FLOAT32_BOUND
-from kernelpipe.kernels.operator import LocalKernel, Product, Wrapper, signed_parts
-from kernelpipe.kernels.rounding import FLOAT32
+from kernelpipe.kernels.operator import LocalKernel, Product, signed_parts
+from kernelpipe.kernels.rounding import FLOAT32, FLOAT32_BOUND
+from kernelpipe.kernels.wrapper import Wrapper
 
 # Nanoseconds to read and check a stored byte, and to pick an entry out of a tile.
 BYTE_COST, PICK_COST = 0.25, 1.5

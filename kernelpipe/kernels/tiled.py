@@ -1,6 +1,7 @@
 """Operators whose entries come a tile at a time from elsewhere: a user's function, or an array."""
 
 import copy
+import math
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.compiled import frozen
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.copies import gather
+from kernelpipe.kernels.copies import gather, weigh_lines
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
 from kernelpipe.kernels.fused import mirror
-from kernelpipe.kernels.operator import LocalKernel, Product, Tally, spans
-from kernelpipe.kernels.rounding import FLOAT64, UNIT
+from kernelpipe.kernels.operator import LocalKernel, Product, Tally
+from kernelpipe.kernels.rounding import FLOAT64, MARGIN, UNIT
+from kernelpipe.kernels.spans import spans
 
 # The side of the tiles that are fetched: small enough to stay in the cache.
 SIDE = 512
@@ -89,8 +91,7 @@ class TiledKernel(LocalKernel):
     def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self._entries(rows, columns)
         largest = max(tile.max(), -tile.min())
-        if not largest < 1e280:
-            raise InputError("The kernel gave NaN, infinity or a value near it. Scale the columns.")
+        _refuse_huge(largest)
         self.largest = max(self.largest, largest)
         return tile
 
@@ -143,6 +144,34 @@ class ArrayKernel(TiledKernel):
     def against(self, X: Matrix) -> "ArrayKernel":
         return ArrayKernel(X, self.columns)
 
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray | sparse.csr_array,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> Product:
+        if not isinstance(self.values, np.ndarray):
+            return super().product(rows, columns, coefficients, dtype)
+        source, down, across = frozen(self.values), self.rows[rows], self.columns[columns]
+        shape, width = (len(rows), *coefficients.shape[1:]), math.prod(coefficients.shape[1:])
+        values, sizes = np.empty((2, len(rows), width))
+        # In the array's own order, so that each of its rows is read from left to right.
+        order = np.argsort(across)
+        terms = sparse.csc_array(coefficients[order].reshape(len(order), width))
+        given = terms.indptr.astype(np.int64), across[order][terms.indices], terms.data
+
+        def multiply(span: slice) -> None:
+            threads.check_cancelled()
+            weigh_lines(source, down[span], *given, values[span], sizes[span])
+
+        threads.parallel_map(multiply, spans(len(rows), self.cost * len(columns), 1 << 14, 1))
+        self.tally.add(read=len(rows) * len(columns))
+        _refuse_huge(sizes.max(initial=0))
+        errors = MARGIN * UNIT[FLOAT64] * (len(columns) + 1) * sizes
+        return Product(values.reshape(shape), errors.reshape(shape))
+
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         self.tally.add(read=len(rows) * len(columns))
         rows, columns = self.rows[rows], self.columns[columns]
@@ -151,3 +180,8 @@ class ArrayKernel(TiledKernel):
         tile = np.empty((len(rows), len(columns)))
         gather(frozen(self.values), rows, columns, tile, np.arange(len(rows)))
         return tile
+
+
+def _refuse_huge(largest: float) -> None:
+    if not largest < 1e280:
+        raise InputError("The kernel gave NaN, infinity or a value near it. Scale the columns.")

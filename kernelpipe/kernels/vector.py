@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from kernelpipe.compiled import jit_brief
 
 # A line is the unit of the tile code: 8 AVX2 registers, enough to hide a multiply-add's latency.
 LINE_BYTES = 256
 # A short vector suits loops that keep several running values.
 SHORT_BYTES = 64
+# Six strips fill three quarters of the registers, whether those are AVX-512's, AVX2's or NEON's.
+STRIP_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
 
 _INT = ir.IntType(32)
 
@@ -107,6 +112,15 @@ def _loader(size: int) -> Any:
 
 
 load, load_half, load_short = map(_loader, (LINE_BYTES, LINE_BYTES // 2, SHORT_BYTES))
+load_strip = _loader(STRIP_BYTES)
+
+
+@jit_brief
+def empty_lines(count: int, width: int, like: np.ndarray) -> np.ndarray:
+    """An empty matrix, starting on a cache line."""
+    flat = np.empty(count * width + 16, like.dtype)
+    start = (64 - np.int64(flat.ctypes.data) % 64) % 64 // like.itemsize
+    return flat[start : start + count * width].reshape(count, width)
 
 
 @intrinsic

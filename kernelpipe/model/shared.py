@@ -3,8 +3,9 @@
 import numpy as np
 
 from kernelpipe.kernels.cached import WHOLE_ROWS
-from kernelpipe.kernels.operator import LocalKernel, Wrapper
+from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.wrapper import Wrapper
 
 
 def sharing_classes(operator: LocalKernel, members: list[np.ndarray], memory: int) -> LocalKernel:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.gram import FLOAT32_BOUND, gram_tile
+from kernelpipe.kernels.gram import gram_tile
+from kernelpipe.kernels.rounding import FLOAT32_BOUND
 from kernelpipe.runtime.tiles import Sides, TileJob
 from kernelpipe.storage.tiles import DamagedTile, Position
 
