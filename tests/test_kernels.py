@@ -8,8 +8,11 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import vector
+from kernelpipe.kernels.blocks import Space
+from kernelpipe.kernels.cached import for_one_solve
 from kernelpipe.kernels.formulas import KERNELS, Kernel, as_matrix, resolve_kernel
 from kernelpipe.kernels.gram import gram_tile, operator_for
+from kernelpipe.model.votes import champions, winners
 from reference import kernel_matrix
 
 FLOATS = [np.dtype(np.float32), np.dtype(np.float64)]
@@ -25,7 +28,7 @@ def rows_of(shape, rng, size):
     if shape == "binary":
         return (rng.random((size, 60)) < 0.15) * 1.0
     if shape == "wide":
-        return rng.normal(1, 1, (size, 300))
+        return rng.normal(1, 1, (size, 601))
     kept = rng.random((size, 1500)) < 1.5 / np.arange(1, 1501) ** 0.8
     return rng.normal(size=kept.shape) * kept
 
@@ -126,3 +129,45 @@ def test_tiles_and_products_may_be_empty(width):
         assert operator.tile(rows, columns, operator.precision).shape == (len(rows), len(columns))
         found = operator.product(rows, columns, np.ones(len(columns)), operator.precision)
         assert np.array_equal(found.values, np.zeros(len(rows)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_array_of_entries_gives_products_within_their_bound(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 4))
+    K = (X @ X.T).astype(dtype)
+    K, rows, columns = np.maximum(K, K.T), rng.permutation(300)[:211], rng.permutation(300)[:97]
+    training = operator_for(Kernel("precomputed"), K)
+    weights = rng.normal(size=(97, 3)) * (rng.random((97, 3)) < 0.6)
+    exact = K[np.ix_(rows, columns)].astype(np.longdouble) @ weights
+    for operator in (training, training.against(K)):
+        for given, expected in ((weights[:, 0], exact[:, 0]), (sparse.csr_array(weights), exact)):
+            values, errors = operator.product(rows, columns, given, FLOATS[1])
+            assert np.all(abs(values - expected) <= errors) and errors.max() < 1e-10
+        assert not operator.product(rows, columns[:0], np.zeros(0), FLOATS[1]).values.any()
+
+
+def test_kept_columns_and_mirrored_products_match_the_formula():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1800, 250)).astype(np.float32)
+    K, everyone = kernel_matrix("rbf", X, X, 0.004), rng.permutation(1800)
+    operator = for_one_solve(operator_for(Kernel("rbf", 0.004), X), everyone, Space(10**8))
+    assert operator.keeps_columns
+    for count, dtype in zip((50, 900, 1500), (FLOATS[0], *FLOATS), strict=True):
+        rows, columns = rng.permutation(1800)[:1600], rng.permutation(1800)[:count]
+        weights = rng.normal(size=count)
+        with threads.using(2):
+            values, errors = operator.product(rows, columns, weights, dtype)
+        assert np.all(abs(values - K[np.ix_(rows, columns)] @ weights) <= errors)
+        assert errors.max() < 1e6 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("classes", [2, 3, 40])
+def test_playing_few_duels_finds_the_winner_of_all(classes):
+    rng, pairs = np.random.default_rng(classes), classes * (classes - 1) // 2
+    # Small whole numbers make ties, of scores and of votes.
+    tile, intercepts = rng.integers(-2, 3, (500, 9)) * 1.0, rng.integers(-1, 2, pairs) * 1.0
+    terms = sparse.csc_array(rng.integers(-1, 2, (9, pairs)) * 1.0)
+    scores = tile @ terms + intercepts
+    found = champions(tile, terms.indptr, terms.indices, terms.data, intercepts, classes)
+    assert np.array_equal(found, winners(np.ascontiguousarray(scores), 0 * scores, classes)[0])

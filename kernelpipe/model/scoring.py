@@ -1,7 +1,7 @@
 """A model's scores for new rows: in batches, in float32 where that is enough, else in float64."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,16 +14,22 @@ from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
 from kernelpipe.kernels.precomputed import PrecomputedKernel
 from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.spans import spans
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.limits import available_memory
-from kernelpipe.model.votes import winners
+from kernelpipe.model.votes import champions, winners
 
 if TYPE_CHECKING:
     from kernelpipe.model.fitted import Model
 
 # Cells of rows, or of scores, that one thread works on at a time.
 BATCH_CELLS = 1 << 22
+# From so many classes, scoring a few pairs one by one beats scoring all with vectors. That
+# takes float64 entries, so it needs as many classes for each nanosecond that an entry costs.
+MANY_CLASSES, CLASSES_PER_COST = 80, 10
+# Roughly the nanoseconds of a class's duels, for one row.
+DUELS_COST = 300.0
 
 
 class TrainingRows(NamedTuple):
@@ -70,7 +76,20 @@ class Scorer:
                 best[doubtful] = winners(*again, self.sides)[0]
             return best
 
-        return self._in_batches(X, vote)
+        is_many = self.sides >= max(MANY_CLASSES, CLASSES_PER_COST * self.base.cost)
+        if is_many and not self.base.is_lifted and isinstance(X, np.ndarray | sparse.csr_array):
+            return self._in_batches(X, self._duels, len(self.model.support))
+        return self._in_batches(X, vote, len(self.model.intercepts))
+
+    def _duels(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
+        tile, by_pair = terms.operator.tile(rows, terms.columns, FLOAT64), self._by_pair
+        about = by_pair.indptr, by_pair.indices, by_pair.data, self.model.intercepts, self.sides
+        parts = spans(len(rows), DUELS_COST * self.sides, 256)
+        return np.concatenate(threads.parallel_map(lambda at: champions(tile[at], *about), parts))
+
+    @cached_property
+    def _by_pair(self) -> sparse.csc_array:
+        return self.prepared.coefficients.tocsc()
 
     def scores(
         self, X: Scorable, then: Callable[[np.ndarray], np.ndarray] | None = None
@@ -98,7 +117,11 @@ class Scorer:
             values[doubtful] = self._score(terms, rows[doubtful], FLOAT64).values
             return values
 
-        return self._in_batches(X, lambda *batch: then(score(*batch)) if then else score(*batch))
+        return self._in_batches(
+            X,
+            lambda *batch: then(score(*batch)) if then else score(*batch),
+            len(self.model.intercepts),
+        )
 
     def _score(self, terms: _Terms, rows: np.ndarray, dtype: np.dtype) -> Product:
         allowance = 1e-3 * self.model.allowance if dtype != FLOAT64 else 1e-14
@@ -107,8 +130,10 @@ class Scorer:
         return Product(values, errors)
 
     def _in_batches(
-        self, X: Scorable, work: Callable[[_Terms, np.ndarray], np.ndarray]
+        self, X: Scorable, work: Callable[[_Terms, np.ndarray], np.ndarray], width: int
     ) -> np.ndarray:
+        """work for each batch of the rows, which holds `width` numbers for each."""
+
         def in_near_order(terms: _Terms, rows: np.ndarray) -> np.ndarray:
             threads.check_cancelled()
             order = terms.operator.near_order(rows) if len(rows) >= 256 else None
@@ -116,7 +141,7 @@ class Scorer:
                 return work(terms, rows)
             return work(terms, order)[np.argsort(order)]
 
-        length = max(64, BATCH_CELLS // max(len(self.model.intercepts), 32))
+        length = max(64, BATCH_CELLS // max(width, 32))
         if isinstance(X, TrainingRows):
             terms = self._terms(X.operator, self.model.support)
             parts = np.split(X.rows, range(length, len(X.rows), length))

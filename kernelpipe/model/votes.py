@@ -6,7 +6,7 @@ Pairs come in the order (0, 1), (0, 2), …, (1, 2), …, and a positive score v
 import numpy as np
 from scipy import sparse
 
-from kernelpipe.compiled import jit
+from kernelpipe.compiled import inline, jit
 
 
 @jit
@@ -36,6 +36,43 @@ def winners(scores: np.ndarray, errors: np.ndarray, classes: int) -> tuple[np.nd
         for a in range(classes):
             doubtful[i] |= (a != winner) & (most[a] + (a < winner) > fewest[winner])
     return best, doubtful
+
+
+@jit
+def champions(
+    tile: np.ndarray,
+    starts: np.ndarray,
+    vectors: np.ndarray,
+    weights: np.ndarray,
+    intercepts: np.ndarray,
+    classes: int,
+) -> np.ndarray:
+    """The same winners, from the kernel's entries and CSC coefficients, with few pairs scored.
+
+    A class plays on only while it has lost under a limit, which rises until some have played all.
+    """
+    best = np.full(len(tile), -1)
+    for i in range(len(tile)):
+        played, lost, limit = np.zeros(classes, np.int64), np.zeros(classes, np.int64), 0
+        while best[i] < 0:
+            limit += 1 + limit // 4
+            for a in range(classes):
+                while lost[a] < limit and played[a] < classes - 1:
+                    b = played[a] + (played[a] >= a)
+                    pair = _pair(min(a, b), max(a, b), classes)
+                    score = 0.0
+                    for k in range(np.uint64(starts[pair]), np.uint64(starts[pair + 1])):
+                        score += tile[i, np.uint64(vectors[k])] * weights[k]
+                    lost[a] += (score + intercepts[pair] > 0) != (a < b)
+                    played[a] += 1
+                if lost[a] < limit:
+                    best[i], limit = a, lost[a]
+    return best
+
+
+@inline
+def _pair(first: int, second: int, classes: int) -> int:
+    return first * (2 * classes - first - 1) // 2 + second - first - 1
 
 
 def one_against_rest(scores: np.ndarray, classes: int) -> np.ndarray:
