@@ -9,23 +9,14 @@ from importlib import import_module, metadata
 from itertools import chain
 from pathlib import Path
 
-from benchmarks import commands, fits, generated, landmarks, workloads
+from benchmarks import fits, generated, landmarks, sweep, workloads
 from benchmarks.fits import Row
 from benchmarks.trial import PEERS
 from benchmarks.workloads import NINE, Workload
 from kernelpipe.limits import available_cores
 
-SUITES: tuple[str, ...] = (
-    "public",
-    "large",
-    "varied",
-    "small",
-    "gram",
-    "start",
-    "nystrom",
-    "commands",
-)
-SUITES += ("tasks", "workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
+SUITES: tuple[str, ...] = ("public", "large", "tasks", "sweep", "gram", "start", "nystrom")
+SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
 _LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
 # Kernels with a small lift, at C = 1.
 LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
@@ -42,7 +33,7 @@ def main() -> None:
         "--only", nargs="+", metavar="WORKLOAD", help="leave the other workloads out"
     )
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="the ones to try")
-    parser.add_argument("--seed", type=int, default=1, help="for generated data")
+    parser.add_argument("--seed", type=int, default=2, help="for generated data")
     parser.add_argument("--plot", type=Path, help="where to draw the public workloads' fit times")
     options = parser.parse_args()
     if options.data and not (options.data / "workloads.json").is_file():
@@ -60,20 +51,23 @@ def main() -> None:
     def tasks() -> Iterator[Workload]:
         yield from sets(["cadata"])
         if "regression-100k" in (options.only or ["regression-100k"]):
-            yield generated.generate(
-                "regression-100k", generated.surface, 100_000, {}, options.seed
-            )
+            yield generated.generate("regression-100k", generated.LONG_REGRESSION, options.seed)
         yield from (
             each.as_novelty(nu) for each in sets(["ijcnn1"], ["defaults"]) for nu in (0.5, 0.05)
         )
 
-    varied = [name for name in generated.VARIED if name in (options.only or [name])]
+    # The commands take rows, and a kernel by its name.
+    plain = [
+        name
+        for name, case in generated.VARIED.items()
+        if name in (options.only or [name])
+        and not (case.matrix or callable(case.settings.get("kernel")))
+    ]
     suites: dict[str, Callable[[], Iterable[Row]]] = {
         "public": lambda: fits.beside_peers(sets(NINE), options.peers),
         "large": lambda: fits.beside_peers(sets(["covtype-100k"]), options.peers),
-        "varied": lambda: fits.beside_peers(generated.varied(varied, options.seed), options.peers),
         "tasks": lambda: fits.beside_peers(tasks(), options.peers),
-        "small": fits.small_fits,
+        "sweep": lambda: sweep.sweep(options.only or sweep.CASES, options.seed, options.peers),
         "gram": lambda: import_module("benchmarks.stores").gram_stores(),
         "start": lambda: chain(
             landmarks.starts(sets(NINE, ["defaults", "C-100"])),
@@ -82,12 +76,11 @@ def main() -> None:
         "nystrom": lambda: landmarks.unrefined(
             sets(["a9a", "ijcnn1", "connect4", "letter"], ["defaults"])
         ),
-        "commands": commands.commands,
         "workers": lambda: import_module("benchmarks.workers").on_workers(
             sets(["fashion"], ["10-classes"]), options.seed
         ),
         "plans": lambda: import_module("benchmarks.plans").plans(
-            chain(sets(NINE), generated.varied(varied, options.seed))
+            chain(sets(NINE), generated.varied(plain, options.seed))
         ),
         "reading": lambda: import_module("benchmarks.reading").reading(options.seed),
         "tune": lambda: import_module("benchmarks.tuning").searches(
@@ -114,7 +107,7 @@ def main() -> None:
     failed = False
     for suite in options.suite:
         rows = _print_table(suite, suites[suite]())
-        failed |= any(row.get("by") == "kernelpipe" and row["gap"] > fits.TOL for row in rows)
+        failed |= any(fits.FAILED in row.values() for row in rows)
         if suite == "public" and rows and options.plot:
             import_module("benchmarks.plot").plot_fits(rows, options.plot)
     sys.exit("A fit of ours has a gap above tol." if failed else 0)
@@ -134,7 +127,7 @@ def _print_table(title: str, rows: Iterable[Row]) -> list[Row]:
 def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    return "FAILED" if value != value else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """Generated workloads, which vary what the public ones hold fixed."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import make_classification, make_friedman1
+from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import normalize, scale
 
 from benchmarks.workloads import Workload, narrow_indices
 
-TEST_ROWS = 5000
 Data = tuple[Any, np.ndarray]
 
 
@@ -70,41 +70,69 @@ def _clusters(**options: Any) -> Callable[[int, int], Data]:
     return lambda rows, seed: clusters(rows, seed, **options)
 
 
-# name: (generator, training rows, settings). γ = "scale" is 0.05 on the 20 standardised columns.
-VARIED: dict[str, tuple[Callable[[int, int], Data], int, dict[str, Any]]] = {
-    "defaults": (clusters, 40_000, {}),
-    "float64": (_clusters(columns=12), 40_000, {"C": 4}),
-    "C-0.01": (clusters, 25_000, {"C": 0.01}),
-    "C-100": (clusters, 25_000, {"C": 100}),
-    "gamma-0.0005": (clusters, 25_000, {"gamma": 0.0005}),
-    "gamma-5": (clusters, 15_000, {"gamma": 5}),
-    "2-columns": (chessboard, 80_000, {"C": 10, "gamma": 4}),
-    "2000-columns": (_clusters(columns=2000), 8000, {}),
-    "linear": (clusters, 20_000, {"kernel": "linear"}),
-    "poly": (clusters, 25_000, {"kernel": "poly", "coef0": 1}),
-    "poly-500-columns": (_clusters(columns=500), 15_000, {"kernel": "poly", "coef0": 1}),
-    "sigmoid": (clusters, 25_000, {"kernel": "sigmoid", "gamma": 0.005}),
-    "laplacian": (clusters, 12_000, {"kernel": "laplacian", "gamma": 0.05, "C": 4}),
-    "chi2": (histograms, 12_000, {"kernel": "chi2", "gamma": 1}),
-    "tanimoto": (fingerprints, 12_000, {"kernel": "tanimoto"}),
-    "sparse-text": (text, 15_000, {"gamma": 1}),
-    "10-classes": (_clusters(columns=50, classes=10), 20_000, {"C": 4}),
-    "rare-class": (_clusters(weights=[0.99], flip_y=0.002), 60_000, {"class_weight": "balanced"}),
-    "noisy-weighted": (_clusters(flip_y=0.4), 25_000, {"C": 2}),
+def cauchy(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """A kernel function, as a user might write one."""
+    return 1 / (1 + 0.1 * euclidean_distances(A, B, squared=True))
+
+
+class Case(NamedTuple):
+    generator: Callable[[int, int], Data]
+    # Training rows, and scikit-learn's parameters.
+    rows: int
+    settings: dict[str, Any]
+    dtype: str = "f4"
+    weighted: bool = False
+    matrix: str | None = None
+    test_rows: int = 5000
+
+
+# γ = "scale" is 0.05 on the 20 standardised columns.
+VARIED = {
+    "defaults": Case(clusters, 40_000, {}),
+    "float64": Case(_clusters(columns=12), 40_000, {"C": 4}, dtype="f8"),
+    "C-0.01": Case(clusters, 25_000, {"C": 0.01}),
+    "C-100": Case(clusters, 25_000, {"C": 100}),
+    "gamma-0.0005": Case(clusters, 25_000, {"gamma": 0.0005}),
+    "gamma-5": Case(clusters, 15_000, {"gamma": 5}),
+    "2-columns": Case(chessboard, 50_000, {"C": 10, "gamma": 4}),
+    "2000-columns": Case(_clusters(columns=2000), 8000, {}),
+    "linear": Case(clusters, 20_000, {"kernel": "linear"}),
+    "poly": Case(clusters, 25_000, {"kernel": "poly", "coef0": 1}),
+    "poly-500-columns": Case(_clusters(columns=500), 15_000, {"kernel": "poly", "coef0": 1}),
+    "sigmoid": Case(clusters, 25_000, {"kernel": "sigmoid", "gamma": 0.005}),
+    "laplacian": Case(clusters, 12_000, {"kernel": "laplacian", "gamma": 0.05, "C": 4}),
+    "chi2": Case(histograms, 5000, {"kernel": "chi2", "gamma": 1}),
+    "tanimoto": Case(fingerprints, 12_000, {"kernel": "tanimoto"}),
+    "function": Case(clusters, 12_000, {"kernel": cauchy, "C": 4}),
+    "precomputed": Case(clusters, 14_000, {"C": 4}, dtype="f8", matrix="array"),
+    "gram-store": Case(clusters, 14_000, {"C": 4}, dtype="f8", matrix="store"),
+    "sparse-text": Case(text, 15_000, {"gamma": 1}),
+    "10-classes": Case(_clusters(columns=50, classes=10), 20_000, {"C": 4}),
+    "100-classes": Case(_clusters(columns=50, classes=100), 10_000, {"C": 4}, test_rows=2000),
+    "rare-class": Case(
+        _clusters(weights=[0.99], flip_y=0.002), 60_000, {"class_weight": "balanced"}
+    ),
+    "noisy-weighted": Case(_clusters(flip_y=0.4), 25_000, {"C": 2}, weighted=True),
+    "regression": Case(surface, 20_000, {}),
+    "novelty": Case(clusters, 20_000, {"nu": 0.1}),
+    "predict-1": Case(clusters, 10_000, {}, test_rows=1),
+    "predict-10-million": Case(chessboard, 2000, {"C": 10, "gamma": 4}, test_rows=10_000_000),
 }
+LONG_REGRESSION = Case(surface, 100_000, {})
 
 
 def varied(names: list[str], seed: int) -> Iterator[Workload]:
-    for name in names:
-        generator, rows, settings = VARIED[name]
-        yield generate(name, generator, rows, settings, seed)
+    return (generate(name, VARIED[name], seed) for name in names)
 
 
-def generate(
-    name: str, generator: Callable[[int, int], Data], rows: int, settings: dict[str, Any], seed: int
-) -> Workload:
-    X, y = generator(rows + TEST_ROWS, seed)
-    X = X.astype(np.float64 if name == "float64" else np.float32)
-    weights = np.random.default_rng(seed).lognormal(0, 0.7, rows) if "weighted" in name else None
+def generate(name: str, case: Case, seed: int) -> Workload:
+    rows, settings = case.rows, case.settings
+    X, y = case.generator(rows + case.test_rows, seed)
+    X = X.astype(case.dtype)
+    weights = np.random.default_rng(seed).lognormal(0, 0.7, rows) if case.weighted else None
     task = "regression" if y.dtype.kind == "f" else "classification"
-    return Workload(name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights, task)
+    if "nu" in settings:
+        task, y = "novelty", np.ones(len(y))
+    return Workload(
+        name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights, task, case.matrix
+    )

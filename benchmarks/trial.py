@@ -1,13 +1,16 @@
 """One contender on one workload, in a process of its own."""
 
+import math
 import multiprocessing
 import platform
 import resource
 import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -19,6 +22,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 
+import kernelpipe
 from benchmarks.audit import gamma_of, kernel_matrix
 from benchmarks.workloads import Workload
 
@@ -30,6 +34,8 @@ ESTIMATORS = {"classification": "SVC", "regression": "SVR", "novelty": "OneClass
 PEER_KERNELS = ("rbf", "linear", "poly", "sigmoid")
 # Work this quick is repeated, up to five times, and its best time is kept.
 REPEAT_SECONDS = 2.5
+# No peer is stopped sooner than this, since starting it again would take longer.
+WAITED_SECONDS = 1.0
 
 
 @dataclass
@@ -49,34 +55,62 @@ def peers(workload: Workload, chosen: list[str]) -> list[str]:
     """The chosen peers, or SVC where the others cannot run the workload."""
     has_intelex = platform.machine() in ("x86_64", "AMD64") and find_spec("sklearnex")
     is_offered = workload.settings.get("kernel", "rbf") in PEER_KERNELS
-    is_offered &= workload.task != "novelty" and not workload.precomputed
+    is_offered &= workload.task != "novelty" and not workload.matrix
     return chosen if has_intelex and is_offered else [PEERS[-1]]
 
 
-def run_trial(contender: str, workload: Workload, limit: float | None = None) -> Trial | None:
-    """The result, or None if the fit was still going after `limit` seconds."""
-    context = multiprocessing.get_context("spawn")
-    here, there = context.Pipe()
-    process = context.Process(target=_trial, args=(contender, there))
-    process.start()
-    there.close()
-    try:
-        here.send(workload)
-        here.recv()
-        if not here.poll(limit):
-            return None
-        here.recv()
-        return here.recv()
-    finally:
-        process.kill()
-        process.join()
+class Contender:
+    """A process that takes one workload after another, and is replaced when it has lost."""
+
+    def __init__(self, name: str, repeat_seconds: float = REPEAT_SECONDS) -> None:
+        self.name, self.repeat_seconds = name, repeat_seconds
+        self.process: Any = None
+
+    def run(self, workload: Workload, rivals: Sequence[Trial] = ()) -> Trial | None:
+        """The result, or None if the fit was still going when a rival's had ended.
+
+        A prediction that is stopped likewise counts as endless.
+        """
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.pipe, there = context.Pipe()
+            self.process = context.Process(
+                target=_serve, args=(self.name, self.repeat_seconds, there)
+            )
+            self.process.start()
+            there.close()
+        self.pipe.send(workload)
+        self.pipe.recv()
+        trial = None
+        for step in ("fit", "predict"):
+            best = min((getattr(rival, step) for rival in rivals), default=None)
+            if not self.pipe.poll(best and max(best, WAITED_SECONDS)):
+                self.close()
+                break
+            self.pipe.recv()
+            trial = self.pipe.recv()
+        return trial
+
+    def close(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.join()
+            self.process = None
+
+
+def run_trial(name: str, workload: Workload, rivals: Sequence[Trial] = ()) -> Trial | None:
+    """In a fresh process, so that its peak memory is this workload's."""
+    with closing(Contender(name)) as contender:
+        return contender.run(workload, rivals)
 
 
 def best_time(
-    work: Callable[[], Any], after_first: Callable[[], None] = lambda: None
+    work: Callable[[], Any],
+    after_first: Callable[[], None] = lambda: None,
+    repeat_seconds: float = REPEAT_SECONDS,
 ) -> tuple[float, Any]:
     times: list[float] = []
-    while len(times) < 5 and sum(times) < REPEAT_SECONDS:
+    while len(times) < 5 and sum(times) <= repeat_seconds:
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
@@ -85,43 +119,55 @@ def best_time(
     return min(times), result
 
 
-def _trial(contender: str, parent: Connection) -> None:
+def _serve(name: str, repeat_seconds: float, parent: Connection) -> None:
     warnings.simplefilter("ignore")
-    workload: Workload = parent.recv()
+    timed = partial(best_time, after_first=lambda: parent.send(""), repeat_seconds=repeat_seconds)
+    while True:
+        _trial(name, parent.recv(), timed, parent.send)
+
+
+def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Callable) -> None:
+    """Say when the clock starts, and send the Trial after the fit and again after prediction."""
     X, y, settings = workload.X, workload.y, workload.settings
     matrix = partial(kernel_matrix, settings, gamma_of(workload))
     # A peer that lacks the kernel gets its matrix, and is timed for making it.
     kernel = settings.get("kernel", "rbf")
-    by_matrix = contender != OURS and kernel not in PEER_KERNELS and not callable(kernel)
-    if by_matrix or workload.precomputed:
+    by_matrix = name != OURS and kernel not in PEER_KERNELS and not callable(kernel)
+    if by_matrix or workload.matrix:
         settings = settings | {"kernel": "precomputed"}
 
     def given(rows: Any, training: Any) -> Callable[[], Any]:
         if by_matrix:
             return partial(matrix, rows, training)
-        ready = matrix(rows, training) if workload.precomputed else rows
-        return lambda: ready
+        if workload.matrix == "store" and name == OURS:
+            path, other = tempfile.mkdtemp(dir=folder), None if rows is training else rows
+            rows = kernelpipe.gram_matrix(training, path, Y=other, dtype="f8", **named)
+        elif workload.matrix:
+            rows = matrix(rows, training)
+        return lambda: rows
 
-    model = _estimator(contender, workload.task, settings)
-    train, test = given(X, X), given(workload.X_test, X)
-    # Ours may need code compiled that only the whole workload reaches.
-    warm = train() if contender == OURS else given(X[:300], X[:300])()
-    model.fit(warm, y[: warm.shape[0]]).predict(warm[:20_000])
-    parent.send("starting")
-    fit, _ = best_time(
-        lambda: model.fit(train(), y, workload.weights), lambda: parent.send("fitted")
-    )
-    predict, found = best_time(lambda: model.predict(test()))
-    peak, dual_coef = peak_memory(), model.dual_coef_
-    dual_coef = dual_coef.toarray() if sparse.issparse(dual_coef) else np.asarray(dual_coef)
+    model = _estimator(name, workload.task, settings)
+    named = {"kernel": kernel, "gamma": gamma_of(workload)}
+    with tempfile.TemporaryDirectory() if name == OURS else nullcontext() as folder:
+        train, test = given(X, X), given(workload.X_test, X)
+        # Ours may need code compiled that only the whole workload reaches.
+        warm = train() if name == OURS else given(X[:300], X[:300])()
+        model.fit(warm, y[: warm.shape[0]]).predict(test() if name == OURS else warm)
+        send("")
+        fit, _ = timed(lambda: model.fit(train(), y, workload.weights))
+        beta = model.dual_coef_
+        beta = beta.toarray() if sparse.issparse(beta) else np.asarray(beta)
+        support, entries = np.asarray(model.support_).ravel(), getattr(model, "kernel_entries_", 0)
+        trial = Trial(name, fit, math.inf, peak_memory(), math.nan, support, beta, entries)
+        send(trial)
+        predict, found = timed(lambda: model.predict(test()))
     score = (r2_score if workload.task == "regression" else accuracy_score)(workload.y_test, found)
-    support, entries = np.asarray(model.support_).ravel(), getattr(model, "kernel_entries_", 0)
-    parent.send(Trial(contender, fit, predict, peak, score, support, dual_coef, entries))
+    send(replace(trial, predict=predict, peak_bytes=peak_memory(), score=score))
 
 
 def _estimator(contender: str, task: str, settings: dict[str, Any]) -> Any:
     if contender == OURS:
-        return getattr(import_module("kernelpipe"), f"Kernel{ESTIMATORS[task]}")(**settings)
+        return getattr(kernelpipe, f"Kernel{ESTIMATORS[task]}")(**settings)
     name, cache = contender.split("-")
     module = import_module("sklearnex.svm" if name == "intelex" else "sklearn.svm")
     return getattr(module, ESTIMATORS[task])(cache_size=int(cache), **settings)

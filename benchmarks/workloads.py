@@ -40,8 +40,9 @@ class Workload:
     settings: dict[str, Any]
     weights: np.ndarray | None = None
     task: str = "classification"
-    # Whether each contender is given the kernel's matrix, already computed, in place of the rows.
-    precomputed: bool = False
+    # With "array", each contender is given the kernel's matrix in place of the rows, untimed.
+    # With "store", ours is given it as a Gram store.
+    matrix: str | None = None
 
     def as_novelty(self, nu: float) -> "Workload":
         """The same rows and kernel, with every row counted as normal."""
