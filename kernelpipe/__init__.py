@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         lift,
         lift_bound,
     )
-    from kernelpipe.pipeline.gram import gram_matrix
+    from kernelpipe.functions.gram import gram_matrix
     from kernelpipe.storage.gram import open_gram
 
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "KernelSVR": "estimators.svr",
     "KernelOneClassSVM": "estimators.oneclass",
     "load_model": "estimators.loading",
-    "gram_matrix": "pipeline.gram",
+    "gram_matrix": "functions.gram",
     "open_gram": "storage.gram",
     "check_mercer": "functions.geometry",
     "feature_angles": "functions.geometry",

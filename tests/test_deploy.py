@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kernelpipe.settings import combine
+from kernelpipe.cli.config import combine
 
 ROOT = Path(__file__).parents[1]
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from upath import UPath
 
+from kernelpipe.cli.config import combine
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url, located
-from kernelpipe.settings import Settings, combine
+from kernelpipe.settings import Settings
 from kernelpipe.storage.chunks import DamagedChunk, read_chunk, write_chunk
 from kernelpipe.storage.files import check_writable, make_folder, remove_tree, replacing
 from kernelpipe.storage.locking import writing

@@ -19,10 +19,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from kernelpipe.errors import InputError
+from kernelpipe.functions.gram import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.paths import located
-from kernelpipe.pipeline.gram import gram_matrix, write_gram
+from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.runtime.cluster import connect, local_cluster
 from kernelpipe.runtime.retrying import results_of
 from kernelpipe.storage.dataset import write_dataset
@@ -33,7 +34,7 @@ X = np.random.default_rng(0).normal(size=(90, 4))
 
 @pytest.fixture(scope="module")
 def client():
-    with connect(workers=2, threads=1) as client:
+    with local_cluster(2, 1) as cluster, connect(cluster) as client:
         yield client
 
 
@@ -63,7 +64,7 @@ def test_a_workers_refusal_reaches_the_caller(client, tmp_path):
 
 def test_work_inside_a_task_stays_there(client):
     def has_client():
-        with connect(start_local=True) as inner:
+        with connect() as inner:
             return inner is not None
 
     assert not client.submit(has_client).result()

@@ -19,9 +19,10 @@ import zarr
 from scipy.spatial.distance import cdist
 
 from kernelpipe.errors import InputError
+from kernelpipe.functions.gram import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.paths import located
-from kernelpipe.pipeline.gram import gram_matrix, write_gram
+from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.storage import tiles
 from kernelpipe.storage.gram import open_gram
 

@@ -8,8 +8,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from kernelpipe.errors import InputError
+from kernelpipe.functions.gram import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.pipeline.gram import gram_matrix, write_gram
+from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.storage.gram import open_gram
 
 X = np.random.default_rng(0).normal(size=(50, 4))

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from kernelpipe.cli.commands import COMMANDS
+from kernelpipe.cli.config import combine
 from kernelpipe.cli.parser import parse
 from kernelpipe.errors import InputError
-from kernelpipe.settings import OPTIONS, Settings, combine
+from kernelpipe.settings import OPTIONS, Settings
 from kernelpipe_flows.console import RUN
 
 

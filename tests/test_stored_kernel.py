@@ -9,7 +9,8 @@ from kernelpipe import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.stored import StoredKernel
-from kernelpipe.model.fitting import FitOptions, fit_model
+from kernelpipe.model.fitting import fit_model
+from kernelpipe.model.options import FitOptions
 
 
 @pytest.mark.parametrize(("features", "reads"), [(10, False), (900, True)])

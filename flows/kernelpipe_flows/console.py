@@ -7,7 +7,8 @@ from itertools import chain
 
 from kernelpipe.cli import main as cli
 from kernelpipe.cli.commands import CALIBRATION, COMMANDS, DATA, MODEL, WHERE
-from kernelpipe.cli.parser import Command, Record
+from kernelpipe.cli.parser import Command
+from kernelpipe.pipeline import Record
 from kernelpipe.settings import Settings
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from kernelpipe.pipeline.commands.train import earlier_model
 from kernelpipe.pipeline.rows.ingest import check
 from kernelpipe.pipeline.runs.folders import DEFAULT_OUT, check_run_folder
 from kernelpipe.pipeline.runs.run import INGESTED
+from kernelpipe.pipeline.training.fitting import earlier_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 

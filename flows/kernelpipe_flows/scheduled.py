@@ -20,7 +20,8 @@ from prefect.states import Cancelled
 
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.runs.folders import read_pointer
-from kernelpipe.settings import DEFAULTS, OPTIONS, PATH, Settings
+from kernelpipe.setting_kinds import PATH
+from kernelpipe.settings import DEFAULTS, OPTIONS, Settings
 from kernelpipe_flows import leftovers
 from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow
 

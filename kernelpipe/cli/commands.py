@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from kernelpipe.cli.parser import Command, Record
+from kernelpipe.cli.parser import Command
+from kernelpipe.pipeline import Record
 from kernelpipe.settings import GRIDS, Settings
 
 log = logging.getLogger("kernelpipe")

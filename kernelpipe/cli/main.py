@@ -11,9 +11,10 @@ from contextlib import AbstractContextManager, redirect_stdout, suppress
 from typing import NoReturn
 
 from kernelpipe.cli.commands import COMMANDS
-from kernelpipe.cli.parser import Command, Record, parse
+from kernelpipe.cli.config import combine
+from kernelpipe.cli.parser import Command, parse
 from kernelpipe.errors import InputError
-from kernelpipe.settings import combine
+from kernelpipe.pipeline import Record
 
 DONE, FAILED, BAD_INPUT, STOPPED_SHORT = range(4)
 

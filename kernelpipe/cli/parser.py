@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, SWITCH, Settings, flag
-
-Record = dict[str, Any]
+from kernelpipe.pipeline import Record
+from kernelpipe.setting_kinds import SWITCH
+from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, Settings, flag
 
 
 @dataclass(frozen=True)

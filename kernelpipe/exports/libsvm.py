@@ -13,9 +13,9 @@ from kernelpipe.exports.machine import Machine, check_scores, machine_of
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import Task
-from kernelpipe.tables.cells import listed, quoted
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
+from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
 

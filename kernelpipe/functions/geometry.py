@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import geometry
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, as_matrix, resolve_kernel
@@ -17,7 +16,7 @@ from kernelpipe.kernels.lift import check_room, explicit_lift, lifted_dimension,
 from kernelpipe.kernels.mercer import Mercer, examine
 from kernelpipe.kernels.store import Store
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
-from kernelpipe.runtime.cluster import inside_task
+from kernelpipe.runtime.cluster import own_threads
 from kernelpipe.runtime.lazy import FEWEST_ROWS, in_whole_rows, map_lazily
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
@@ -123,7 +122,7 @@ def check_mercer(
         ) as found:
             return examine(found, sample, random_state)
 
-    with _threads(-1):
+    with own_threads(-1):
         if isinstance(X, Store) and kernel != "precomputed":
             raise InputError('X is a Gram store. Use kernel="precomputed", or give the rows.')
         if kernel == "precomputed":
@@ -138,7 +137,7 @@ def _measured(
     rows, columns = as_matrix(X), None if Y is None or Y is X else as_matrix(Y)
     name, gamma, degree, coef0 = settings
     kernel = resolve_kernel(name, gamma, degree, coef0, rows)
-    with _threads(n_jobs):
+    with own_threads(n_jobs):
         found = geometry.measure(how, kernel, rows, columns)
     if found.impossible:
         warnings.warn(
@@ -157,7 +156,3 @@ def _lazy_kernel(name: str, gamma: float | str, degree: int, coef0: float, X: An
             return resolve_kernel(name, gamma, degree, coef0, rows)
     shape = [int(X.shape[0] != 0), *X.shape[1:]] if X.ndim else []
     return resolve_kernel(name, gamma, degree, coef0, as_matrix(np.zeros(shape)))
-
-
-def _threads(n_jobs: int | None) -> Any:
-    return threads.using(1 if inside_task() else n_jobs)

@@ -1,23 +1,18 @@
 """The Gram stage: a kernel matrix into Zarr, doing only the tiles that are not there yet."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel, KernelFunction, resolve_kernel
+from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.limits import format_bytes
 from kernelpipe.paths import is_url, located
-from kernelpipe.runtime.arrays import as_rows
-from kernelpipe.runtime.cluster import connect, inside_task
 from kernelpipe.runtime.tile_tasks import (
     RefusedRows,
     finish_tile,
@@ -26,9 +21,8 @@ from kernelpipe.runtime.tile_tasks import (
     write_tile,
 )
 from kernelpipe.runtime.tiles import TileJob, map_tiles
-from kernelpipe.storage.files import SCRATCH, PathLike, free_bytes, remove_tree
+from kernelpipe.storage.files import PathLike, free_bytes, remove_tree
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
-from kernelpipe.storage.gram import GramStore, open_gram
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.staging import commit, recover, staging_folder
 from kernelpipe.storage.tiles import CHUNKS, GRAM, Position, plan_grid
@@ -43,75 +37,9 @@ class GramRecord:
     tiles: int  # in the store
     computed: int  # made by this call
 
-
-def gram_matrix(
-    X: Any,
-    path: PathLike,
-    *,
-    Y: Any = None,
-    kernel: str | KernelFunction = "rbf",
-    gamma: float | str = "scale",
-    degree: int = 3,
-    coef0: float = 0.0,
-    tile: int | None = None,
-    dtype: DTypeLike | None = None,
-    layout: str = "full",
-    overwrite: bool = False,
-    scheduler: Any = None,
-    n_jobs: int | None = -1,
-) -> GramStore:
-    """Write K(X, X), or K(X, Y), to a Zarr array at path, and open it.
-
-    X and Y may be Dask or Zarr arrays larger than memory, and path an fsspec URL.
-    gamma="scale" and "auto" are resolved from X. tile is the side of a chunk, dtype is float32 or
-    float64 (by default the rows' own), and layout="upper" stores one triangle of a square matrix.
-    The same call again reuses the store or finishes it; other inputs need overwrite=True.
-    It runs on scheduler, else on the active Dask client, else on n_jobs threads.
-    """
-    with (
-        inputs_folder(path) as folder,
-        connect(scheduler) as client,
-        threads.using(1 if inside_task() else n_jobs),
-        as_rows(X, client, folder / "rows") as rows,
-        nullcontext() if Y is None else as_rows(Y, client, folder / "columns") as columns,
-    ):
-        write_gram(
-            rows,
-            path,
-            resolve_kernel(kernel, gamma, degree, coef0, rows),
-            Y=columns,
-            tile=tile,
-            dtype=dtype,
-            layout=layout,
-            overwrite=overwrite,
-            client=client,
-        )
-    return open_gram(path)
-
-
-@contextmanager
-def inputs_folder(path: PathLike) -> Iterator[Path]:
-    """Claim a store's path, and give a folder in it for rows that do not fit in memory.
-
-    Workers see it, as they must see the store. It outlasts a failure that the same job can resume.
-    """
-    path = located(path).absolute()
-    folder, is_new = path / f"{SCRATCH}inputs", not path.exists()
-
-    def clear() -> None:
-        remove_tree(folder)
-        if is_new and not is_url(path):
-            with suppress(OSError):
-                path.rmdir()
-
-    with writing(path):
-        GRAM.occupant(path)
-        try:
-            yield folder
-        except InputError:
-            clear()
-            raise
-        clear()
+    def __str__(self) -> str:
+        rows, columns = self.shape
+        return f"{rows:,} × {columns:,}, {self.computed:,} of {self.tiles:,} tiles computed"
 
 
 def write_gram(

@@ -1,15 +1,16 @@
-"""Where work runs: on a cluster that the user names, on one started here, or on threads."""
+"""Joining a Dask cluster, and starting a local one."""
 
 import logging
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_cores, available_memory, parse_bytes
 from kernelpipe.runtime.retrying import explaining_failures
+from kernelpipe.threads import using
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
@@ -20,30 +21,16 @@ _ORIGINS = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_or
 
 
 @contextmanager
-def connect(
-    scheduler: Any = None,
-    workers: int | None = None,
-    threads: int | None = None,
-    memory_limit: str | int | None = None,
-    *,
-    start_local: bool = False,
-) -> Iterator["Client | None"]:
-    """The client to work through, or None for threads. What is started here is stopped here.
+def connect(scheduler: Any = None) -> Iterator["Client | None"]:
+    """A client of scheduler (an address, client or cluster), else the active one, else None.
 
-    In order: scheduler (an address, client or cluster), a new local cluster if one is asked for,
-    then the active client. Inside a Dask task there is none: waiting on its own cluster can hang.
+    Inside a Dask task there is none: waiting on its own cluster can hang.
     """
-    is_sized = workers is not None or threads is not None
-    if scheduler is not None and is_sized:
-        raise InputError("--workers and --threads size a local cluster. Omit them or --scheduler.")
     with ExitStack() as started:
         if inside_task():
             client = None
         elif scheduler is not None:
             client = _client_for(scheduler, started)
-        elif is_sized or start_local:
-            cluster = started.enter_context(local_cluster(workers, threads, memory_limit))
-            client = _client_for(cluster, started)
         else:
             client = _active_client()
         if client is not None:
@@ -65,9 +52,6 @@ def local_cluster(
 
     from kernelpipe.runtime.memory import check_worker
 
-    for option, count in (("--workers", workers), ("--threads", threads)):
-        if count is not None and count < 1:
-            raise InputError(f"{option} is {count}. It must be 1 or more.")
     if port and port == dashboard_port:
         raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
     _free("--port", port)
@@ -106,6 +90,11 @@ def inside_task() -> bool:
     """Whether this thread is running a task for a Dask worker."""
     worker = sys.modules.get("distributed.worker")
     return worker is not None and hasattr(worker.thread_state, "execution_state")
+
+
+def own_threads(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Work on n_jobs threads or, inside a Dask task, on that task's alone."""
+    return using(1 if inside_task() else n_jobs)
 
 
 def _active_client() -> "Client | None":

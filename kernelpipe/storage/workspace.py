@@ -1,4 +1,4 @@
-"""Unfinished work, kept inside the folder of the model that it will become."""
+"""Unfinished work, kept inside the folder of the model or the store that it will become."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +9,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.locking import writing
+from kernelpipe.storage.manifest import Format
 from kernelpipe.storage.model import MODEL
 
 WORK = f"{SCRATCH}work"
@@ -22,12 +23,12 @@ class Workspace:
 
 
 @contextmanager
-def workspace(model: Path) -> Iterator[Workspace]:
-    """Hold a model's folder against other writers. Work stays in it until it is done."""
-    with writing(model):
-        MODEL.occupant(model)
-        work = Workspace(model.absolute() / WORK)
-        had_folder, had_work = model.exists(), work.path.exists()
+def workspace(path: Path, kind: Format = MODEL) -> Iterator[Workspace]:
+    """Hold an output's folder against other writers. Work stays in it until it is done."""
+    with writing(path):
+        kind.occupant(path)
+        work = Workspace(path.absolute() / WORK)
+        had_folder, had_work = path.exists(), work.path.exists()
         try:
             yield work
         except InputError:
@@ -37,6 +38,6 @@ def workspace(model: Path) -> Iterator[Workspace]:
         finally:
             if work.is_done:
                 remove_tree(work.path)
-                if not had_folder and not is_url(model):
+                if not had_folder and not is_url(path):
                     with suppress(OSError):
-                        model.rmdir()
+                        path.rmdir()

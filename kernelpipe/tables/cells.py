@@ -1,10 +1,8 @@
 """A batch of a table's cells as Arrow arrays, and the ways from Arrow to NumPy."""
 
 import re
-import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,23 +43,6 @@ class Cells:
     def wrong_type(self, column: int, wanted: str = "numbers, dates or text") -> InputError:
         cure = f"Convert it to {wanted}, or leave it out of training with --drop."
         return self.fault(0, column, f"is of type {self.columns[column].type}", cure)
-
-
-def listed(names: Iterable[Any], most: int = 8) -> str:
-    """Names or labels as a message gives them."""
-    names = list(names)
-    shown = ", ".join(quoted(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def quoted(cell: Any) -> str:
-    """Text from the data, cut short, and with nothing in it that a terminal would act on."""
-    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell)[:60]) + '"'
-
-
-def option(flag: str, column: str) -> str:
-    """An option with a column's name, as a shell would take it."""
-    return f"{flag} {shlex.quote(column)}"
 
 
 def as_numpy(values: pa.Array) -> np.ndarray:

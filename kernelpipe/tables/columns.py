@@ -8,9 +8,10 @@ from difflib import get_close_matches
 import pyarrow.compute as pc
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells, is_text, listed, quoted
+from kernelpipe.tables.cells import Cells, is_text
 from kernelpipe.tables.table import Schema
 from kernelpipe.tables.values import normalised
+from kernelpipe.words import listed, quoted
 
 
 def folded(name: str) -> str:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import quoted
 from kernelpipe.tables.columns import folded, position
 from kernelpipe.tables.delimited import Dialect, Record, records
 from kernelpipe.tables.text import Lines
 from kernelpipe.tables.values import BOOLEANS, MISSING, NUMBERS
+from kernelpipe.words import quoted
 
 log = logging.getLogger("kernelpipe")
 

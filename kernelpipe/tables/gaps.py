@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelpipe.tables.cells import listed, quoted
+from kernelpipe.words import listed, quoted
 
 _EXAMPLES, _MOST_NAMED = 5, 8
 

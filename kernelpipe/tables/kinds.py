@@ -8,9 +8,10 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables import dates
-from kernelpipe.tables.cells import Cells, is_text, matching, option, quoted
+from kernelpipe.tables.cells import Cells, is_text, matching
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
 from kernelpipe.tables.values import BOOLEANS, NUMBERS, is_numeric, plain_numbers, present
+from kernelpipe.words import option, quoted
 
 log = logging.getLogger("kernelpipe")
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.options import MOST_CLASSES
-from kernelpipe.tables.cells import Cells, as_numpy, listed, option, quoted
+from kernelpipe.tables.cells import Cells, as_numpy
 from kernelpipe.tables.table import Coded, Column
 from kernelpipe.tables.values import (
     is_numeric,
@@ -20,6 +20,7 @@ from kernelpipe.tables.values import (
     read_categories,
     read_numbers,
 )
+from kernelpipe.words import listed, option, quoted
 
 log = logging.getLogger("kernelpipe")
 

@@ -1,7 +1,7 @@
-"""Opening a source with the reader that the settings, or a trained model, call for."""
+"""Opening a source to train on, with the reader that the settings and its cells call for."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,24 +10,21 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings, flag
-from kernelpipe.tables.cells import Cells, listed, quoted
+from kernelpipe.tables.cells import Cells
 from kernelpipe.tables.columns import (
     check_names,
     find_column,
-    match_columns,
     place_of,
     used_width,
-    weights_place,
 )
 from kernelpipe.tables.dialect import Hints
-from kernelpipe.tables.kinds import date_format, find_kinds
+from kernelpipe.tables.kinds import find_kinds
 from kernelpipe.tables.labels import read_labels, refuse_header_as_row
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source, open_source
-from kernelpipe.tables.svmlight import read_svmlight
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
-from kernelpipe.tables.text import Lines
 from kernelpipe.tables.values import decimal_mark
+from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
 
@@ -44,7 +41,7 @@ def open_training(
     hints = Hints(given=[*given.values(), *settings.drop, *settings.categorical])
     source = open_source(path, settings.encoding, hints)
     if source.format == "svmlight":
-        _refuse_column_options(source, settings)
+        refuse_column_options(source, settings)
         target = 0 if labelled and not settings.no_target else None
         return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task)
     name, batches = str(path), source.cells()
@@ -58,9 +55,9 @@ def open_training(
     if task == "novelty" and settings.test and place_of(cells, given.get("target", "")) is None:
         given.pop("target", None)
     roles = {role: find_column(name, cells, column, flag(role)) for role, column in given.items()}
-    dropped = _positions(name, cells, settings, "drop")
+    dropped = positions(name, cells, settings, "drop")
     _refuse_two_roles(cells, roles, dropped)
-    as_text = _positions(name, cells, settings, "categorical")
+    as_text = positions(name, cells, settings, "categorical")
     candidates = [at for at in range(len(cells.names)) if at not in {*dropped, *roles.values()}]
     timed = [roles["time"]] if "time" in roles else []
     found = find_kinds(chain([cells], batches), [*(set(candidates) - set(as_text)), *timed])
@@ -103,107 +100,9 @@ def open_training(
     )
 
 
-def open_later(
-    path: Path,
-    schema: Schema,
-    columns: Sequence[Column],
-    settings: Settings,
-    weighted: bool = False,
-) -> tuple[Source, Reader]:
-    """A source of rows to score, matched to training's columns.
-
-    If asked, it reads the weights too, where it has that column: --weight, or else training's.
-    """
-    name, is_sparse = str(path), schema.format == "svmlight"
-    is_renamed = schema.header and settings.target and not settings.target.lstrip("-").isdigit()
-    names = [column.name for column in columns] if schema.header else []
-    hints = Hints(
-        names,
-        () if names else settings.keep,
-        {value for column in columns for value in column.categories},
-    )
-    source = open_source(path, settings.encoding, hints, expect_svmlight=is_sparse)
-    if (source.format == "svmlight") != is_sparse:
-        raise InputError(
-            f"{name} is {source.format} and the training file was {schema.format}, so their "
-            f"features cannot be matched safely. Save it as {schema.format}."
-        )
-    if is_sparse:
-        _refuse_column_options(source, settings)
-        return source, _svmlight_reader(schema, settings)
-    cells = next(source.cells())
-    if is_renamed and cells.header:
-        schema = replace(schema, target=settings.target)
-    by_order = not (schema.header and cells.header)
-    is_own = by_order and path == settings.data
-    dropped = _positions(name, cells, settings, "drop") if is_own else ()
-    reader = matched_reader(name, cells, schema, columns, dropped, settings.task)
-    known = {*schema.columns, *(cells.names[at] for at, _ in reader.features), schema.target, ""}
-    keep = _positions(name, cells, settings, "keep")
-    weight = weights_place(cells, schema, settings.weight) if weighted else None
-    used = {*keep, weight}
-    extra = [own for at, own in enumerate(cells.names) if own not in known and at not in used]
-    if extra and not by_order:
-        log.info("%s: columns that training did not have are ignored: %s.", name, listed(extra))
-    target = None if settings.no_target else reader.target
-    reader = replace(reader, target=target, weight=weight, keep=_named(cells, keep))
-    return source, replace(reader, dialect=source.dialect)
-
-
-def open_as_given(
-    path: Path, settings: Settings, names: Sequence[str] | None = None
-) -> tuple[Source, Reader]:
-    """A source of plain numbers, for a model or a store that was made in Python and knows no file.
-
-    The settings say which columns are features; `names` picks among them, if the file has a header.
-    """
-    source, reader = open_training(path, settings, labelled=False)
-    if source.format == "svmlight":
-        blocks = (batch for batch in source.batches() if isinstance(batch, Lines))
-        has_zero = any(0 in read_svmlight(block)[0].indices for block in blocks)
-        schema = replace(reader.schema, index_base=int(not has_zero))
-        return source, _svmlight_reader(schema, settings)
-    schema, cells, weight = reader.schema, next(source.cells()), reader.weight
-    if not (names and schema.header):
-        names = [column.name for column in reader.columns]
-    schema = replace(schema, width=len(names), precision="float32")
-    reader = matched_reader(str(path), cells, schema, list(map(Column, names)), task=settings.task)
-    keep = _named(cells, _positions(str(path), cells, settings, "keep"))
-    return source, replace(reader, dialect=source.dialect, keep=keep, weight=weight)
-
-
-def matched_reader(
-    name: str,
-    cells: Cells,
-    schema: Schema,
-    columns: Sequence[Column],
-    dropped: Collection[int] = (),
-    task: str = "classification",
-) -> Reader:
-    """A reader of training's features from cells like these."""
-    places, target = match_columns(name, cells, schema, [c.name for c in columns], dropped)
-    features = []
-    for at, column in zip(places, columns, strict=True):
-        if column.kind == DATE:
-            column = replace(column, date_format=date_format(cells, at, column.date_format))
-        features.append((at, column))
-    numeric = [at for at, column in features if column.kind == NUMBER]
-    numeric += [target] if target is not None and task == "regression" else []
-    decimal = decimal_mark(map(cells.plain, numeric), schema.decimal)
-    return Reader(schema, None, tuple(features), target, decimal, task=task)
-
-
-def _svmlight_reader(schema: Schema, settings: Settings) -> Reader:
-    return Reader(schema, target=None if settings.no_target else 0, task=settings.task)
-
-
-def _positions(name: str, cells: Cells, settings: Settings, option: str) -> tuple[int, ...]:
+def positions(name: str, cells: Cells, settings: Settings, option: str) -> tuple[int, ...]:
     found = (find_column(name, cells, column, flag(option)) for column in getattr(settings, option))
     return tuple(dict.fromkeys(found))
-
-
-def _named(cells: Cells, places: Sequence[int]) -> tuple[tuple[int, str], ...]:
-    return tuple((at, cells.names[at]) for at in places)
 
 
 def _refuse_two_roles(cells: Cells, roles: dict[str, int], dropped: Collection[int]) -> None:
@@ -217,7 +116,7 @@ def _refuse_two_roles(cells: Cells, roles: dict[str, int], dropped: Collection[i
         )
 
 
-def _refuse_column_options(source: Source, settings: Settings) -> None:
+def refuse_column_options(source: Source, settings: Settings) -> None:
     for option in _FOR_TABLES:
         if getattr(settings, option):
             raise InputError(

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells, listed
+from kernelpipe.tables.cells import Cells
+from kernelpipe.words import listed
 
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"

@@ -14,7 +14,7 @@ from kernelpipe.limits import available_memory
 from kernelpipe.tables.frames import frame_cells
 from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.labels import match_labels
-from kernelpipe.tables.opening import matched_reader
+from kernelpipe.tables.matching import matched_reader
 from kernelpipe.tables.svmlight import rebased
 from kernelpipe.tables.table import CATEGORY, Column, Parsed, Schema
 

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import as_numpy, cast_or_locate, quoted
+from kernelpipe.tables.cells import as_numpy, cast_or_locate
 from kernelpipe.tables.text import Lines
+from kernelpipe.words import quoted
 
 # Layouts and scaling hold a few numbers for every feature, used or not.
 LARGEST_INDEX = 100_000_000

@@ -10,16 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernelpipe.tables import dates
-from kernelpipe.tables.cells import (
-    Cells,
-    as_numpy,
-    cast_or_locate,
-    is_text,
-    matching,
-    option,
-    quoted,
-)
+from kernelpipe.tables.cells import Cells, as_numpy, cast_or_locate, is_text, matching
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
+from kernelpipe.words import option, quoted
 
 NUMBERS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 BOOLEANS = "true|false"

@@ -3,25 +3,23 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.model.options import FitOptions
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.advice import advise
-from kernelpipe.pipeline.comparison.fits import METRICS, measure_fits
+from kernelpipe.pipeline.comparison.fits import measure_fits
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams
 from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import Entrant, winners
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
-from kernelpipe.settings import Settings
+from kernelpipe.settings import TASKS, Settings
 
 log = logging.getLogger("kernelpipe")
-
-Record = dict[str, Any]
 
 # Landmarks, and random features, without --landmarks.
 RANK = 256
@@ -54,7 +52,7 @@ def compare(settings: Settings) -> Record:
             for name in names
             for degree in (settings.degrees if name == "poly" else [1])
         ]
-    task, metric = settings.task, METRICS[settings.task]
+    task, metric = settings.task, TASKS[settings.task].default_metric
     record: Record = {
         "task": task,
         "metric": metric if held and held.labels is not None else None,

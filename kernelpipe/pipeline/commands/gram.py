@@ -1,21 +1,24 @@
 """A Gram store from data files."""
 
 import logging
-from typing import Any
 
-from kernelpipe.pipeline.gram import GramRecord, inputs_folder, write_gram
+from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.ingest import ingest, ingest_like
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
+from kernelpipe.storage.tiles import GRAM
+from kernelpipe.storage.workspace import workspace
 
 log = logging.getLogger("kernelpipe")
 
 
-def gram(settings: Settings) -> dict[str, Any]:
+def gram(settings: Settings) -> Record:
     """The `gram` command. The scaling and γ come from DATA, and serve --against too."""
     source, out = settings.path("data"), settings.path("out")
-    with inputs_folder(out) as folder, working(settings) as client:
+    with workspace(out, GRAM) as work, working(settings) as client:
+        folder = work.path
         data, columns = ingest(settings, folder, client, labelled=False), None
         if settings.against is not None:
             columns = ingest_like(
@@ -34,10 +37,6 @@ def gram(settings: Settings) -> dict[str, Any]:
             client=client,
             progress=CountLog("tiles written"),
         )
-    log.info("The Gram matrix of %s is in %s: %s.", source, out, describe(written))
+        work.is_done = True
+    log.info("The Gram matrix of %s is in %s: %s.", source, out, written)
     return vars(written) | {"gamma": data.kernel.gamma, "gram": str(out)}
-
-
-def describe(written: GramRecord) -> str:
-    rows, columns = written.shape
-    return f"{rows:,} × {columns:,}, {written.computed:,} of {written.tiles:,} tiles computed"

@@ -6,7 +6,6 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,16 @@ from kernelpipe.kernels.cached import MOST_BYTES
 from kernelpipe.kernels.outofcore import BYTE_COST, LEAST_HELD
 from kernelpipe.kernels.streamed import HELD_SHARE
 from kernelpipe.limits import available_memory, format_bytes, parse_bytes
-from kernelpipe.pipeline.rows.prepared import fit_options
+from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.rows.prepared import fit_options, landmarks_for
 from kernelpipe.pipeline.rows.sampling import sample
 from kernelpipe.pipeline.training.pilots import Pilot, foresee, run_pilots
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.memory import ROW_BYTES, ROWS_SHARE, check_fits, working_memory
 from kernelpipe.settings import Settings
 from kernelpipe.solver.descent import LARGEST_BLOCK
-from kernelpipe.solver.landmarks import useful_count
 from kernelpipe.storage.files import free_bytes
+from kernelpipe.words import duration
 
 log = logging.getLogger("kernelpipe")
 
@@ -85,7 +85,7 @@ class Job:
         return self.fit.seconds * slower + passes * self.data_bytes * BYTE_COST / 1e9 / cores
 
 
-def plan(settings: Settings) -> dict[str, Any]:
+def plan(settings: Settings) -> Record:
     started = time.perf_counter()
     with working(settings) as client, tempfile.TemporaryDirectory("-kernelpipe") as folder:
         seconds = {"start": START_SECONDS + time.perf_counter() - started}
@@ -95,15 +95,12 @@ def plan(settings: Settings) -> dict[str, Any]:
         rows, row_bytes = round(len(data.rows) / share), data.rows.nbytes / len(data.rows)
         check_fits(rows, row_bytes, client)
         options = replace(fit_options(settings, data), memory_limit=memory)
-        if settings.landmarks == "auto":
-            landmarks = useful_count(rows, options.most_landmarks)
-        else:
-            landmarks = options.checked_landmarks(rows)
+        landmarks = landmarks_for(options, rows, rows)
         pilots = run_pilots(data, options, rows)
     counted = rows if data.weights is None else round(np.count_nonzero(data.weights) / share)
     fit = foresee(pilots, counted, landmarks if settings.no_refine else counted)
     # The other tasks are one problem on every row, as two classes are.
-    classes = len(np.unique(np.asarray(data.y))) if data.task == "classification" else 2
+    classes = max(2, int(data.codes.max()) + 1)
     job = Job(fit._replace(rows=rows), classes, row_bytes, memory)
     seconds["fit"] = min(job.fit_seconds(here, cores), settings.max_time or math.inf)
     store = _store_bytes(settings, rows, landmarks, data.rows.dtype.itemsize)
@@ -134,7 +131,7 @@ def _store_bytes(settings: Settings, rows: int, landmarks: int, itemsize: int) -
     return whole if whole <= limit else min(limit, training * landmarks * itemsize)
 
 
-def _refuse_if_too_large(job: Job, record: dict[str, Any], settings: Settings) -> None:
+def _refuse_if_too_large(job: Job, record: Record, settings: Settings) -> None:
     needed, has = record["memory_bytes"], available_memory()
     if needed > has:
         spare = has - replace(job, memory=0).memory_bytes(1)
@@ -156,12 +153,12 @@ def _refuse_if_too_large(job: Job, record: dict[str, Any], settings: Settings) -
         )
 
 
-def _described(record: dict[str, Any], share: float, is_finished: bool) -> str:
-    stages = ", ".join(f"{name} {_time(s)}" for name, s in record["stage_seconds"].items())
+def _described(record: Record, share: float, is_finished: bool) -> str:
+    stages = ", ".join(f"{name} {duration(s)}" for name, s in record["stage_seconds"].items())
     lines = [
         f"Estimates, from pilot fits on up to {record['pilots'][-1]['rows']:,} of "
         f"{'about ' * (share < 1)}{record['rows']:,} rows:",
-        f"  time        {_time(record['seconds'])} on {record['cores']} cores ({stages})",
+        f"  time        {duration(record['seconds'])} on {record['cores']} cores ({stages})",
         f"  memory      {format_bytes(record['memory_bytes'])} on this machine"
         + ", with the rows streamed from disk" * record["streams"],
         f"  disk        {format_bytes(record['disk_bytes'])} for train, "
@@ -174,9 +171,3 @@ def _described(record: dict[str, Any], share: float, is_finished: bool) -> str:
         "Scale the columns, lower -C, or set --max-time.",
     ]
     return "\n".join(lines)
-
-
-def _time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -10,6 +10,9 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
+from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.models import StoredModel
+from kernelpipe.pipeline.rows.ingest import open_like
 from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.pipeline.scoring.metrics import RANKING
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, decided
@@ -18,15 +21,13 @@ from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
-from kernelpipe.storage.model import read_model
-from kernelpipe.tables.cells import quoted
 from kernelpipe.tables.gaps import Gaps
-from kernelpipe.tables.opening import open_as_given, open_later
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
 from kernelpipe.tables.writing import check_output, is_parquet, rendered, table_writer
+from kernelpipe.words import quoted
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,21 +84,19 @@ class Predictor:
         return output, Answers(predicted, scores if ranks else None)
 
 
-def predict(settings: Settings) -> dict[str, Any]:
+def predict(settings: Settings) -> Record:
     """The `predict` command. It scores its predictions where the data has the target."""
     inputs, out = (settings.path("model"), settings.path("data")), settings.path("out")
     check_output(out, inputs)
-    path = find_model(inputs[0])
-    meta, arrays = read_model(path)
-    model = Model.from_parts(meta["svm"], arrays)
-    if model.outcome.kkt_gap is not None and not model.outcome.converged:
-        log.warning("This model stopped short of the optimum: %s", model.outcome.cause)
+    stored = StoredModel(find_model(inputs[0]))
+    model = stored.model
+    stored.warn_if_unfinished()
     settings = replace(settings, task=model.task)
     ranks, names = settings.chosen_metric in RANKING, _own_names(model, settings)
     predictor = Predictor(model, names, is_parquet(out), settings.scores, ranks)
     source = None
     if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
-        source, predictor = _opened(settings, meta, predictor)
+        source, predictor = _opened(settings, stored, predictor)
     tally, gaps, rows = tally_for(model, settings.chosen_metric), Gaps(), 0
     with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:
         if source:
@@ -116,7 +115,7 @@ def predict(settings: Settings) -> dict[str, Any]:
     log.info("%s predictions are in %s.", f"{rows:,}", out)
     if settings.weight and tally.scored and not tally.weighted:
         log.warning("There is no column %s, so every row counts once.", quoted(settings.weight))
-    record = {"task": model.task, "rows": rows, "model": str(path), "out": str(out)}
+    record = {"task": model.task, "rows": rows, "model": str(stored.path), "out": str(out)}
     return record | gaps.record() | tally.report()
 
 
@@ -145,18 +144,11 @@ def _own_names(model: Model, settings: Settings) -> tuple[str, ...]:
     return "prediction", *scores, *chances
 
 
-def _opened(settings: Settings, meta: dict[str, Any], base: Predictor) -> tuple[Source, Predictor]:
+def _opened(settings: Settings, stored: StoredModel, base: Predictor) -> tuple[Source, Predictor]:
     path = settings.path("data")
-    if meta["preprocessing"]:
-        preprocessing = Preprocessing.from_json(meta["preprocessing"])
-        schema, columns = preprocessing.schema, preprocessing.columns
-        source, reader = open_later(path, schema, columns, settings, bool(settings.weight))
-    else:
-        source, reader = open_as_given(path, settings, meta.get("feature_names"))
-        schema = reader.schema
-        if source.format == "svmlight":
-            schema = replace(schema, width=base.model.n_features)
-        preprocessing = Preprocessing(schema, "none", reader.columns)
+    source, reader, preprocessing = open_like(
+        path, stored.preprocessing, settings, bool(settings.weight), stored
+    )
     if source.format == "parquet" and source.path in settings.path("out").parents:
         raise InputError(f"--out is inside {path}, which is read as data. Choose another place.")
     kept = tuple(name for _, name in reader.keep)

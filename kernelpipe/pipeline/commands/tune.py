@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
-from kernelpipe.pipeline.commands.train import finished_model, fit_once, work_identity
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.metrics import OF_AMOUNTS, shown
+from kernelpipe.pipeline.training.fitting import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.training.folds import Folds
 from kernelpipe.pipeline.training.search import search_grid
 from kernelpipe.pipeline.where import working
@@ -40,8 +40,6 @@ MARKS = {
     "?": "stopped short of the optimum on some fold.",
 }
 
-Record = dict[str, Any]
-
 
 def tune(settings: Settings) -> Record:
     settings.path("data")
@@ -61,7 +59,7 @@ def tune(settings: Settings) -> Record:
         checkpoint = Checkpoint.within(work.path, fingerprint(identity, "search"))
         resumed, entries = bool(checkpoint.names()), 0
         if earlier := finished_model(out, identity, settings):
-            search = earlier[0]["search"]
+            search = earlier.meta["search"]
         else:
             with timed(seconds, "search"):
                 folds = Folds.of(data, settings, client, checkpoint)

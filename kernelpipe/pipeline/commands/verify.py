@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from kernelpipe.errors import InputError
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.verify_gram import verify_gram
 from kernelpipe.pipeline.commands.verify_model import verify_model
 from kernelpipe.pipeline.runs.folders import find_model
@@ -21,7 +21,7 @@ from kernelpipe.storage.tiles import GRAM
 log = logging.getLogger("kernelpipe")
 
 
-def verify(settings: Settings) -> dict[str, Any]:
+def verify(settings: Settings) -> Record:
     """A record whose `faults` say what is wrong, and whose `unchecked` say what is not known."""
     path, check = settings.path("stored").absolute(), verify_gram
     if GRAM.record_at(path) is None:

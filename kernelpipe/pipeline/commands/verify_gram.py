@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.runtime.tile_tasks import audit_tile
 from kernelpipe.runtime.tiles import TileJob, map_tiles
@@ -27,9 +28,7 @@ log = logging.getLogger("kernelpipe")
 _NO_ROWS = np.empty((0, 0))
 
 
-def verify_gram(
-    path: Path, settings: Settings, folder: Path, client: "Client | None"
-) -> dict[str, Any]:
+def verify_gram(path: Path, settings: Settings, folder: Path, client: "Client | None") -> Record:
     record = GRAM.record_at(path) or {}
     grid, kernel = store_at(path, record).grid, Kernel(**record["kernel"])
     faults = [] if record["complete"] else ["The store is incomplete: its job has not finished."]
@@ -66,7 +65,7 @@ def verify_gram(
     }
 
 
-def _obstacle(record: dict[str, Any], settings: Settings) -> str | None:
+def _obstacle(record: Record, settings: Settings) -> str | None:
     """Why no entry can be recomputed."""
     if settings.against and not record["against"]:
         raise InputError("This store is of its rows against themselves. Leave out --against.")
@@ -80,7 +79,7 @@ def _obstacle(record: dict[str, Any], settings: Settings) -> str | None:
 
 
 def _with_rows(
-    job: TileJob, record: dict[str, Any], settings: Settings, folder: Path, client: "Client | None"
+    job: TileJob, record: Record, settings: Settings, folder: Path, client: "Client | None"
 ) -> tuple[TileJob, list[str]]:
     """The job with the files' rows, and a fault for each file that the store is not made from."""
     preprocessing = record["preprocessing"] and Preprocessing.from_json(record["preprocessing"])

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
+from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.pipeline.rows.prepared import Encoded
 from kernelpipe.pipeline.runs.folders import RunFolder
@@ -21,10 +23,8 @@ from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, read_dataset
-from kernelpipe.storage.model import read_model
-from kernelpipe.tables.cells import listed
 from kernelpipe.tables.labels import match_labels
-from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.words import listed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -35,24 +35,22 @@ log = logging.getLogger("kernelpipe")
 _DECIDING = ("C", "class_weight", "epsilon", "nu")
 
 
-def verify_model(
-    path: Path, settings: Settings, folder: Path, client: "Client | None"
-) -> dict[str, Any]:
+def verify_model(path: Path, settings: Settings, folder: Path, client: "Client | None") -> Record:
     try:
-        meta, arrays = read_model(path)
+        stored = StoredModel(path)
     except InputError as damage:
         return _record(Audit(None, None, [str(damage)]))
-    if (kernel := meta["svm"]["kernel"]["name"]) not in KERNELS:
+    if (kernel := stored.kernel_name) not in KERNELS:
         raise InputError(
             f"The model at {path} has a {kernel} kernel, which cannot be computed from a file. "
             "Only its checksums could be verified, and they hold."
         )
-    model = Model.from_parts(meta["svm"], arrays)
+    model = stored.model
     if model.outcome.kkt_gap is None:
         unchecked = "A Nyström model claims no optimum, so only its checksums were verified."
         return _record(Audit(None, None, []), unchecked)
     settings = replace(settings, task=model.task)
-    data, faults = _training_rows(path, model, meta, settings, folder, client)
+    data, faults = _training_rows(stored, settings, folder, client)
     y = None if model.task == "novelty" else data.labels
     if y is not None and model.task == "classification":
         if ((codes := match_labels(y, model.classes)) < 0).any():
@@ -63,7 +61,7 @@ def verify_model(
         return _record(Audit(None, None, ["Some rows have no target, so the model is not theirs."]))
     if model.outcome.weighted and "weights" not in data.per_row:
         raise InputError("This model's rows had weights. Name their column with --weight.")
-    given = {name: meta["params"][name] for name in _DECIDING if name in meta["params"]}
+    given = {name: value for name, value in stored.meta["params"].items() if name in _DECIDING}
     if isinstance(given.get("class_weight"), list):
         given["class_weight"] = dict(given["class_weight"])
     options = FitOptions(task=model.task, unit=model.outcome.unit, **given)
@@ -76,26 +74,22 @@ def verify_model(
 
 
 def _training_rows(
-    path: Path,
-    model: Model,
-    meta: dict[str, Any],
-    settings: Settings,
-    folder: Path,
-    client: "Client | None",
+    stored: StoredModel, settings: Settings, folder: Path, client: "Client | None"
 ) -> tuple[Encoded, list[str]]:
     """A run's own dataset, which --data must then contain, or else the rows of --data."""
+    path, model = stored.path, stored.model
     run = RunFolder(path.parent.parent.parent, path.parent.name)
     own = None
     if run.model == path and DATASET.record_at(run.dataset):
-        stored = read_dataset(run.dataset)
-        own = Encoded(stored.rows, stored.per_row)
+        dataset = read_dataset(run.dataset)
+        own = Encoded(dataset.rows, dataset.per_row)
     if settings.data is None:
         if own is None:
             raise InputError("A model is checked against its training rows. Give them with --data.")
         return own, []
-    preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
-    how: dict[str, Any] = {"weighted": True, "feature_names": meta.get("feature_names")}
-    read = ingest_like(settings.data, preprocessing, settings, folder, client, **how)
+    read = ingest_like(
+        settings.data, stored.preprocessing, settings, folder, client, weighted=True, model=stored
+    )
     if read.labels is None and model.task != "novelty":
         raise InputError(f"{settings.data} has no labels. Name their column with --target.")
     if own is None:
@@ -112,5 +106,5 @@ def _keys(data: Encoded, model: Model) -> np.ndarray:
     return with_classes(data.rows.hashes, expected.view(np.int64))
 
 
-def _record(found: Audit, *unchecked: str) -> dict[str, Any]:
+def _record(found: Audit, *unchecked: str) -> Record:
     return {"kind": "model", **found._asdict(), "unchecked": list(unchecked)}

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline.comparison.fits import Trial
 from kernelpipe.pipeline.comparison.winners import Entrant
-from kernelpipe.pipeline.comparison.words import duration, kernel_name
+from kernelpipe.pipeline.comparison.words import kernel_name
+from kernelpipe.words import duration
 
 # An approximation is worth naming if it is this much quicker, and loses no more score than this.
 WORTH_IT, SMALL_LOSS = 2.0, 0.005

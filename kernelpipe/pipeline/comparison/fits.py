@@ -15,6 +15,7 @@ from kernelpipe.pipeline.comparison.timing import best_time
 from kernelpipe.pipeline.scoring.metrics import score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.runtime.fits import fit_anywhere
+from kernelpipe.settings import TASKS
 
 # Beyond the sample, rows double until a fit takes this much longer than the first.
 ENOUGH_SECONDS = 0.12
@@ -24,7 +25,6 @@ MOST_FIXED = 0.9
 MOST_SECONDS = 1.0
 # So brief a prediction is mostly the cost of the call, and is timed again on so many rows.
 BRIEF_SECONDS, MANY_ROWS = 1e-3, 8000
-METRICS = {"classification": "accuracy", "regression": "r2", "novelty": "balanced_accuracy"}
 
 
 class Labelled(NamedTuple):
@@ -127,7 +127,9 @@ def _predict(method: Method, model: Model, rows: Labelled) -> tuple[float, float
     scored = None
     if rows.labels is not None:
         expected, classes = expected_of(model, rows.labels), len(classes_of(model))
-        scored = score(METRICS[model.task], expected, found, classes, weights=rows.weights)
+        scored = score(
+            TASKS[model.task].default_metric, expected, found, classes, weights=rows.weights
+        )
     if seconds < BRIEF_SECONDS:
         X = rows.X[np.arange(MANY_ROWS) % len(found)]
         found, seconds = best_time(lambda: model.predict(method.inputs(X)))

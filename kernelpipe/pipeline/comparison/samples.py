@@ -11,7 +11,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.model.options import FitOptions, find_classes
+from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.fits import Labelled
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
 from kernelpipe.pipeline.rows import example, sampling
@@ -89,17 +89,15 @@ def _taken(data: Prepared, rows: np.ndarray) -> Labelled:
 def _sides(data: Prepared, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the rows to train on, and of those to score on."""
     assert data.fold_keys is not None
-    classes, codes = np.zeros(1), np.zeros(len(data.rows), np.intp)
-    if settings.task == "classification":
-        classes, codes = find_classes(np.asarray(data.labels))
+    codes, classes = data.codes, data.codes.max() + 1
     counts = np.ones(len(codes), bool) if data.weights is None else data.weights > 0
     commonest = np.argsort(-np.bincount(codes, counts), kind="stable")[:MOST_CLASSES]
     kept = np.isin(codes, commonest)
-    if len(classes) > MOST_CLASSES:
+    if classes > MOST_CLASSES:
         log.warning(
             "Only the rows of the %d commonest classes, of %d, are compared and projected to. "
             "`kernelpipe plan` estimates a fit on all of them.",
-            *(MOST_CLASSES, len(classes)),
+            *(MOST_CLASSES, classes),
         )
     held = held_out(data.fold_keys, settings.holdout, by_time=settings.time is not None)
     # A class that would be held out whole is trained on instead.

@@ -1,13 +1,11 @@
 """A comparison's record as text."""
 
-from typing import Any
-
 from kernelpipe.limits import format_bytes
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.winners import HORIZON, JOBS
-from kernelpipe.pipeline.comparison.words import aligned, count, duration
+from kernelpipe.pipeline.comparison.words import aligned, count
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
-
-Record = dict[str, Any]
+from kernelpipe.words import duration
 
 SETTINGS = ("C", "epsilon", "nu")
 _HEADINGS = {"gram": "Gram", "fit": "fit", "predict": "predict a row"}

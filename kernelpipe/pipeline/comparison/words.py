@@ -10,13 +10,6 @@ def count(number: int) -> str:
     return f"{number:,}" if number < 10**12 else f"{Decimal(number):.2e}"
 
 
-def duration(seconds: float) -> str:
-    for unit, length in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= 0.9995 * length * (2 if length > 1 else 1):
-            return f"{float(f'{seconds / length:.3g}'):,g} {unit}"
-    return f"{seconds * 1e9:.3g} ns"
-
-
 def kernel_name(kernel: Kernel) -> str:
     return f"poly {kernel.degree}" if kernel.name == "poly" else kernel.name
 

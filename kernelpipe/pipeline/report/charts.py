@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.axes import (
     DOT,
     Axis,
@@ -16,8 +17,6 @@ from kernelpipe.pipeline.report.axes import (
     placed,
     stamps,
 )
-
-Record = dict[str, Any]
 
 # More points than this cannot be told apart on a line.
 MOST_POINTS = 400

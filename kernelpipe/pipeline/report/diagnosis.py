@@ -1,11 +1,10 @@
 """Whether a model overfits or underfits, which setting is to blame, and what to try."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.margins import Scores, share_margin, tells_classes_apart
-
-Record = dict[str, Any]
 
 # A well-tuned SVM's training score may lead by this much. It overfits where the lead is more, and
 # is also this share of all that it gained on guessing.

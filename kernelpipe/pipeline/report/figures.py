@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,13 +11,12 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.model.fitted import Model
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
 from kernelpipe.pipeline.report.sample import Sample, r2_margin, training_scores
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.scores import decide, expected_of
 from kernelpipe.solver.eigen import leading_components
-
-Record = dict[str, Any]
 
 # More points hide each other, and each adds some 80 bytes to the page.
 POINTS = 600

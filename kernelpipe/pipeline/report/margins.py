@@ -1,11 +1,10 @@
 """A run's scores beside guessing, and how much of a lead could be chance."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES
-
-Record = dict[str, Any]
 
 
 class Score(NamedTuple):

@@ -5,12 +5,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.report import charts, diagnosis, margins, scatter, verdict
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, shown
-from kernelpipe.tables.cells import quoted
-
-Record = dict[str, Any]
+from kernelpipe.words import quoted
 
 # A longer name loses its middle, since names that are alike mostly differ at an end.
 LONGEST_NAME = 56

@@ -1,10 +1,11 @@
 """The plots of rows: in their kernel components, by the model's regions or curve, and lifted."""
 
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.axes import (
     DOT,
     SIDE,
@@ -17,8 +18,6 @@ from kernelpipe.pipeline.report.axes import (
     stamps,
 )
 from kernelpipe.tables.table import DATE
-
-Record = dict[str, Any]
 
 # One for each marked group, so that colour is never the only sign, and a last for all the others.
 SHAPES = (

@@ -1,12 +1,9 @@
 """What a run's metrics come to, in plain words."""
 
-from typing import Any
-
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.diagnosis import Finding, fit_finding, flags_finding
 from kernelpipe.pipeline.report.margins import Scores, scores_of, shown, tells_classes_apart
-
-Record = dict[str, Any]
 
 _PROMOTIONS = {
     "first": ("good", "Promoted"),

@@ -13,6 +13,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
+from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows import example
 from kernelpipe.pipeline.rows.encoding import Side, encode, encoded_bytes, fit
 from kernelpipe.pipeline.rows.parsing import Table, parse
@@ -22,14 +23,16 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset
 from kernelpipe.storage.files import remove_tree
 from kernelpipe.storage.fingerprint import fingerprint
-from kernelpipe.tables.cells import listed
 from kernelpipe.tables.describing import described
 from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.holdout import held_out
 from kernelpipe.tables.labels import unusable_labels
-from kernelpipe.tables.opening import open_as_given, open_later, open_training
+from kernelpipe.tables.matching import open_as_given, open_later
+from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
+from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source
+from kernelpipe.words import listed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -95,18 +98,10 @@ def ingest_like(
     client: "Client | None",
     *,
     weighted: bool = False,
-    feature_names: Sequence[str] | None = None,
+    model: StoredModel | None = None,
 ) -> Encoded:
-    """A file's rows through a given preprocessing or, with None, as the plain numbers they are.
-
-    `weighted` also reads the column that weighted training. `feature_names` picks plain numbers.
-    """
-    if preprocessing:
-        schema, columns = preprocessing.schema, preprocessing.columns
-        source, reader = open_later(path, schema, columns, settings, weighted)
-    else:
-        source, reader = open_as_given(path, settings, feature_names)
-        preprocessing = Preprocessing(reader.schema, "none", reader.columns)
+    """All the rows of a file, as `open_like` reads them."""
+    source, reader, preprocessing = open_like(path, preprocessing, settings, weighted, model)
     identity = _identity(source, settings, preprocessing.to_json(), weighted)
     if stored := _stored([folder / LATER], identity):
         return stored[1][0]
@@ -120,6 +115,27 @@ def ingest_like(
     for message in gaps.messages():
         log.warning("%s: %s", path, message)
     return encoded
+
+
+def open_like(
+    path: Path,
+    preprocessing: Preprocessing | None,
+    settings: Settings,
+    weighted: bool,
+    model: StoredModel | None,
+) -> tuple[Source, Reader, Preprocessing]:
+    """A file for a given preprocessing or, with None, as the plain numbers that `model` takes.
+
+    `weighted` also reads the column that weighted training.
+    """
+    if preprocessing:
+        schema, columns = preprocessing.schema, preprocessing.columns
+        return *open_later(path, schema, columns, settings, weighted), preprocessing
+    source, reader = open_as_given(path, settings, model.feature_names if model else None)
+    schema = reader.schema
+    if model and source.format == "svmlight":
+        schema = replace(schema, width=model.model.n_features)
+    return source, reader, Preprocessing(schema, "none", reader.columns)
 
 
 def check(settings: Settings, folder: Path) -> None:

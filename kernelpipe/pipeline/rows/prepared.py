@@ -1,6 +1,7 @@
 """Rows that are ready to fit, and what a job's settings come to on them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,9 +11,10 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.model.options import FitOptions, Task, find_classes
 from kernelpipe.settings import TASKS, Settings
-from kernelpipe.tables.cells import listed
+from kernelpipe.solver.landmarks import useful_count
 from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.words import listed
 
 # The default epsilon, as a share of the target's unit.
 TUBE = 0.1
@@ -62,6 +64,13 @@ class Prepared:
         """What a fit learns from."""
         return None if self.task == "novelty" else self.labels
 
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each row's class, by its place. Outside classification they are all of one."""
+        if self.task == "classification":
+            return find_classes(np.asarray(self.labels))[1]
+        return np.zeros(len(self.rows), np.intp)
+
 
 def fit_options(settings: Settings, data: Prepared) -> FitOptions:
     """The solver's share of the settings, checked against these rows' labels."""
@@ -100,6 +109,13 @@ def parameters_of(data: Prepared, settings: Settings) -> dict[str, Any]:
         **{name: getattr(options, name) for name in ("tol", "n_landmarks", "refine")},
         "random_state": options.random_state,
     }
+
+
+def landmarks_for(options: FitOptions, rows: int, most: int) -> int:
+    """The landmarks of a run's Nyström model. `most` bounds only the automatic choice."""
+    if options.n_landmarks == "auto":
+        return useful_count(rows, min(most, options.most_landmarks))
+    return options.checked_landmarks(rows)
 
 
 def _spread(targets: np.ndarray, weights: np.ndarray | None) -> float:

@@ -10,27 +10,26 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.predict import batch_bytes
+from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.runs.folders import RunFolder
 from kernelpipe.pipeline.scoring.metrics import ERRORS, RANKING, score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide
 from kernelpipe.runtime.batches import if_several, mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import read_dataset
-from kernelpipe.storage.model import read_model
-from kernelpipe.tables.cells import quoted
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.labels import match_labels
-from kernelpipe.tables.opening import open_later
+from kernelpipe.tables.matching import open_later
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Batch
 from kernelpipe.tables.table import Coded, Schema
+from kernelpipe.words import quoted
 
 if TYPE_CHECKING:
     from distributed import Client
-
-Record = dict[str, Any]
 
 # On fewer rows, unless they are most of the set, chance would mislead more than flattery does.
 FEWEST_FAIR_ROWS = 100
@@ -47,9 +46,9 @@ class Entrant:
 
     @classmethod
     def of(cls, run: RunFolder) -> "Entrant":
-        meta, arrays = read_model(run.model)
-        model = Model.from_parts(meta["svm"], arrays)
-        return cls(model, Preprocessing.from_json(meta["preprocessing"]), run.dataset)
+        stored = StoredModel(run.model)
+        assert stored.preprocessing
+        return cls(stored.model, stored.preprocessing, run.dataset)
 
     @cached_property
     def trained_on(self) -> np.ndarray:

@@ -23,7 +23,8 @@ from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.model import MODEL
 from kernelpipe.tables.columns import find_column
 from kernelpipe.tables.labels import coded, match_labels
-from kernelpipe.tables.opening import open_later, open_training
+from kernelpipe.tables.matching import open_later
+from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.source import Batch, Source
 from kernelpipe.tables.svmlight import chosen_lines

@@ -1,12 +1,10 @@
 """What a folder's runs came to, from their metrics and the pointer."""
 
 import json
-from typing import Any
 
 from kernelpipe import threads
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.runs.folders import Pointer, RunFolder, Switch, runs_in
-
-Record = dict[str, Any]
 
 
 def stored_metrics(run: RunFolder) -> Record:

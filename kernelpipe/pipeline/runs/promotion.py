@@ -2,9 +2,11 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kernelpipe.errors import InputError
+from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.runs.contest import Entrant, contest, loss
 from kernelpipe.pipeline.runs.folders import (
     Pointer,
@@ -18,8 +20,7 @@ from kernelpipe.pipeline.runs.held_out import as_read
 from kernelpipe.pipeline.runs.history import lines, stored_metrics
 from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, shown
 from kernelpipe.settings import Settings
-from kernelpipe.storage.model import read_model
-from kernelpipe.tables.cells import quoted
+from kernelpipe.words import quoted
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from kernelpipe.pipeline.runs.run import Run
 
 log = logging.getLogger("kernelpipe")
-
-Record = dict[str, Any]
 
 # So that a score exactly the margin lower passes, however the subtraction rounds.
 _ROUNDING = 1e-12
@@ -84,8 +83,7 @@ def is_current(promotion: Record, pointer: Pointer) -> bool:
 def promote_by_hand(settings: Settings) -> Record:
     """The `promote` command, which overrides a refusal or rolls back."""
     run = _named(settings.path("out"), settings.run or "")
-    if not read_model(run.model)[0]["finished"]:
-        log.warning("The model of run %s stopped short of the optimum.", run.id)
+    StoredModel(run.model).warn_if_unfinished()
     with pointer_held(run.out) as pointer:
         rows = _rows_to_match(run, pointer)
         if pointer.run != run.id:

@@ -5,14 +5,14 @@ import logging
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
 from kernelpipe.model.fitted import Model
-from kernelpipe.pipeline.commands.train import Trained
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_log
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.report.figures import gather
@@ -26,6 +26,7 @@ from kernelpipe.pipeline.runs.run import Run, Stored
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
+from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.batches import map_rows
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.labels import coded
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 log = logging.getLogger("kernelpipe")
-
-Record = dict[str, Any]
 
 
 def evaluate(

@@ -18,12 +18,11 @@ from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
 from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.commands.gram import describe
-from kernelpipe.pipeline.commands.train import Trained, fit_once, work_identity
 from kernelpipe.pipeline.gram import write_gram
+from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows import ingest as ingesting
-from kernelpipe.pipeline.rows.prepared import PER_ROW, Encoded, Prepared
+from kernelpipe.pipeline.rows.prepared import PER_ROW, Encoded, Prepared, landmarks_for
 from kernelpipe.pipeline.runs.folders import (
     DEFAULT_OUT,
     ID_LENGTH,
@@ -33,14 +32,15 @@ from kernelpipe.pipeline.runs.folders import (
 )
 from kernelpipe.pipeline.runs.held_out import keep_as_read
 from kernelpipe.pipeline.runs.pruning import prune
+from kernelpipe.pipeline.training.fitting import fit_once, work_identity
+from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
-from kernelpipe.solver.landmarks import random_landmarks, useful_count
+from kernelpipe.solver.landmarks import random_landmarks
 from kernelpipe.storage.dataset import read_dataset, write_dataset
 from kernelpipe.storage.files import SCRATCH, remove_tree, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import open_gram
-from kernelpipe.storage.model import read_model
 from kernelpipe.storage.tiles import GRAM, plan_grid
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
@@ -135,11 +135,7 @@ def gram(run: Run, client: "Client | None") -> Stored:
     most = _columns_that_fit(data, settings, rows)
     memory = working_memory(settings.memory_limit, client)
     options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
-    if settings.landmarks == "auto":
-        count = useful_count(rows, min(most, options.most_landmarks))
-    else:
-        count = options.checked_landmarks(rows)
-    landmarks = random_landmarks(rows, count, settings.seed)
+    landmarks = random_landmarks(rows, landmarks_for(options, rows, most), settings.seed)
     stored = _columns_that_fit(data, settings, len(landmarks))
     columns = None if most == rows else landmarks[:stored]
     if columns is not None and not len(columns):
@@ -156,7 +152,7 @@ def gram(run: Run, client: "Client | None") -> Stored:
         progress=CountLog("tiles written"),
     )
     kind = "The whole matrix" if columns is None else "Rows × landmarks, to fit --disk-limit"
-    log.info("%s: %s.", kind, describe(written))
+    log.info("%s: %s.", kind, written)
     return Stored(landmarks, columns, written.shape)
 
 
@@ -213,10 +209,10 @@ def refine(run: Run, stored: Stored, start: Trained | None, client: "Client | No
 def _finished(path: Path, rows: int) -> Trained | None:
     """One of the run's models, if it is there, sound and finished."""
     try:
-        meta, arrays = read_model(path)
+        stored = StoredModel(path)
     except InputError:
         return None
-    return Trained.stored(meta, arrays, rows) if meta["finished"] else None
+    return Trained.stored(stored, rows) if stored.finished else None
 
 
 def _columns_that_fit(data: Prepared, settings: Settings, wanted: int) -> int:

@@ -8,16 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from kernelpipe.model.fitted import Model
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring import metrics
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
 from kernelpipe.pipeline.scoring.scores import classes_of
-from kernelpipe.tables.cells import listed, quoted
 from kernelpipe.tables.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded
+from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
-
-Record = dict[str, Any]
 
 # A wrong target column can have as many labels as rows, and a record need not list them all.
 MOST_UNMATCHED = 100

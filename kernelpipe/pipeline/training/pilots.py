@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.model.options import FitOptions, find_classes
+from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
 
@@ -40,7 +40,7 @@ class Pilot(NamedTuple):
 def run_pilots(data: Prepared, options: FitOptions, all_rows: int) -> list[Pilot]:
     order, pilots = mixed(data, options.random_state), list[Pilot]()
     options = replace(options, max_time=MOST_SECONDS)
-    count = max(FIRST_ROWS, 4 * (int(_codes(data).max()) + 1))
+    count = max(FIRST_ROWS, 4 * (int(data.codes.max()) + 1))
     while True:
         rows = np.sort(order[: count if 1.5 * count < len(order) else None])
         pilot = _pilot(data, rows, options)
@@ -86,18 +86,11 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
 
 def mixed(data: Prepared, seed: int) -> np.ndarray:
     """The rows that count, shuffled, with one of each class first."""
-    codes = _codes(data)
+    codes = data.codes
     order = np.random.default_rng(seed).permutation(len(codes))
     order = order if data.weights is None else order[data.weights[order] > 0]
     firsts = np.unique(codes[order], return_index=True)[1]
     return np.concatenate([order[firsts], np.delete(order, firsts)])
-
-
-def _codes(data: Prepared) -> np.ndarray:
-    """Each row's class. Outside classification they are all of one."""
-    if data.task == "classification":
-        return find_classes(np.asarray(data.y))[1]
-    return np.zeros(len(data.rows), np.intp)
 
 
 def _pilot(data: Prepared, rows: np.ndarray, options: FitOptions) -> Pilot:

@@ -3,12 +3,13 @@
 import logging
 import math
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring.metrics import ERRORS
 from kernelpipe.pipeline.training.folds import Folds, Series
 
@@ -20,8 +21,6 @@ log = logging.getLogger("kernelpipe")
 # A setting is dropped this many standard errors behind the leader. The errors are those of
 # separate samples, and on the same rows two settings differ by far less.
 DROPPED_ERRORS = 2
-
-Record = dict[str, Any]
 
 
 def search_grid(

@@ -1,0 +1,55 @@
+"""A job file's settings, under those of the flags."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.paths import located
+from kernelpipe.settings import GRIDS, OPTIONS, STAND_INS, Settings, converted, from_folder
+
+# A flag for one of these also silences the file's value of its rivals.
+_RIVALS = [
+    ({"target"}, {"no_target"}),
+    ({"group"}, {"time"}),
+    ({"scheduler"}, {"workers", "threads"}),
+]
+
+
+def combine(
+    config: Path | str | None, flags: Mapping[str, Any], taken: Collection[str] = ()
+) -> Settings:
+    """A job file's settings, if there is one, under the flags of a command that takes these."""
+    from_file = _read_config(located(config), taken) if config else {}
+    for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
+        if one & flags.keys():
+            from_file = {name: value for name, value in from_file.items() if name not in other}
+    settings = Settings(**{**from_file, **flags})
+    object.__setattr__(settings, "_named", {*from_file, *flags})
+    if "task" in taken:
+        settings.check_task()
+    return settings
+
+
+def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        cause = error.strerror or type(error).__name__
+        raise InputError(f"Cannot read {path}: {cause}. Check the job file's path.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct the file.") from error
+    values = {}
+    for key, given in table.items():
+        name = "from_model" if key == "from" else key
+        if name not in OPTIONS:
+            near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
+            cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
+            raise InputError(f'{path}: there is no setting "{name}". {cure}')
+        place, name = f"{path}: {key}", STAND_INS[name] if STAND_INS.get(name) in taken else name
+        if name in GRIDS and isinstance(given, list) and taken and name not in taken:
+            continue  # A search's grid, of no concern to this command.
+        values[name] = from_folder(path.parent, converted(name, given, place))
+    return values

@@ -1,0 +1,45 @@
+"""A stored model, as the commands and the stages read it."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+from kernelpipe.model.fitted import Model
+from kernelpipe.storage.model import read_model
+from kernelpipe.tables.preprocessing import Preprocessing
+
+log = logging.getLogger("kernelpipe")
+
+
+class StoredModel:
+    """Its checksums are verified at once. The model is built on demand, as that may be refused."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.meta, self.arrays = read_model(path)
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.from_parts(self.meta["svm"], self.arrays)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        """A model that was made in Python has none, and may have `feature_names`."""
+        return self.meta["preprocessing"] and Preprocessing.from_json(self.meta["preprocessing"])
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.meta.get("feature_names")
+
+    @property
+    def kernel_name(self) -> str:
+        return str(self.meta["svm"]["kernel"]["name"])
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.meta.get("finished", not self.meta["svm"]["outcome"]["cause"]))
+
+    def warn_if_unfinished(self) -> None:
+        if not self.finished:
+            cause = self.meta["svm"]["outcome"]["cause"] or "max_time was reached."
+            log.warning("This model stopped short of the optimum: %s", cause)

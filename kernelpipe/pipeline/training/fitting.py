@@ -1,0 +1,146 @@
+"""Fit a model and store it, unless the same work is already stored."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelpipe.kernels.operator import LocalKernel
+from kernelpipe.model.fitted import Model
+from kernelpipe.model.options import FitOptions
+from kernelpipe.pipeline.models import StoredModel
+from kernelpipe.pipeline.progress import GapLog, timed
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_of
+from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.training.folds import Folds, calibration
+from kernelpipe.pipeline.training.trained import DUALS, Trained
+from kernelpipe.runtime.fits import fit_anywhere
+from kernelpipe.settings import Settings
+from kernelpipe.solver.refine import OUT_OF_TIME
+from kernelpipe.storage.checkpoint import Checkpoint
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
+from kernelpipe.storage.gram import GramStore
+from kernelpipe.storage.model import holds_model, save_model
+from kernelpipe.storage.workspace import WORK
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+log = logging.getLogger("kernelpipe")
+
+NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
+FOLDS_CUT_SHORT = "The time ran out on a fold, so there are no probabilities. Raise --max-time."
+
+
+def work_identity(data: Prepared, settings: Settings) -> str:
+    """A name for the data's content and the model's settings. Limits and workers are no part."""
+    return fingerprint(
+        rows_fingerprint(data.rows),
+        data.task,
+        data.y,
+        data.weights,
+        data.preprocessing.to_json(),
+        data.kernel.to_json(),
+        parameters_of(data, settings),
+        *([settings.folds, data.fold_keys] if settings.calibrate else []),
+    )
+
+
+def earlier_model(settings: Settings) -> Model | None:
+    """The model that --from names."""
+    return StoredModel(find_model(settings.from_model)).model if settings.from_model else None
+
+
+def finished_model(path: Path, identity: str, settings: Settings) -> StoredModel | None:
+    """What is stored at path, if it is this work and finished. Raises if it may not be replaced."""
+    is_there = holds_model(path, identity, overwrite=settings.overwrite)
+    return stored if is_there and (stored := StoredModel(path)).finished else None
+
+
+def fit_once(
+    path: Path,
+    identity: str,
+    data: Prepared,
+    settings: Settings,
+    client: "Client | None",
+    *,
+    gram: GramStore | None = None,
+    beside: Callable[[LocalKernel], LocalKernel] | None = None,
+    landmarks: np.ndarray | None = None,
+    start: np.ndarray | None = None,
+    keep_duals: bool = False,
+    about: dict[str, Any] | None = None,
+    cause: str | None = None,
+) -> Trained:
+    """Reuse the model at path if it is this work and finished; else resume it, or fit it anew.
+
+    `about` is stored with it. A `cause` says that what came before the fit is unfinished.
+    """
+    options, parameters = fit_options(settings, data), parameters_of(data, settings)
+    if gram is not None:
+        # Another function may have made the store since, under the same name.
+        identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
+    if stored := finished_model(path, identity, settings):
+        earlier = Trained.stored(stored, len(data.rows))
+        log.info("Reused, as the same work was done before. %s", earlier.summary())
+        return earlier
+    # A search has one identity, whichever setting it chooses.
+    name = fingerprint(identity, data.kernel.to_json(), options.C, options.nu)
+    checkpoint, folds = Checkpoint.within(path / WORK, name), None
+    if settings.calibrate:
+        folds = Folds.of(data, settings, client, checkpoint.apart("folds"), gram)
+    if checkpoint.names():
+        log.info("Going on from the checkpoint in %s.", path)
+    if data.task == "regression" and not keep_duals:
+        log.info("%s", _tube_in_words(options, settings))
+    fit = fit_anywhere(
+        data.rows,
+        data.y,
+        data.kernel,
+        options,
+        client,
+        gram=gram,
+        beside=beside,
+        weights=data.weights,
+        landmarks=landmarks,
+        start=start,
+        earlier=earlier_model(settings) if options.refine else None,
+        keys=data.row_keys,
+        progress=GapLog(settings.tol),
+        shelf=checkpoint,
+    )
+    in_time = options.refine or fit.seconds["nystrom"] < (options.max_time or math.inf)
+    cause = fit.model.outcome.cause or (cause if in_time else NYSTROM_CUT_SHORT)
+    if folds and fit.model.outcome.cause != OUT_OF_TIME:
+        log.info("Calibrating on %d folds.", settings.folds)
+        with timed(fit.seconds, "calibrate"):
+            sigmoids = calibration(folds, data.kernel, client)
+        fit = fit._replace(model=replace(fit.model, sigmoids=sigmoids))
+        cause = cause or (FOLDS_CUT_SHORT if sigmoids is None else None)
+    svm, arrays = fit.model.to_parts()
+    meta = {
+        "svm": svm,
+        "preprocessing": data.preprocessing.to_json(),
+        "params": parameters,
+        "finished": cause is None,
+    }
+    arrays |= {DUALS: fit.duals} if keep_duals else {}
+    save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
+    warm = fit.warm.duals is not None
+    spent = fit.resumed, warm, fit.kernel_entries, fit.entries_read, fit.seconds
+    trained = Trained(fit.model, parameters, len(data.rows), fit.duals, cause, False, *spent)
+    for line in filter(None, [fit.warm.note, fit.model.outcome.route, trained.summary()]):
+        log.info("%s", line)
+    return trained
+
+
+def _tube_in_words(options: FitOptions, settings: Settings) -> str:
+    tube = f"Errors up to {options.epsilon:.6g}, in the target's own units, cost nothing"
+    tube += " (set that with --epsilon)." if settings.epsilon is None else "."
+    if options.unit == 1:
+        return f"{tube} The target is not scaled."
+    return f"{tube} -C and --tol apply to the target over its spread, {options.unit:.6g}."

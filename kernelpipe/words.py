@@ -1,0 +1,29 @@
+"""Names and figures as messages give them."""
+
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+
+def listed(names: Iterable[Any], most: int = 8) -> str:
+    """Names or labels as a message gives them."""
+    names = list(names)
+    shown = ", ".join(quoted(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def quoted(cell: Any) -> str:
+    """Text from the data, cut short, and with nothing in it that a terminal would act on."""
+    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell)[:60]) + '"'
+
+
+def option(flag: str, column: str) -> str:
+    """An option with a column's name, as a shell would take it."""
+    return f"{flag} {shlex.quote(column)}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * length * (2 if length > 1 else 1):
+            return f"{float(f'{seconds / length:.3g}'):,g} {unit}"
+    return f"{seconds * 1e9:.3g} ns"
