@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelpipe.compiled import inline, inner, jit
 from kernelpipe.kernels.source import Source
-from kernelpipe.kernels.vector import empty_lines, lanes, load_strip, splat, store
+from kernelpipe.kernels.vector import empty_lines, lanes, load_strip, prefetch, splat, store
 
 # Features summed in registers before they join their total. Fewer tighten the bound, at a cost.
 RUN = 64
@@ -60,6 +60,9 @@ def _shift(source: Source, index: np.ndarray, left: int, band: np.ndarray) -> No
     shifts = source.shifts[left : left + CHUNK]
     for i in range(len(band)):
         row, shifted = source.dense[index[min(i, len(index) - 1)], left:], band[i]
+        later = index[min(i + 3, len(index) - 1)] * source.dense.shape[1] + left
+        for f in range(0, len(shifts), 64 // row.itemsize):
+            prefetch(source.dense, later + f)
         for f in range(len(shifts)):
             shifted[f] = row[f] - shifts[f]
 

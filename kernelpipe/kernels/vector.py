@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -140,6 +141,19 @@ def add_to_float64(typing: Any, array: Any, position: Any, vector: Any) -> Any:
         builder.store(builder.fadd(builder.load(address, align=8), value), address, align=8)
 
     return types.none(array, position, vector), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start to read that cache line, which is soon to be wanted."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, Vector(types.uint8, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
+
+    return types.none(array, position), generate
 
 
 @intrinsic
