@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from kernelpipe import threads
+from kernelpipe import KernelSVC, threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels import vector
 from kernelpipe.kernels.blocks import Space
 from kernelpipe.kernels.cached import for_one_solve
 from kernelpipe.kernels.formulas import KERNELS, Kernel, as_matrix, resolve_kernel
 from kernelpipe.kernels.gram import gram_tile, operator_for
+from kernelpipe.model.favourites import sides_of, unbeaten
 from kernelpipe.model.votes import champions, winners
 from reference import kernel_matrix
 
@@ -85,9 +86,9 @@ def test_near_rows_far_from_the_origin_keep_their_distance(others, width, form):
 
 def test_far_groups_are_skipped_within_the_allowance():
     rng = np.random.default_rng(0)
-    X, weights = rng.random((4000, 2)), rng.normal(size=4000)
+    X, weights = rng.random((6000, 2)), rng.normal(size=6000)
     operator = operator_for(Kernel("rbf", 900.0), X)
-    order = operator.near_order(np.arange(4000))
+    order = operator.near_order(np.arange(6000))
     values, errors = operator.product(order, order, weights, FLOATS[1], allowance=1e-6)
     K = kernel_matrix("rbf", X[order], X[order], 900.0)
     assert np.all(abs(values - K @ weights) <= errors) and errors.max() < 2e-6
@@ -171,3 +172,18 @@ def test_playing_few_duels_finds_the_winner_of_all(classes):
     scores = tile @ terms + intercepts
     found = champions(tile, terms.indptr, terms.indices, terms.data, intercepts, classes)
     assert np.array_equal(found, winners(np.ascontiguousarray(scores), 0 * scores, classes)[0])
+
+
+def test_guessing_the_winner_changes_no_vote():
+    rng, y = np.random.default_rng(0), np.arange(6000) % 12
+    # Classes on a ring, where each overlaps its neighbours and little else.
+    angles = (y + rng.normal(0, 0.6, 6000)) * np.pi / 6
+    X = np.c_[np.cos(angles), np.sin(angles), rng.normal(0, 0.1, 6000)] @ rng.normal(size=(3, 200))
+    X = X.astype(np.float32)
+    model = KernelSVC(gamma=0.002).fit(X, y).model_
+    scores = kernel_matrix("rbf", X, model.vectors, 0.002) @ model.coefficients + model.intercepts
+    expected = winners(np.ascontiguousarray(scores), 0 * scores, 12)[0]
+    sides = sides_of(model.coefficients, model.intercepts, model.n_support)
+    found = unbeaten(operator_for(model.kernel, model.vectors).against(X), np.arange(6000), sides)
+    assert np.all((found == expected) | (found < 0)) and (found >= 0).mean() > 0.9
+    assert np.array_equal(model.predict(X), expected)

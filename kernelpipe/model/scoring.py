@@ -9,6 +9,7 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.cached import COSTLY
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.gram import operator_for
 from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
@@ -18,6 +19,7 @@ from kernelpipe.kernels.spans import spans
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.limits import available_memory
+from kernelpipe.model.favourites import SAMPLE, Side, sides_of, unbeaten
 from kernelpipe.model.votes import champions, winners
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ BATCH_CELLS = 1 << 22
 MANY_CLASSES, CLASSES_PER_COST = 80, 10
 # Roughly the nanoseconds of a class's duels, for one row.
 DUELS_COST = 300.0
+# Rows, and vectors, for each class, from which it can pay to guess the winner first.
+GUESSING_FROM = 200
 
 
 class TrainingRows(NamedTuple):
@@ -52,11 +56,19 @@ class _Terms(NamedTuple):
 
 class Scorer:
     def __init__(self, model: "Model") -> None:
-        self.model, self.sides = model, max(2, len(model.classes))
-        self.base: LocalKernel = ArrayKernel(np.empty((0, 0)), model.support)
-        if model.kernel.name != "precomputed" and len(model.support):
-            self.base = operator_for(model.kernel, model.vectors, model.route)
-        self.prepared = self._terms(self.base, np.arange(len(model.support)))
+        self.model, self.classes = model, max(2, len(model.classes))
+
+    @cached_property
+    def base(self) -> LocalKernel:
+        """The vectors' operator. A Gram store is scored without it, and so without its function."""
+        model = self.model
+        if model.kernel.name == "precomputed" or not len(model.support):
+            return ArrayKernel(np.empty((0, 0)), model.support)
+        return operator_for(model.kernel, model.vectors, model.route)
+
+    @cached_property
+    def prepared(self) -> _Terms:
+        return self._terms(self.base, np.arange(len(self.model.support)))
 
     @property
     def cost(self) -> float:
@@ -68,23 +80,40 @@ class Scorer:
     def votes(self, X: Scorable) -> np.ndarray:
         """The place of the class that the float64 scores vote for."""
 
-        def vote(terms: _Terms, rows: np.ndarray) -> np.ndarray:
-            precision = terms.operator.precision
-            best, doubtful = winners(*self._score(terms, rows, precision), self.sides)
-            if precision != FLOAT64 and doubtful.any():
-                again = self._score(terms, rows[doubtful], FLOAT64)
-                best[doubtful] = winners(*again, self.sides)[0]
-            return best
+        work, width = self._vote, len(self.model.intercepts)
+        if isinstance(X, np.ndarray | sparse.csr_array) and not self.base.is_lifted:
+            if self.classes >= max(MANY_CLASSES, CLASSES_PER_COST * self.base.cost):
+                work, width = self._duels, len(self.model.support)
+            elif self._repays_guessing(X.shape[0]):
+                work, width = self._guess, max(width, SAMPLE * self.classes)
+        return self._in_batches(X, work, width)
 
-        is_many = self.sides >= max(MANY_CLASSES, CLASSES_PER_COST * self.base.cost)
-        if is_many and not self.base.is_lifted and isinstance(X, np.ndarray | sparse.csr_array):
-            return self._in_batches(X, self._duels, len(self.model.support))
-        return self._in_batches(X, vote, len(self.model.intercepts))
+    def _vote(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
+        precision = terms.operator.precision
+        best, doubtful = winners(*self._score(terms, rows, precision), self.classes)
+        if precision != FLOAT64 and doubtful.any():
+            again = self._score(terms, rows[doubtful], FLOAT64)
+            best[doubtful] = winners(*again, self.classes)[0]
+        return best
+
+    def _guess(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
+        best = unbeaten(terms.operator, rows, self._sides)
+        best[best < 0] = self._vote(terms, rows[best < 0])
+        return best
+
+    def _repays_guessing(self, rows: int) -> bool:
+        least = GUESSING_FROM * self.classes
+        is_large = self.classes > 2 and min(rows, len(self.model.support)) >= least
+        return is_large and self.base.cost >= COSTLY and bool(self._sides)
+
+    @cached_property
+    def _sides(self) -> list[Side]:
+        return sides_of(self.model.coefficients, self.model.intercepts, self.model.n_support)
 
     def _duels(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
         tile, by_pair = terms.operator.tile(rows, terms.columns, FLOAT64), self._by_pair
-        about = by_pair.indptr, by_pair.indices, by_pair.data, self.model.intercepts, self.sides
-        parts = spans(len(rows), DUELS_COST * self.sides, 256)
+        about = by_pair.indptr, by_pair.indices, by_pair.data, self.model.intercepts, self.classes
+        parts = spans(len(rows), DUELS_COST * self.classes, 256)
         return np.concatenate(threads.parallel_map(lambda at: champions(tile[at], *about), parts))
 
     @cached_property

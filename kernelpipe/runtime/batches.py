@@ -82,6 +82,8 @@ def map_rows(
     """function(rows), for a function that treats each row alone, on workers where that pays."""
     if rows.shape[0] * nanoseconds_each < 2e9 * TASK_SECONDS:
         client = None
+    if client is None and not isinstance(rows, Shards):
+        return function(rows)
     if isinstance(rows, Shards) and not isinstance(rows, ListedShards):
         on_shard = partial(_on_shard, function, rows)
         return np.concatenate(list(mapped(on_shard, range(rows.count), client, "predict")))
