@@ -232,8 +232,9 @@ class ComputedKernel(LocalKernel):
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return fused.diagonal_of(self.formula, self.rows.norms[rows])[: len(rows)]
 
-    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
-        return tree_order(self.rows, self.layout.lines, rows.copy()) if self._is_local else None
+    def near_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
+        is_wanted = not self._has_overlaps if always else self._is_local
+        return tree_order(self.rows, self.layout.lines, rows.copy()) if is_wanted else None
 
     def first_twins(self, groups: np.ndarray) -> np.ndarray:
         return first_twins(self.rows, groups)

@@ -111,8 +111,11 @@ class KernelOperator(ABC):
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for each of the rows."""
 
-    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
-        """The rows with neighbours side by side, or None where nearness does not matter."""
+    def near_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
+        """The rows with neighbours side by side, or None where that is costly to tell.
+
+        Unless `always`, it is None too where the order would not let products skip far entries.
+        """
         return None
 
     def first_twins(self, groups: np.ndarray) -> np.ndarray:

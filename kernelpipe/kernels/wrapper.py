@@ -39,8 +39,8 @@ class Wrapper(LocalKernel):
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.diagonal(rows)
 
-    def near_order(self, rows: np.ndarray) -> np.ndarray | None:
-        return self.inner.near_order(rows)
+    def near_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
+        return self.inner.near_order(rows, always)
 
     def first_twins(self, groups: np.ndarray) -> np.ndarray:
         return self.inner.first_twins(groups)

@@ -30,8 +30,9 @@ NEARLY_THERE = 200
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
 # Rows in a block of neighbours. Larger ones need fewer sweeps, and leave the cache.
 NEAR_BLOCK = 2560
-# A part that is a larger share of its set saves too little to be a set of its own.
-NESTING_SHARE = 0.5
+# A part that is a larger share of its set saves too little to be a set of its own. It is cut down
+# to that, unless over FREE_SHARE of the set are free.
+NESTING_SHARE, FREE_SHARE = 0.5, 0.37
 # Rounds after which a set reports back, whatever its gap.
 MOST_ROUNDS = 30
 # Variables times steps between looks at the clock: about a tenth of a second.
@@ -63,7 +64,7 @@ class Descent:
         is_frugal = self.kernel.keeps_columns
         if len(point.beta) <= (2 * selection.FIRST_PART if is_frugal else self._block_size(now)):
             return self.solved_part(point, np.arange(len(point.beta)), target)
-        return self.solved_part(point, *self._choose(point, now, target, is_frugal))
+        return self.solved_part(point, *self._choose(point, now, target, math.inf, is_frugal))
 
     def solved_part(self, point: Point, index: np.ndarray, target: float) -> Step:
         part = point.part(index)
@@ -78,7 +79,11 @@ class Descent:
                 return
             if size <= self._block_size(now):
                 return self._solve_block(point, target)
-            index, goal = self._choose(point, now, target)
+            # A block of violators gains little without the free variables, so they go together.
+            nests = now.free < FREE_SHARE * size and not self.near
+            index, goal = self._choose(
+                point, now, target, NESTING_SHARE * size if nests else math.inf
+            )
             if len(index) <= NESTING_SHARE * size:
                 self._apply(point, [self.solved_part(point, index, goal)])
             elif size <= self._largest_block and not self.near:
@@ -88,22 +93,28 @@ class Descent:
 
     def _sweep(self, point: Point, index: np.ndarray, target: float) -> None:
         """For more free variables than a block holds: blocks of neighbours, then of the worst."""
-        length = min(self._largest_block, NEAR_BLOCK if self.near else len(point.beta) // 3)
+        ordered = index if self.near else self._by_neighbours(point, index)
+        length = min(self._largest_block, len(point.beta) // 3 if ordered is None else NEAR_BLOCK)
 
         def step(block: np.ndarray) -> Step:
             part = point.part(block)
             self._solve_block(part, target)
             return Step(block, part)
 
-        if self.near:
+        if ordered is not None:
             # The cuts move from sweep to sweep, so that no neighbours stay apart.
-            turned = np.roll(index, int(self._next_seed() * selection.GOLDEN % 1 * length))
+            turned = np.roll(ordered, int(self._next_seed() * selection.GOLDEN % 1 * length))
             blocks = np.array_split(turned, -(-len(index) // length))
             for alternate in filter(None, (blocks[0::2], blocks[1::2])):
                 self._apply(point, threads.parallel_map(step, alternate))
         now = survey(point)
         if now.gap > target:
             self._apply(point, [step(selection.worst(point, now, length, self._next_seed()))])
+
+    def _by_neighbours(self, point: Point, index: np.ndarray) -> np.ndarray | None:
+        index = index[np.argsort(point.rows[index])]
+        order = self.kernel.near_order(point.rows[index], always=True)
+        return None if order is None else index[np.searchsorted(point.rows[index], order)]
 
     def _solve_block(self, point: Point, target: float) -> None:
         size = len(point.beta)
@@ -143,10 +154,10 @@ class Descent:
         point.residual[stale] -= pull
 
     def _choose(
-        self, point: Point, now: Survey, target: float, is_frugal: bool = False
+        self, point: Point, now: Survey, target: float, most: float, is_frugal: bool = False
     ) -> tuple[np.ndarray, float]:
         """A part, and the gap to solve it to: the target itself if it is unlikely to be upset."""
-        index, crowding = selection.active_part(point, now, is_frugal, self._next_seed())
+        index, crowding = selection.active_part(point, now, is_frugal, self._next_seed(), most)
         if crowding < selection.SETTLED and (
             now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
         ):
