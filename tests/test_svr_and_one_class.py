@@ -124,6 +124,17 @@ def test_a_target_in_large_units_reaches_the_scaled_optimum():
     assert large.converged_ and large.objective_ == pytest.approx(small.objective_ * 1e10, rel=1e-5)
 
 
+def test_small_scores_are_solved_as_closely_as_large_ones():
+    X, y = hills(2500, 2)
+    usual, tiny = (KernelSVR(C=s, epsilon=s / 10, gamma=200).fit(X, y * s) for s in (1, 1e-7))
+    assert tiny.predict(X) * 1e7 == pytest.approx(usual.predict(X), abs=0.01)
+    for settings in ({"nu": 1e-4}, {"nu": 0.01, "gamma": 1e4}):
+        best = OneClassSVM(tol=1e-9, **settings).fit(X)
+        K = kernel_matrix("rbf", X, X, best._gamma)
+        found = KernelOneClassSVM(**settings).fit(X).objective_
+        assert found == pytest.approx(audit_one_class(best, K, np.ones(len(X)))[0], rel=1e-4)
+
+
 def test_a_shift_of_the_target_moves_only_the_intercept():
     X, y = hills(500)
     near, far = (KernelSVR(C=4).fit(X, y + shift) for shift in (0, 1.7e9))

@@ -7,9 +7,8 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
-from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.runtime.cluster import address_of, inside_task
+from kernelpipe.runtime.cluster import address_of, own_threads
 
 
 class KernelEstimator(BaseEstimator):
@@ -21,7 +20,7 @@ class KernelEstimator(BaseEstimator):
     def _threads(self) -> Any:
         if not isinstance(self.n_jobs, Integral | None) or self.n_jobs == 0:
             raise InputError(f"n_jobs is {self.n_jobs!r}. Give a count, or -1 for every core.")
-        return threads.using(1 if inside_task() else self.n_jobs)
+        return own_threads(self.n_jobs)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

@@ -220,6 +220,13 @@ class KernelSVM(KernelEstimator):
     def _rows(self, X: Any) -> Matrix:
         if self.preprocessing_:
             return self.preprocessing_.transform(X)
+        is_plain = type(X) is np.ndarray and X.dtype.char in "fd" and X.size
+        if (
+            is_plain
+            and X.shape[1:] == (self.n_features_in_,)
+            and not hasattr(self, "feature_names_in_")
+        ):
+            return as_matrix(X)  # The other checks would take a fifth of one row's time.
         # as_matrix finds NaN too, but scikit-learn expects that before any fault of shape.
         first = self.kernel == "precomputed"
         return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=first, **ROWS))

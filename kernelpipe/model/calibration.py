@@ -5,7 +5,6 @@ the classes are the ones that agree best with all pairs', after Wu, Lin and Weng
 """
 
 import numpy as np
-from scipy.special import expit
 
 # No pair is surer than this, which keeps the coupling's equations solvable.
 LEAST = 1e-7
@@ -36,11 +35,15 @@ def fit_sigmoids(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray | No
 
 def probabilities(scores: np.ndarray, sigmoids: np.ndarray, classes: int) -> np.ndarray:
     """Rows × classes from rows × pairs. Each row sums to 1."""
-    wins = np.clip(expit(-(scores * sigmoids[:, 0] + sigmoids[:, 1])), LEAST, 1 - LEAST)
+    wins = np.clip(_logistic(-(scores * sigmoids[:, 0] + sigmoids[:, 1])), LEAST, 1 - LEAST)
     if classes == 2:
         return np.hstack([wins, 1 - wins])
     step = max(1, BATCH_CELLS // classes**2)
     return np.vstack([_coupled(wins[at : at + step], classes) for at in range(0, len(wins), step)])
+
+
+def _logistic(z: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -z))
 
 
 def _sigmoid(scores: np.ndarray, is_first: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -55,7 +58,7 @@ def _sigmoid(scores: np.ndarray, is_first: np.ndarray, weights: np.ndarray) -> n
 
     point = np.array([0, np.log((seconds + 1) / (firsts + 1))])
     for _ in range(NEWTON_STEPS):
-        chances, now = expit(-point @ terms), loss(point)
+        chances, now = _logistic(-point @ terms), loss(point)
         slope = terms @ (weights * (targets - chances))
         curvature = terms * (weights * chances * (1 - chances)) @ terms.T
         step = np.linalg.lstsq(curvature, slope, rcond=1e-14)[0]

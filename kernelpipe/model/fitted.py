@@ -36,6 +36,8 @@ class Outcome:
     C: float = 1.0
     # The objective and the gap are for a regression's target divided by this.
     unit: float = 1.0
+    # Below 1 where the scores are so small that the fit went on to this share of tol.
+    fineness: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +68,8 @@ class Model:
 
     @property
     def allowance(self) -> float:
-        """How far a score may be from its float64 value: tol, or less if the target is small."""
-        return self.tol * min(1.0, self.outcome.unit)
+        """How far a score may be from its float64 value: tol, or less if the scores are small."""
+        return self.tol * min(1.0, self.outcome.unit * self.outcome.fineness)
 
     @property
     def cost(self) -> float:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from kernelpipe.kernels.blocks import Space
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.mercer import check_sample
-from kernelpipe.kernels.operator import KernelOperator, Space
+from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitted import Model, Outcome
@@ -79,7 +80,7 @@ def fit_model(
     tally, before = operator.tally, replace(operator.tally)
     indefinite = not kernel.is_psd and not check_sample(operator).is_psd
     twins = Twins(operator.first_twins(targets.groups), targets.bounds)
-    pairs = Pairs(operator, targets, twins)
+    pairs, fineness = Pairs(operator, targets, twins), targets.fineness(operator)
 
     starts: Sequence[Any] = [None] * len(pairs.names)
     warm = Warm(None, "")
@@ -106,13 +107,13 @@ def fit_model(
         variables = pairs.typical_size * len(pairs.names)
         keeps = keep_snapshots and SNAPSHOT_BYTES * variables < options.block_memory
         space, seed = Space(options.block_memory), int(options.random_state)
-        budget = Budget(options.tol, space, stop, seed, keeps)
+        budget = Budget(options.tol * fineness, space, stop, seed, keeps)
         with journal or nullcontext():
             fits = refine_pairs(operator, pairs, twins, starts, budget, history, journal)
         starts = [fit.coefficients for fit in fits]
     seconds["refine"] = history.seconds - seconds["nystrom"]
 
-    cause = next((fit.cause for fit in fits if fit.cause), None)
+    cause = next((fit.cause for fit in fits if not (fit.gap or 0.0) <= options.tol), None)
     outcome = Outcome(
         objective=math.fsum(fit.objective for fit in fits),
         kkt_gap=max(fit.gap or 0.0 for fit in fits) if options.refine else None,
@@ -125,6 +126,7 @@ def fit_model(
         route=operator.route,
         C=float(options.C),
         unit=float(options.unit),
+        fineness=fineness,
     )
     model = _assemble(X, kernel, targets, fits, outcome)
     model = model if keys is None else replace(model, keys=keys[model.support])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Space
+from kernelpipe.kernels.blocks import Space
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel
 from kernelpipe.model.history import History
 from kernelpipe.model.pairs import PairFit, Pairs, Start, Stretched
 from kernelpipe.model.resuming import Journal, PairLog

@@ -5,7 +5,8 @@ from collections.abc import Callable, Container
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.operator import LocalKernel, filled_block
+from kernelpipe.kernels.blocks import filled_block
+from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.model.pairs import PairFit, Pairs, pair_number
 from kernelpipe.model.twins import Coefficients

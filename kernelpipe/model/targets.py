@@ -6,11 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.model.options import FitOptions, class_weights, find_classes
 from kernelpipe.solver.problem import DualProblem
 
 # Beyond this, sums of squared errors could overflow.
 LARGEST_TARGET = 1e100
+# From scores of this size up, a gap of 0.001 leaves the objective within about 1e-5, relative.
+SMALL_SCORES = 0.25
+# Rows whose entries show how large a novelty model's scores will be.
+SAMPLE = 64
 
 
 class Targets(NamedTuple):
@@ -33,6 +39,18 @@ class Targets(NamedTuple):
     def groups(self) -> np.ndarray:
         """Whole numbers, equal for rows of which the same is asked."""
         return self.codes if self.values is None else self.values.view(np.int64)
+
+    def fineness(self, operator: KernelOperator) -> float:
+        """What tol is multiplied by. It is absolute, and so too loose for scores far below 1."""
+        size = 1.0
+        if self.values is not None:
+            size = float(self.values[self.bounds > 0].std()) or 1.0
+        elif self.options.task == "novelty":
+            sample = np.unique(np.arange(SAMPLE) * len(self.bounds) // SAMPLE)
+            tile = abs(operator.tile(sample, sample, FLOAT64))
+            others = (tile.sum() - tile.trace()) / tile.size * len(self.bounds)
+            size = self.options.nu * self.bounds.mean() * (others + tile.diagonal().mean()) or 1.0
+        return float(min(1.0, size / SMALL_SCORES))
 
     def problem(self, rows: np.ndarray, bounds: np.ndarray, first: int) -> DualProblem:
         """The dual problem on these rows. The class `first` has the positive coefficients."""

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.operator import KernelOperator, Space
+from kernelpipe.kernels.blocks import Space
+from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.solver import selection, smo
 from kernelpipe.solver.problem import Point, Survey, survey
 

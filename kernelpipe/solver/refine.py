@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelpipe.kernels.blocks import Space
 from kernelpipe.kernels.cached import for_one_solve
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Space
+from kernelpipe.kernels.operator import KernelOperator, LocalKernel
 from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent

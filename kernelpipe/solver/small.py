@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inner, jit
-from kernelpipe.kernels.operator import Block
+from kernelpipe.kernels.blocks import Block
 from kernelpipe.kernels.rounding import FLOAT64, UNIT
 from kernelpipe.kernels.vector import LINE_BYTES
 from kernelpipe.solver import smo

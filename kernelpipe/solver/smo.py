@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inline, inner, jit, jit_brief
+from kernelpipe.kernels.blocks import Block
 from kernelpipe.kernels.entries import Walk, fill
-from kernelpipe.kernels.operator import Block
 from kernelpipe.kernels.vector import (
     lane_numbers,
     lanes,
