@@ -46,13 +46,11 @@ def _sign(model: Model) -> int:
 
 
 def _dual_coef(model: Model) -> Any:
-    if model.outcome.kkt_gap is None:  # A landmark serves every pair, not only its class's.
-        return _sign(model) * model.coefficients.T.toarray()
-    found = (
-        model.coefficients.T.toarray()
-        if len(model.classes) <= 2
-        else by_other_class(model.coefficients, model.n_support)
-    )
+    # A Nyström model's landmark serves every pair, not only those of its class.
+    if len(model.classes) <= 2 or model.outcome.kkt_gap is None:
+        found = model.coefficients.T.toarray()
+    else:
+        found = by_other_class(model.coefficients, model.n_support)
     found *= _sign(model)
     return sparse.csr_array(found) if sparse.issparse(model.vectors) else found
 
@@ -221,11 +219,8 @@ class KernelSVM(KernelEstimator):
         if self.preprocessing_:
             return self.preprocessing_.transform(X)
         is_plain = type(X) is np.ndarray and X.dtype.char in "fd" and X.size
-        if (
-            is_plain
-            and X.shape[1:] == (self.n_features_in_,)
-            and not hasattr(self, "feature_names_in_")
-        ):
+        is_plain = is_plain and X.shape[1:] == (self.n_features_in_,)
+        if is_plain and not hasattr(self, "feature_names_in_"):
             return as_matrix(X)  # The other checks would take a fifth of one row's time.
         # as_matrix finds NaN too, but scikit-learn expects that before any fault of shape.
         first = self.kernel == "precomputed"

@@ -80,11 +80,7 @@ class Descent:
                 return
             if size <= self._block_size(now):
                 return self._solve_block(point, target)
-            # A block of violators gains little without the free variables, so they go together.
-            nests = now.free < FREE_SHARE * size and not self.near
-            index, goal = self._choose(
-                point, now, target, NESTING_SHARE * size if nests else math.inf
-            )
+            index, goal = self._nested_part(point, now, target)
             if len(index) <= NESTING_SHARE * size:
                 self._apply(point, [self.solved_part(point, index, goal)])
             elif size <= self._largest_block and not self.near:
@@ -164,6 +160,16 @@ class Descent:
         ):
             return index, target
         return index, max(target, (CROWDED_GAP if crowding > CROWDED else PART_GAP) * now.gap)
+
+    def _nested_part(self, point: Point, now: Survey, target: float) -> tuple[np.ndarray, float]:
+        # A block of violators gains little without the free variables, so they go together.
+        nests = now.free < FREE_SHARE * len(point.beta) and not self.near
+        most = NESTING_SHARE * len(point.beta) if nests else math.inf
+        index, goal = self._choose(point, now, target, most)
+        if now.free > selection.FIRST_PART and SWEEP_GAP * now.gap > 2 * target:
+            # One more round of this set costs less than to solve many free variables twice.
+            goal = max(goal, SWEEP_GAP * now.gap)
+        return index, goal
 
     def _next_seed(self) -> int:
         self.seed += 1
