@@ -196,3 +196,22 @@ def test_train_and_predict_load_no_prefect_dask_or_scikit_learn(flowers, tmp_pat
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr
+
+
+def test_predict_says_what_it_cannot_score_or_keep_as_it_is(command, flowers, write_csv):
+    command(TRAIN)
+    line = "predict model flowers.csv --out p.csv"
+    assert 'no column "lable", so nothing' in command(f"{line} --target lable").messages
+    assert "one of the model's features" in command(f"{line} --target x0").messages
+    write_csv("ids.csv", flowers[0][:3], ["@bob", "-1", "ann"])
+    assert "1 kept cells" in command("predict model ids.csv --keep label --out p.csv").messages
+    command(f"{TRAIN}-2")
+    assert command("predict model flowers.csv --out model-2/model.json").status == 2
+    assert command("predict model-2 flowers.csv --out p.csv").status == 0
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("-c", "-C"), ("--landmark", "--landmarks")])
+def test_an_unknown_flag_is_answered_with_the_nearest(command, capsys, typed, meant):
+    with pytest.raises(SystemExit, match="2"):
+        command(f"train {typed} 8 flowers.csv")
+    assert f"Did you mean {meant}?" in capsys.readouterr().err

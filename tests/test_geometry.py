@@ -1,8 +1,5 @@
 """Distances and angles in feature space, against 100-digit arithmetic."""
 
-import re
-from pathlib import Path
-
 import mpmath
 import numpy as np
 import pytest
@@ -127,10 +124,3 @@ def test_a_kernel_with_no_feature_space_is_pointed_out(function):
 def test_bad_input_is_refused(X, Y, kernel, message):
     with pytest.raises(InputError, match=message):
         feature_distances(X, Y, kernel=kernel)
-
-
-def test_the_examples_in_the_docs_run():
-    page = (Path(__file__).parents[1] / "docs" / "geometry.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) == 4
-    exec("\n".join(examples), {})

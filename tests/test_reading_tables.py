@@ -203,6 +203,38 @@ def test_a_later_files_doubtful_dates_and_commas_are_read_as_trainings(save):
     assert dense(read_like(save("when;x\n02/01/1970;1,250\n"), trained)).tolist() == [[1, 1.25]]
 
 
+def test_dates_that_the_first_batch_leaves_in_doubt_are_settled_by_training_or_later_rows(save):
+    def table(*days):
+        return "when,pad,y\n" + "".join(
+            f"{day},{'x' * 100_000},{n % 2}\n" for n, day in enumerate(days)
+        )
+
+    # Each run of 50 rows is more than a batch.
+    days = ["01/01/1970"] * 50 + ["02/01/1970"] * 50 + ["13/01/1970"]
+    trained = read(save(table(*days)), target="y", drop=["pad"])
+    assert dense(trained)[[0, 50, 100], 0].tolist() == [0, 1, 12]
+    assert dense(read_like(save(table(*days[:51])), trained))[-1, 0] == 1
+    with pytest.raises(InputError, match="day or month"):
+        read(save(table(*days[:51])), target="y", drop=["pad"])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a,y\n1,0\n2,NA\n3,1\n", {"target": "y"}, 'line 3.*"NA" for a label'),
+        ("born,y\n14/02/85,a\n13/02/55,b\n", {"target": "y"}, "line 3.*century"),
+        ("a,ok\n0.5,1\n2,-1\n", {"task": "novelty"}, "may be the labels.*--target ok"),
+    ],
+)
+def test_what_would_be_misread_is_refused(save, content, options, message):
+    with pytest.raises(InputError, match=message):
+        read(save(content), **options)
+
+
+def test_among_words_na_is_a_label(save):
+    assert read(save("a,y\n1,EU\n2,NA\n"), target="y").labels.tolist() == ["EU", "NA"]
+
+
 def test_the_first_row_of_a_table_of_words_is_not_lost_to_a_header(save):
     trained = read(save("red,big,a\nred,small,b\nblue,big,a\n"), target="-1")
     assert trained.rows.shape == (3, 4)

@@ -1,6 +1,7 @@
 """Turn the settings that a command takes into its flags and its help."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -10,6 +11,18 @@ from typing import Any
 from kernelpipe.pipeline import Record
 from kernelpipe.setting_kinds import SWITCH
 from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, Settings, flag
+
+_FROM_LIBSVM = {
+    "-c": "-C",
+    "-g": "--gamma",
+    "-t": "--kernel",
+    "-d": "--degree",
+    "-r": "--coef0",
+    "-e": "--tol",
+    "-p": "--epsilon",
+    "-n": "--nu",
+    "-s": "--task",
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,10 @@ def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, di
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in commands:
         _add_command(choices, command)
-    flags = vars(parser.parse_args(_join_negative_values(argv) or ["--help"]))
+    parsed, unknown = parser.parse_known_args(_join_negative_values(argv) or ["--help"])
+    flags = vars(parsed)
+    if unknown:
+        choices.choices[parsed.command.name].error(_unrecognised(parsed.command, unknown[0]))
     return flags.pop("command"), {name: value for name, value in flags.items() if value is not None}
 
 
@@ -81,6 +97,13 @@ def _add_command(choices: Any, command: Command) -> None:
                 how = {"action": "store_true", "default": None}
             aliases = ["--degree"] if name == "degrees" and "degree" not in command.names else []
             group.add_argument(flag(name), *aliases, dest=name, help=_help(name), **how)
+
+
+def _unrecognised(command: Command, word: str) -> str:
+    known, word = [flag(name) for name in sorted(command.names)], word.partition("=")[0]
+    near = difflib.get_close_matches(_FROM_LIBSVM.get(word, word), known, n=1, cutoff=0.75)
+    hint = f"Did you mean {near[0]}? " if near and word.startswith("-") else ""
+    return f"unrecognized argument {word}. {hint}See `kernelpipe {command.name} --help`."
 
 
 def _shown(argument: str) -> str:

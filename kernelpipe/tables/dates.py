@@ -22,22 +22,22 @@ _TIMES = (" %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _ZONED = r".*[T ][\d:.]+(?:Z|[-+][\d:]+)"
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _YEAR_1000 = -354_285  # %Y also takes a year of two digits, for one in the first century
+_YEAR_2050 = 29_220  # %y takes 50 to 68 for years from this one, but a birth's would be 1950
 
 
 def is_dated(values: pa.Array) -> bool:
     return bool(pa.types.is_date(values.type) or pa.types.is_timestamp(values.type))
 
 
-def formats_of(values: pa.Array) -> list[str | None]:
-    """The formats that read most of these cells, each giving other dates. None is ISO 8601."""
+def formats_of(values: pa.Array) -> dict[str | None, bytes]:
+    """The formats that read most of these cells, and what each makes of them. None is ISO 8601."""
     if not is_text(values) or 2 * matching(values, _ISO).true_count >= len(values):
-        return [None]
+        return {None: b""}
     text = values.unique()
     times = _TIMES if ":" in text[0].as_py() else ("",)
     read = {day + time: _by_format(text, day + time) for day in _DAYS for time in times}
     counts = {form: np.isfinite(found).sum() for form, found in read.items()}
-    best = {read[form].tobytes(): form for form in read if counts[form] == max(counts.values())}
-    return list(best.values())
+    return {form: read[form].tobytes() for form in read if counts[form] == max(counts.values())}
 
 
 def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
@@ -46,7 +46,8 @@ def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
         return _days(values) if is_dated(values) else None
     if form:
         found = _by_format(values, form)
-        return int(np.isnan(found).argmax()) if np.isnan(found).any() else found
+        is_unread = np.isnan(found) | (found >= (_YEAR_2050 if "%y" in form else np.inf))
+        return int(is_unread.argmax()) if is_unread.any() else found
     zone = "UTC" if re.fullmatch(_ZONED, values[0].as_py()) else None
     values = pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
     stamps = cast_or_locate(values, pa.timestamp("us", zone))

@@ -19,6 +19,8 @@ class Gaps:
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     blank_rows: int = 0
+    # Cells of --keep that the output alters.
+    formulas: int = 0
 
     def note_unseen(self, column: str, values: list[str], counts: np.ndarray) -> None:
         if counts.any():
@@ -27,6 +29,7 @@ class Gaps:
 
     def add(self, other: "Gaps") -> None:
         self.blank_rows += other.blank_rows
+        self.formulas += other.formulas
         self.missing += other.missing
         self.unseen += other.unseen
         for column, values in other.examples.items():
@@ -36,6 +39,11 @@ class Gaps:
     def messages(self) -> Iterator[str]:
         if self.blank_rows:
             yield f"Rows with every cell empty get no prediction: {self.blank_rows:,} of them."
+        if self.formulas:
+            yield (
+                f"{self.formulas:,} kept cells now start with an apostrophe, as a spreadsheet "
+                "would run them. To keep them as they are, give --out a .parquet file."
+            )
         if missing := +self.missing:
             counts = [f"{n:,} in {quoted(name)}" for name, n in missing.most_common(_MOST_NAMED)]
             more = f", and in {len(missing) - len(counts):,} more columns"

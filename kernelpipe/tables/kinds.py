@@ -2,7 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from kernelpipe.words import option, quoted
 
 log = logging.getLogger("kernelpipe")
 
+# Reads a source from its start.
+Batches: TypeAlias = Callable[[], Iterable[Cells]]
+
 MOST_CATEGORIES = 1000
 # In fewer rows, values that never repeat are no sign of an identifier.
 MANY_ROWS = 50
@@ -24,27 +29,38 @@ _AMOUNTS = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€
 _NOT_AMOUNTS = r"\d+(?:\.\d+){2,}"  # versions and addresses
 
 
-def find_kinds(batches: Iterable[Cells], wanted: Sequence[int]) -> dict[int, Column]:
+def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[int, Column]:
     """Those of the wanted columns that hold any value. It reads no further than it must."""
     found: dict[int, Column] = {}
-    for cells in batches:
+    for cells in chain([first], islice(batches(), 1, None)):
         for at in wanted:
             if at not in found and (kind := _kind(cells, at)):
-                form = date_format(cells, at) if kind == DATE else None
+                form = date_format(cells, batches, at) if kind == DATE else None
                 found[at] = Column(cells.names[at], kind, date_format=form)
         if len(found) == len(wanted):
             break
     return found
 
 
-def date_format(cells: Cells, at: int, earlier: str | None = None) -> str | None:
-    """The one way to read a column of dates. Where two fit, only training's can settle it."""
-    values, held = present(cells.plain(at))
-    forms = dates.formats_of(values) if len(values) else [earlier]
-    if len(forms) > 1 and earlier not in forms:
-        cause = f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
-        raise cells.fault(int(held.argmax()), at, cause, "Write dates as 2024-01-31.")
-    return earlier if earlier in forms else forms[0]
+def date_format(first: Cells, batches: Batches, at: int, earlier: str | None = None) -> str | None:
+    """The one way to read a column of dates. Where two fit, training's or a later cell decides."""
+    forms, doubt = [earlier], None
+    for cells in chain([first], batches()):
+        values, held = present(cells.plain(at))
+        if not len(values):
+            continue
+        readings = dates.formats_of(values)
+        forms = list(readings)
+        if earlier in forms or len(forms) == 1:
+            return earlier if earlier in forms else forms[0]
+        if not doubt and len(set(readings.values())) > 1:
+            cause = (
+                f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
+            )
+            doubt = cells.fault(int(held.argmax()), at, cause, "Write dates as 2024-01-31.")
+    if doubt:
+        raise doubt
+    return forms[-1]
 
 
 def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> None:

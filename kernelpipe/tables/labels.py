@@ -1,6 +1,7 @@
 """Targets. Labels are kept as their file gives them, and matched across files by meaning."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -11,9 +12,11 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.model.options import MOST_CLASSES
+from kernelpipe.model.targets import LARGEST_TARGET
 from kernelpipe.tables.cells import Cells, as_numpy
 from kernelpipe.tables.table import Coded, Column
 from kernelpipe.tables.values import (
+    MISSING,
     is_numeric,
     look_alike,
     normalised,
@@ -26,8 +29,7 @@ log = logging.getLogger("kernelpipe")
 
 # Novelty detection's labels: normal, then novel. So novel is the positive class of a metric.
 NORMAL_NOVEL = np.array([1, -1])
-# Errors are squared and summed, which must not overflow.
-LARGEST_AMOUNT = 1e100
+_NO_LABEL = re.compile(f"(?!none)(?:{MISSING})", re.IGNORECASE)  # "none" may well be a class
 _MANY_ROWS = 10  # in fewer, a class of one row is no surprise
 _MANY_CLASSES = 30  # among fewer, classes of one or two rows are no sign of a wrong column
 
@@ -53,6 +55,11 @@ def read_labels(cells: Cells, at: int, *, typed: bool, training: bool) -> Coded:
         raise fault(values.index(""), "has no label", "Fill the cell in, or delete the row.")
     if training and not typed:
         _refuse_two_spellings(values, fault)
+    words = [name for name in values if isinstance(_value(name), str)] if training else []
+    # Among words NA may be a country, but among numbers it is a gap.
+    if 0 < len(words) < len(values) - 1 and all(map(_NO_LABEL.fullmatch, words)):
+        cause = f"holds {quoted(words[0])} for a label, where its other labels are numbers"
+        raise fault(values.index(words[0]), cause, "Fill it in, delete the row, or name the class.")
     return Coded(values, codes)
 
 
@@ -71,10 +78,10 @@ def read_amounts(cells: Cells, at: int, decimal: str | None, *, training: bool) 
 
 def joined_amounts(source: str, batches: Sequence[np.ndarray]) -> np.ndarray:
     amounts = np.concatenate(batches)
-    if (huge := np.abs(amounts) > LARGEST_AMOUNT).any():
+    if (huge := np.abs(amounts) > LARGEST_TARGET).any():
         raise InputError(
             f"{source}: the target of row {huge.argmax() + 1:,} is {amounts[huge][0]:g}, beyond "
-            f"the limit of {LARGEST_AMOUNT:g}. Correct it, or give the target in a larger unit."
+            f"the limit of {LARGEST_TARGET:g}. Correct it, or give the target in a larger unit."
         )
     return amounts
 

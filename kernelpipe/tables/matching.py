@@ -8,9 +8,9 @@ from pathlib import Path
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings
 from kernelpipe.tables.cells import Cells
-from kernelpipe.tables.columns import match_columns, weights_place
+from kernelpipe.tables.columns import match_columns, place_of, weights_place
 from kernelpipe.tables.dialect import Hints
-from kernelpipe.tables.kinds import date_format
+from kernelpipe.tables.kinds import Batches, date_format
 from kernelpipe.tables.opening import open_training, positions, refuse_column_options
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source, open_source
@@ -18,7 +18,7 @@ from kernelpipe.tables.svmlight import read_svmlight
 from kernelpipe.tables.table import DATE, NUMBER, Column, Schema
 from kernelpipe.tables.text import Lines
 from kernelpipe.tables.values import decimal_mark
-from kernelpipe.words import listed
+from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
 
@@ -57,7 +57,9 @@ def open_later(
     by_order = not (schema.header and cells.header)
     is_own = by_order and path == settings.data
     dropped = positions(name, cells, settings, "drop") if is_own else ()
-    reader = matched_reader(name, cells, schema, columns, dropped, settings.task)
+    reader = matched_reader(name, cells, schema, columns, dropped, settings.task, source.cells)
+    if is_renamed and cells.header and reader.target is None:
+        _note_absent_target(name, cells, str(settings.target), is_own=path == settings.data)
     known = {*schema.columns, *(cells.names[at] for at, _ in reader.features), schema.target, ""}
     keep = positions(name, cells, settings, "keep")
     weight = weights_place(cells, schema, settings.weight) if weighted else None
@@ -99,18 +101,31 @@ def matched_reader(
     columns: Sequence[Column],
     dropped: Collection[int] = (),
     task: str = "classification",
+    batches: Batches = tuple,
 ) -> Reader:
     """A reader of training's features from cells like these."""
     places, target = match_columns(name, cells, schema, [c.name for c in columns], dropped)
     features = []
     for at, column in zip(places, columns, strict=True):
         if column.kind == DATE:
-            column = replace(column, date_format=date_format(cells, at, column.date_format))
+            column = replace(
+                column, date_format=date_format(cells, batches, at, column.date_format)
+            )
         features.append((at, column))
     numeric = [at for at, column in features if column.kind == NUMBER]
     numeric += [target] if target is not None and task == "regression" else []
     decimal = decimal_mark(map(cells.plain, numeric), schema.decimal)
     return Reader(schema, None, tuple(features), target, decimal, task=task)
+
+
+def _note_absent_target(name: str, cells: Cells, target: str, *, is_own: bool) -> None:
+    if place_of(cells, target) is not None:
+        raise InputError(
+            f"--target {quoted(target)} is one of the model's features, so it cannot score it. "
+            "Leave the option out, or train again with it."
+        )
+    if is_own:
+        log.warning("%s has no column %s, so nothing is scored.", name, quoted(target))
 
 
 def _svmlight_reader(schema: Schema, settings: Settings) -> Reader:

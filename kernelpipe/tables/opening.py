@@ -1,9 +1,8 @@
 """Opening a source to train on, with the reader that the settings and its cells call for."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,12 +18,12 @@ from kernelpipe.tables.columns import (
 )
 from kernelpipe.tables.dialect import Hints
 from kernelpipe.tables.kinds import find_kinds
-from kernelpipe.tables.labels import read_labels, refuse_header_as_row
+from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels, read_labels, refuse_header_as_row
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source, open_source
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
 from kernelpipe.tables.values import decimal_mark
-from kernelpipe.words import listed, quoted
+from kernelpipe.words import listed, option, quoted
 
 log = logging.getLogger("kernelpipe")
 
@@ -44,12 +43,12 @@ def open_training(
         refuse_column_options(source, settings)
         target = 0 if labelled and not settings.no_target else None
         return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task)
-    name, batches = str(path), source.cells()
-    cells = next(batches)
+    name, cells = str(path), next(source.cells())
     if settings.target is None and not settings.no_target and task != "novelty":
+        otherwise = "--task novelty" if labelled else "--no-target"
         raise InputError(
-            f"{name} is a table, so say which column to predict with --target COL "
-            f"(-1 is the last), or give --no-target. Its columns are {listed(cells.names)}."
+            f"{name} is a table, so say which column to predict with --target COL (-1 is the "
+            f"last), or give {otherwise} if it has none. Its columns are {listed(cells.names)}."
         )
     # Novelty detection may learn from a file without labels, and be scored on one with them.
     if task == "novelty" and settings.test and place_of(cells, given.get("target", "")) is None:
@@ -60,7 +59,7 @@ def open_training(
     as_text = positions(name, cells, settings, "categorical")
     candidates = [at for at in range(len(cells.names)) if at not in {*dropped, *roles.values()}]
     timed = [roles["time"]] if "time" in roles else []
-    found = find_kinds(chain([cells], batches), [*(set(candidates) - set(as_text)), *timed])
+    found = find_kinds(cells, source.cells, [*(set(candidates) - set(as_text)), *timed])
     found |= {at: Column(cells.names[at], CATEGORY) for at in as_text if at in candidates}
     features = tuple((at, found[at]) for at in candidates if at in found)
     if not features:
@@ -84,6 +83,8 @@ def open_training(
     schema = Schema(source.format, len(features), cells.names[:width], label, cells.header, decimal)
     if "weight" in roles:
         schema = replace(schema, weight=cells.names[roles["weight"]])
+    if labelled and settings.target is None and not settings.no_target:
+        _refuse_labels_as_features(cells, [at for at, one in features if one.kind == NUMBER])
     if any(cells.columns[at].type in (pa.float16(), pa.float32()) for at, _ in features):
         schema = replace(schema, precision="float32")
     return source, Reader(
@@ -105,6 +106,17 @@ def positions(name: str, cells: Cells, settings: Settings, option: str) -> tuple
     return tuple(dict.fromkeys(found))
 
 
+def _refuse_labels_as_features(cells: Cells, numeric: Sequence[int]) -> None:
+    """Novelty detection needs no --target, so only their values give its labels away."""
+    for at in numeric:
+        if all(
+            (match_labels(part.unique().to_pylist(), NORMAL_NOVEL) >= 0).all()
+            for part in (cells.plain(at)[:20], cells.plain(at))
+        ):
+            cure = f"If it is, give {option('--target', cells.names[at])}; if not, --no-target."
+            raise cells.fault(0, at, "holds only 1 or -1, so it may be the labels", cure)
+
+
 def _refuse_two_roles(cells: Cells, roles: dict[str, int], dropped: Collection[int]) -> None:
     if (target := roles.get("target")) is None:
         return
@@ -117,8 +129,8 @@ def _refuse_two_roles(cells: Cells, roles: dict[str, int], dropped: Collection[i
 
 
 def refuse_column_options(source: Source, settings: Settings) -> None:
-    for option in _FOR_TABLES:
-        if getattr(settings, option):
+    for name in _FOR_TABLES:
+        if getattr(settings, name):
             raise InputError(
-                f"{source.path} is an svmlight file, with no named columns. Omit {flag(option)}."
+                f"{source.path} is an svmlight file, with no named columns. Omit {flag(name)}."
             )

@@ -84,8 +84,12 @@ class Source:
                 while content := file.read(BATCH_BYTES):
                     digest.update(content)
         if _stamps(self.files) != self.stamps:
-            raise InputError(f"{self.path} changed while it was read. Run the command again.")
+            raise self.changed()
         return digest.hexdigest()
+
+    def changed(self) -> OSError:
+        """Not bad input, since the same job may well pass next time."""
+        return OSError(f"{self.path} changed while it was read. Run the command again.")
 
     def no_rows(self) -> InputError:
         return InputError(f"{self.path} has no rows. Give a file with at least one.")

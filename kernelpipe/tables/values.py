@@ -169,6 +169,8 @@ def _converted(values: pa.Array, column: Column, decimal: str | None) -> np.ndar
 def _diagnosis(cell: object, kind: str, decimal: str | None) -> tuple[str, str]:
     cause = f"holds {quoted(cell)}, which is not a {kind}"
     if kind == DATE:
+        if re.match(r"\d\d?/\d\d?/[56]\d\b", str(cell)):
+            return f"holds {quoted(cell)}, whose century is in doubt", "Write dates as 2024-01-31"
         return f"{cause} like the others", "Write dates as 2024-01-31"
     if kind == NUMBER and re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+", str(cell)):
         cause = f"holds {quoted(cell)}, where a mark may separate thousands or decimals"

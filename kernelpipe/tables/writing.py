@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
@@ -19,6 +20,7 @@ from kernelpipe.tables.values import NUMBERS
 
 _PARQUET = (".parquet", ".pq")
 _FORMULA = re.compile(rf"(?!\s*{NUMBERS}\s*\Z)(?:[\t\r]| *[-+=@])(?s:.)", re.IGNORECASE)
+_STORED = re.compile(r"(model|zarr|promoted|metrics)\.json|arrays-[0-9a-f]{32}\.npz")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 # Labels, cells that are carried through, or scores.
@@ -38,6 +40,8 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         is_same = is_local and path.exists() and source.exists() and path.samefile(source)
         if is_same or str(own) == str(other) or (is_inside and path.exists() and not is_table):
             raise InputError(f"{path} is one of this command's inputs. Choose another --out.")
+    if path.exists() and not is_table and _STORED.fullmatch(path.name):
+        raise InputError(f"{path} is part of a model, a store or a run. Choose another --out.")
 
 
 def is_parquet(path: Path) -> bool:
@@ -50,6 +54,16 @@ def rendered(names: Sequence[str], columns: Sequence[OutputColumn], *, parquet: 
         arrays = [pa.array(c.values).take(c.codes) if isinstance(c, Coded) else c for c in columns]
         return pa.table(arrays, names=list(names))
     return ("\n".join(map(",".join, zip(*map(_cells, columns), strict=True))) + "\n").encode()
+
+
+def formulas_in(cells: pa.Array) -> int:
+    """How many of these cells a CSV file would alter, by an apostrophe."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if cells.type not in (pa.string(), pa.large_string()):
+        return 0
+    suspects = cells.filter(pc.match_substring_regex(cells, r"^\s*[-+=@]|^[\t\r]"))
+    return sum(bool(_FORMULA.match(cell)) for cell in suspects.to_pylist())
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
-from kernelpipe.tables.writing import check_output, is_parquet, rendered, table_writer
+from kernelpipe.tables.writing import check_output, formulas_in, is_parquet, rendered, table_writer
 from kernelpipe.words import quoted
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class Predictor:
         rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
         gaps.blank_rows = read.cells.blank if read.cells else 0
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
+        gaps.formulas = 0 if self.parquet else sum(map(formulas_in, kept))
         output, answers = self.predicted(rows, kept, self.ranks and read.labels is not None)
         counts = self.model.task == "novelty" or _has_any(read.labels)
         weights = self.reader.weights(read) if counts else None

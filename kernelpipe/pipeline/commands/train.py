@@ -31,6 +31,8 @@ def train(settings: Settings) -> Record:
         with timed(seconds, "ingest"):
             data = ingest(settings, work.path / "data", client)
         log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
+        if data.task == "novelty" and settings.target:
+            log.info("Novelty detection learns from no labels. --target only keeps them out.")
         if gram is not None:
             data = replace(data, kernel=_kernel_of(gram, data, settings))
         trained = fit_once(out, work_identity(data, settings), data, settings, client, gram=gram)

@@ -66,7 +66,7 @@ def as_read(run: RunFolder, name: str | None) -> Path:
         raise InputError("It held no rows out.")
     folder = run.path / name
     if not (folder / _WHOLE).exists():
-        raise InputError(f"{folder} is missing.")
+        raise InputError(f"{folder} was pruned or deleted.")
     return folder / _SVMLIGHT if (folder / _SVMLIGHT).exists() else folder
 
 
@@ -103,7 +103,7 @@ def _opened(
     if held.labels is None:
         return source, reader, {name: at for name, at in columns.items() if at != reader.target}
     if reader.target is None:
-        raise _changed(source)
+        raise source.changed()
     return source, reader, columns | {str(schema.target): reader.target}
 
 
@@ -139,7 +139,7 @@ def _parts(
         yield part
         if not len(wanted := wanted[len(codes) :]):
             return
-    raise _changed(source)
+    raise source.changed()
 
 
 def _part(
@@ -164,8 +164,3 @@ def _part(
     table = pa.Table.from_arrays(arrays, list(columns)).filter(mask)
     pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
     return file.getvalue().to_pybytes(), codes
-
-
-def _changed(source: Source) -> OSError:
-    """Not bad input, since the same job may well pass next time."""
-    return OSError(f"{source.path} changed while it was read. Run the command again.")
