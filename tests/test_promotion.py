@@ -113,6 +113,33 @@ def test_bad_labels_are_refused_every_night_and_cannot_vouch_for_themselves(nigh
     assert outcome(nights(flipped, margin=lead)) == (True, "no worse")
 
 
+def test_losses_within_the_margin_do_not_add_up(nights, tmp_path):
+    def table(size, boundary):
+        x = np.linspace(0, 1, size)
+        return pd.DataFrame({"x": x, "label": x > boundary})
+
+    table(1000, 0.5).to_csv(test := tmp_path / "test.csv", index=False)
+    first, second, third, better, again = (
+        nights(table(size, boundary), test=test, kernel="linear", C=100)
+        for size, boundary in ((200, 0.51), (200, 0.545), (200, 0.58), (200, 0.5), (201, 0.53))
+    )
+    assert outcome(second) == (True, "no worse") and second["promotion"]["best"] == first["run"]
+    assert outcome(third) == (False, "worse")
+    assert f"worse than run {first['run']}" in third["promotion"]["reason"]
+    assert better["promoted"] and better["promotion"]["best"] is None
+    assert {one["against"] for one in again["promotion"]["sets"]} == {better["run"]}
+
+
+def test_held_out_copies_stay_only_where_a_rollback_is_likely(nights, caplog):
+    runs = [nights(orders(rows), keep_runs=1, margin=1) for rows in (200, 210, 220)]
+    runs += [nights(orders(rows, scrambled=True), keep_runs=1) for rows in (200, 210)]
+    kept = [one["held_out_as_read"] in nights.names(one) for one in runs]
+    assert kept == [False, True, True, False, True]
+    nights.promote(runs[0]["run"])
+    assert "were pruned" in caplog.text
+    assert outcome(nights(orders(230), margin=1)) == (False, "not compared")
+
+
 def test_the_promoted_run_keeps_the_rows_that_it_was_promoted_with(nights, tmp_path):
     def flipped(table):
         return table.replace({"kept": "returned", "returned": "kept"})

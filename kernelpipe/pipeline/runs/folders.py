@@ -102,6 +102,8 @@ class Switch(NamedTuple):
     at: str
     by_hand: bool
     rows: str | None
+    # An earlier run that this one fell short of, within the margin. Later ones are held to it too.
+    best: str | None = None
 
 
 class Pointer(NamedTuple):
@@ -109,6 +111,10 @@ class Pointer(NamedTuple):
 
     run: str | None
     switches: tuple[Switch, ...] = ()
+
+    @property
+    def best(self) -> str | None:
+        return self.switches[-1].best if self.switches else None
 
     def rows_of(self, run: str) -> str | None:
         return next((s.rows for s in reversed(self.switches) if s.run == run and s.rows), None)
@@ -147,10 +153,12 @@ def pointer_held(out: Path) -> Iterator[Pointer]:
         yield read_pointer(out)
 
 
-def promote(run: RunFolder, rows: str | None = None, *, by_hand: bool = False) -> None:
+def promote(
+    run: RunFolder, rows: str | None = None, best: str | None = None, *, by_hand: bool = False
+) -> None:
     """Make this run's model the folder's own, in one atomic step."""
     with pointer_held(run.out) as pointer:
-        switches = [*pointer.switches, Switch(run.id, now(), by_hand, rows)]
+        switches = [*pointer.switches, Switch(run.id, now(), by_hand, rows, best)]
         stored = {"run": run.id, "switches": [switch._asdict() for switch in switches]}
         write_text_atomically(run.out / POINTER, json.dumps(stored, indent=1) + "\n")
 

@@ -1,6 +1,7 @@
 """Whether a run's model takes the promoted one's place: by the rules, or by hand."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,6 +69,7 @@ def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: "Client | N
             "reason": reason.replace(f"{own.out / 'runs'}/", "runs/"),
             "against": pointer.run,
             "earlier_switches": len(pointer.switches),
+            "best": _best(sets, own),
             "margin": margin,
             "sets": sets,
         },
@@ -88,8 +90,10 @@ def promote_by_hand(settings: Settings) -> Record:
         rows = _rows_to_match(run, pointer)
         if pointer.run != run.id:
             promote(run, rows, by_hand=True)
-    if rows is None:
-        log.warning("It has no held-out rows, so only `promote` can replace it.")
+    if rows is None or not (run.path / rows).exists():
+        log.warning(
+            "It has no held-out rows, or they were pruned, so only `promote` can replace it."
+        )
     log.info("Run %s is %s.", run.id, "promoted already" if pointer.run == run.id else "promoted")
     return {"run": run.id, "promoted": True, "previous": pointer.run, "model": str(run.model)}
 
@@ -97,6 +101,12 @@ def promote_by_hand(settings: Settings) -> Record:
 def _rows_to_match(run: RunFolder, pointer: Pointer) -> str | None:
     """The rows that a run was promoted with: the same training rows may return with bad others."""
     return pointer.rows_of(run.id) or stored_metrics(run).get("held_out_as_read")
+
+
+def _best(sets: list[Record], own: RunFolder) -> str | None:
+    """The run that this one falls furthest short of on its own held-out rows, if there is one."""
+    lost = [one for one in sets if one["rows_of"] == own.id and loss(one) > _ROUNDING]
+    return max(lost, key=loss)["against"] if lost else None
 
 
 def _contested(
@@ -118,20 +128,29 @@ def _contested(
     ):
         try:
             scores = contest(new, old, owner, as_read(folder, name), settings.chosen_metric, client)
-            sets.append({"rows_of": folder.id} | scores)
+            sets.append({"rows_of": folder.id, "against": promoted.id} | scores)
         except InputError as error:
             obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
-    lost = {one["metric"] for one in sets if loss(one) > settings.margin + _ROUNDING}
+    if pointer.best not in (None, run.folder.id):
+        # On the latest rows alone: its own may be from a world that has changed since.
+        with suppress(InputError):  # It may have been deleted, or need a column that is gone.
+            best = Entrant.of(RunFolder(promoted.out, str(pointer.best)))
+            rows = as_read(run.folder, run.held_out_as_read)
+            scores = contest(new, best, new, rows, settings.chosen_metric, client)
+            sets.append({"rows_of": run.folder.id, "against": pointer.best} | scores)
+    lost = [one for one in sets if loss(one) > settings.margin + _ROUNDING]
     if lost:
-        outcome = "differs" if lost == {"flagged"} else "worse"
+        outcome = "differs" if all(one["metric"] == "flagged" for one in lost) else "worse"
     elif obstacles:
         outcome = "not compared"
     else:
         outcome = "alike" if all(one["metric"] == "flagged" for one in sets) else "no worse"
     is_relative = any(one["metric"] in ERRORS for one in sets)
     margin = f"{100 * settings.margin:g}% of its error" if is_relative else f"{settings.margin:g}"
-    verdict = _VERDICTS[outcome].format(run=promoted.id, margin=margin)
-    words = ", and ".join(_scores_in_words(one, run.folder) for one in sets)
+    verdict = _VERDICTS[outcome].format(
+        run=lost[0]["against"] if lost else promoted.id, margin=margin
+    )
+    words = ", and ".join(_scores_in_words(one, run.folder, promoted) for one in sets)
     return outcome, sets, " ".join([f"{verdict}: {words}." if sets else f"{verdict}.", *obstacles])
 
 
@@ -139,11 +158,12 @@ def _whose(run: str, own: RunFolder) -> str:
     return "this run's" if run == own.id else "that run's"
 
 
-def _scores_in_words(one: Record, own: RunFolder) -> str:
+def _scores_in_words(one: Record, own: RunFolder, promoted: RunFolder) -> str:
     metric, seen = one["metric"], one["trained_on"]
+    rival = "" if one["against"] == promoted.id else f" by the best so far, run {one['against']},"
     return (
         f"{METRIC_NAMES[metric]} {shown(metric, one['score'])} against "
-        f"{shown(metric, one['promoted_score'])} on {_whose(one['rows_of'], own)} "
+        f"{shown(metric, one['promoted_score'])}{rival} on {_whose(one['rows_of'], own)} "
         f"{one['rows']:,} held-out rows"
     ) + (f" (the other run trained on {seen:,} of them, which flatters it)" if seen else "")
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,6 +43,10 @@ def prune(own: RunFolder, keep: int) -> None:
     with pointer_held(own.out) as pointer:
         if stored_metrics(own):
             _remove_unused_rows(own, pointer)
+        # A rollback needs a run's held-out rows, so they stay for the `keep` promoted before.
+        promoted = list(dict.fromkeys(switch.run for switch in reversed(pointer.switches)))
+        spared = {pointer.run, *promoted[: keep + 1], *(name for _, name in latest[: keep - 1])}
+        threads.parallel_map(_remove_rows, [run for run in others if run.id not in spared])
 
 
 def _prune(run: RunFolder, pointer: Pointer) -> None:
@@ -60,7 +65,10 @@ def _prune(run: RunFolder, pointer: Pointer) -> None:
 
 def _remove_unused_rows(run: RunFolder, pointer: Pointer) -> None:
     """Held-out rows stay if a promotion of this run, past or to come, would have to name them."""
-    needed = {stored_metrics(run).get("held_out_as_read"), pointer.rows_of(run.id)}
+    _remove_rows(run, {stored_metrics(run).get("held_out_as_read"), pointer.rows_of(run.id)})
+
+
+def _remove_rows(run: RunFolder, needed: Collection[str | None] = ()) -> None:
     for entry in entries(run.path):
         if held_out.NAME.fullmatch(entry.name) and entry.name not in needed:
             remove_tree(entry)

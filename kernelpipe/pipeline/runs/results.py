@@ -97,7 +97,7 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
         with pointer_held(folder.out) as pointer:
             if is_current(metrics["promotion"], pointer):
                 if metrics["promoted"] and pointer.run != folder.id:
-                    promote(folder, run.held_out_as_read)
+                    promote(folder, run.held_out_as_read, metrics["promotion"]["best"])
                 break
     log.info("Report: %s", folder.report)
     if metrics["promoted"]:
