@@ -10,10 +10,14 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning
 
 from kernelpipe import KernelSVC
+from kernelpipe.errors import InputError
+from kernelpipe.pipeline.where import own_cluster
 from kernelpipe.runtime import retrying, workers
-from kernelpipe.runtime.cluster import local_cluster
+from kernelpipe.runtime.cluster import connect, local_cluster
+from kernelpipe.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +94,33 @@ def test_ctrl_c_ends_a_fit_that_waits_for_workers(monkeypatch):
     ):
         KernelSVC(scheduler=empty).fit(*blobs(2))
     assert len(looks) < 4
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_max_time_ends_a_fit_on_a_cluster_with_no_workers(classes):
+    X, y = blobs(classes)
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
+        pytest.warns(ConvergenceWarning, match="max_time"),
+    ):
+        model = KernelSVC(scheduler=empty, max_time=0.7).fit(X, y)
+    assert not model.converged_ and len(model.predict(X[:1])) == 1
+
+
+def test_max_time_ends_any_other_wait_for_workers(command, flowers):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty:
+        where = f"--scheduler {empty.scheduler_address} --max-time 0.1"
+        done = command(f"tune flowers.csv --target label --out model {where}")
+    assert done.status == 1 and "no workers for all of --max-time" in done.messages
+
+
+def test_a_commands_own_cluster_wants_its_key():
+    with own_cluster(Settings(workers=1, threads=1)) as cluster:
+        assert cluster.security.require_encryption
+        with (
+            pytest.raises(InputError, match="No Dask scheduler answers"),
+            connect(cluster.scheduler_address),
+        ):
+            pass
+        with connect(cluster) as client:
+            assert client.submit(abs, -1).result() == 1

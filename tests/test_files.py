@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from kernelpipe.storage.chunks import DamagedChunk, read_chunk, write_chunk
 from kernelpipe.storage.files import check_writable, make_folder, remove_tree, replacing
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.model import holds_model, read_model, save_model
+from kernelpipe.storage.temporary import temporary_folder
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -141,3 +143,19 @@ def test_a_killed_writer_leaves_no_lock_taken(tmp_path):
     with writing(tmp_path / "out"):
         pass
     assert not list(tmp_path.iterdir())
+
+
+def test_a_temporary_folder_is_swept_once_its_process_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    program = "import os\nfrom kernelpipe.storage.temporary import temporary_folder\n"
+    program += (
+        "with temporary_folder() as folder: (folder / 'rows').touch(); os.kill(os.getpid(), 9)"
+    )
+    (tmp_path / "kernelpipe-mine").mkdir()
+    with temporary_folder() as live:
+        subprocess.run([sys.executable, "-c", program], check=False)
+        assert len(list(tmp_path.glob("*/rows"))) == 1 and live.exists()
+        with temporary_folder():
+            assert not list(tmp_path.glob("*/rows")) and live.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["kernelpipe-mine"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernelpipe import threads
 from kernelpipe.runtime.cluster import connect, local_cluster
+from kernelpipe.runtime.retrying import waiting_at_most
 from kernelpipe.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def working(settings: Settings, *, start_local: bool = False) -> Iterator["Clien
         own_cluster(settings) if is_local else nullcontext(settings.scheduler) as scheduler,
         connect(scheduler) as client,
         threads.using(cores),
+        waiting_at_most(settings.max_time),
     ):
         if client:
             log.info("Dask dashboard: %s", client.dashboard_link)
@@ -35,7 +37,7 @@ def working(settings: Settings, *, start_local: bool = False) -> Iterator["Clien
 
 @contextmanager
 def own_cluster(settings: Settings, *ports: int) -> Iterator["LocalCluster"]:
-    """A local cluster that this process alone stops.
+    """A local cluster that this process alone stops and, unless it is given ports, alone may use.
 
     A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be started
     again. So they inherit a mask that blocks it.
@@ -48,7 +50,7 @@ def own_cluster(settings: Settings, *ports: int) -> Iterator["LocalCluster"]:
     with ExitStack() as started:
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            cluster = started.enter_context(local_cluster(*sizes, *ports))
+            cluster = started.enter_context(local_cluster(*sizes, *ports, private=not ports))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
         yield cluster

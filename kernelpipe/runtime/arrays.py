@@ -1,6 +1,5 @@
 """Rows given in Python: arrays in memory, and Dask and Zarr arrays, which may be far larger."""
 
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,7 @@ from kernelpipe.runtime.memory import room
 from kernelpipe.runtime.retrying import explaining_failures
 from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shard
 from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,7 +49,7 @@ def as_rows(
         yield X
         return
     with ExitStack() as made:
-        folder = folder or Path(made.enter_context(tempfile.TemporaryDirectory("-kernelpipe")))
+        folder = folder or made.enter_context(temporary_folder())
         path = folder / f"{SCRATCH}rows"
         made.callback(remove_tree, path)
         begin_dataset(path, "")

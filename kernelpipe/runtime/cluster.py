@@ -44,8 +44,13 @@ def local_cluster(
     memory_limit: str | int | None = None,
     port: int | None = None,
     dashboard_port: int | None = None,
+    *,
+    private: bool = False,
 ) -> "LocalCluster":
-    """Worker processes that share this machine's cores. Everything listens on loopback only."""
+    """Worker processes that share this machine's cores. Everything listens on loopback only.
+
+    Whoever joins a cluster can run code as its user, so a `private` one wants a one-off TLS key.
+    """
     import dask
     from distributed import LocalCluster
     from distributed.deploy.utils import nprocesses_nthreads
@@ -68,6 +73,7 @@ def local_cluster(
             threads_per_worker=threads or max(1, cores // workers),
             memory_limit=parse_bytes(memory_limit),
             processes=True,
+            security=private or None,
             host=LOOPBACK,
             scheduler_port=port or 0,
             dashboard_address=f"{LOOPBACK}:{dashboard_port}",
@@ -75,6 +81,11 @@ def local_cluster(
             # A task's error reaches the driver, which reports it once.
             silence_logs=logging.CRITICAL,
         )
+
+
+def preload() -> None:
+    """Import what a local cluster takes, for a caller that has to wait for something else."""
+    import distributed.dashboard.scheduler  # noqa: F401
 
 
 def address_of(scheduler: Any) -> str | None:

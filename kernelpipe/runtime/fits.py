@@ -17,6 +17,7 @@ from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.runtime.memory import check_fits, working_memory
 from kernelpipe.runtime.placing import placed
+from kernelpipe.runtime.tile_tasks import agrees
 from kernelpipe.storage.fingerprint import rows_fingerprint
 
 if TYPE_CHECKING:
@@ -45,9 +46,10 @@ def fit_anywhere(
             "way. Give the same data, in the same order, or make the store again."
         )
     source = X if gram is None else gram
-    with placed(kernel, source, options.memory, client, beside, options.route) as operator:
+    how = beside, options.route, options.max_time
+    with placed(kernel, source, options.memory, client, *how) as operator:
         if gram is not None and kernel.function and not isinstance(X, Store):
-            with placed(kernel, X, options.memory, client) as computed:
+            with placed(kernel, X, options.memory, client, max_time=options.max_time) as computed:
                 _check_same(operator, computed, gram.dtype)
         fit = fit_model(X, y, kernel, options, operator, **rest)
     if gram is None:
@@ -60,7 +62,7 @@ def fit_anywhere(
             replace(options, max_time=left),
             rest | {"start": fit.duals, "earlier": None},
         )
-        with placed(kernel, X, options.memory, client) as operator:
+        with placed(kernel, X, options.memory, client, max_time=options.max_time) as operator:
             exact = fit_model(X, y, kernel, options, operator, **rest)
         seconds = {name: fit.seconds[name] + exact.seconds[name] for name in fit.seconds}
         fit = exact._replace(
@@ -73,7 +75,7 @@ def _check_same(stored: KernelOperator, computed: KernelOperator, dtype: np.dtyp
     """Recompute a few columns, which between them involve every row."""
     rows, columns = np.arange(stored.size), np.arange(min(stored.size, 3))
     theirs, ours = (each.tile(rows, columns, FLOAT64) for each in (stored, computed))
-    if not np.abs(theirs - ours).max() <= max(16 * np.finfo(dtype).eps, 1e-9) * np.abs(ours).max():
+    if not agrees(theirs, ours, dtype):
         raise InputError(
             "The Gram store was made by another kernel function than this one, or before it was "
             "edited. Make the store again, with overwrite=True."

@@ -31,6 +31,7 @@ def placed(
     client: "Client | None",
     beside: Callable[[LocalKernel], LocalKernel] | None = None,
     route: Route = None,
+    max_time: float | None = None,
 ) -> Iterator[KernelOperator]:
     """The operator for K(X, X), with its large work on the client's workers if there are any.
 
@@ -53,7 +54,7 @@ def placed(
     if client is None or isinstance(operator, ArrayKernel):
         yield operator
         return
-    with closing(DaskWorkers(client, operator)) as workers:
+    with closing(DaskWorkers(client, operator, max_time)) as workers:
         spread = ShardedKernel(operator) if isinstance(operator, LocalKernel) else operator
         spread.workers = workers
         yield spread

@@ -1,11 +1,13 @@
 """A stream of tasks on a cluster whose workers come and go, and may take their rows with them."""
 
+import math
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,22 +32,47 @@ _PAUSED = (
     "Every worker is paused, as it is near its memory limit. Raise the workers' --memory-limit, "
     "and run the same job again: it resumes."
 )
+_NO_WORKERS = (
+    "The cluster has had no workers for all of --max-time. Start some, or leave out --scheduler, "
+    "and run the same job again: it resumes."
+)
+
+
+class NoWorkers(ConnectionError):
+    """The cluster had no worker for as long as the job could wait."""
+
+
+_patience: ContextVar[float] = ContextVar("patience", default=math.inf)
+
+
+@contextmanager
+def waiting_at_most(seconds: float | None) -> Iterator[None]:
+    """Inside, tasks wait no longer than this at a stretch for a cluster that has no workers."""
+    token = _patience.set(seconds or math.inf)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
 
 
 def results_of(
-    client: "Client", jobs: Iterable[Job], submit: Callable[[list[Job], bool], list["Future"]]
+    client: "Client",
+    jobs: Iterable[Job],
+    submit: Callable[[list[Job], bool], list["Future"]],
+    deadline: float = math.inf,
 ) -> Generator[tuple[Job, Any], None, None]:
     """Each job with its result, as they finish. Jobs are drawn only as there is room for them.
 
     submit(jobs, again) gives a future for each job. `again` says that rows it sent may be lost, or
-    that a worker has joined without them.
+    that a worker has joined without them. Past the deadline, it waits for no first worker.
     """
     fresh = iter(jobs)
     waiting = deque(islice(fresh, 1))
     flying: dict[int, tuple[Future, Job]] = {}
     landed: SimpleQueue[Future] = SimpleQueue()
     workers: dict[str, int] = {}
-    failures, again, looked, last_awake = 0, False, -ROLL_CALL, time.monotonic()
+    failures, again, looked = 0, False, -math.inf
+    last_awake = last_staffed = time.monotonic()
     with explaining_failures(client):
         try:
             while waiting or flying:
@@ -70,6 +97,10 @@ def results_of(
                         raise result
                 except Empty:
                     _check_connected(client)
+                    if workers:
+                        last_staffed = time.monotonic()
+                    elif time.monotonic() > min(deadline, last_staffed + _patience.get()):
+                        raise NoWorkers(_NO_WORKERS) from None
                     if not _all_paused(client):
                         last_awake = time.monotonic()
                     elif time.monotonic() > last_awake + PAUSED_FOR_GOOD:
@@ -86,7 +117,7 @@ def results_of(
                     time.sleep(PAUSE)
                     continue
                 yield flying.pop(id(future))[1], result
-                failures, last_awake = 0, time.monotonic()
+                failures, last_awake, last_staffed = 0, time.monotonic(), time.monotonic()
         finally:
             _recall(client, flying)
 

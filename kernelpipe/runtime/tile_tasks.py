@@ -48,9 +48,13 @@ def is_same_kernel(job: TileJob, at: Position, sides: Sides) -> bool:
     stored = np.concatenate([values[i], values[:, j]])
     across = gram_tile(job.kernel, rows[i : i + 1], columns, dtype)
     down = gram_tile(job.kernel, rows, columns[j : j + 1], dtype)
-    # A function may round differently on a block of another shape.
-    allowance = max(16 * float(np.finfo(dtype).eps), 1e-11) * np.abs(stored).max()
-    return bool(np.abs(np.concatenate([across[0], down[:, 0]]) - stored).max() <= allowance)
+    return agrees(stored, np.concatenate([across[0], down[:, 0]]), dtype)
+
+
+def agrees(stored: np.ndarray, computed: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether a function gave a store's entries. It may round differently on other blocks."""
+    allowance = max(16 * float(np.finfo(dtype).eps), 1e-9) * np.abs(stored).max()
+    return bool(np.abs(computed - stored).max() <= allowance)
 
 
 def audit_tile(

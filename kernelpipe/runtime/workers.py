@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import broadcast, results_of
+from kernelpipe.runtime.retrying import NoWorkers, broadcast, results_of
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -56,9 +57,14 @@ def _work(
 
 
 class DaskWorkers:
-    """The operator's recipe goes to them when it is first needed, and again if it is lost."""
+    """The operator's recipe goes to them when it is first needed, and again if it is lost.
 
-    def __init__(self, client: "Client", operator: KernelOperator) -> None:
+    If there are none after `max_time`, the work that it takes to end the fit is done here.
+    """
+
+    def __init__(self, client: "Client", operator: KernelOperator, max_time: float | None) -> None:
+        self.operator, self.deadline = operator, time.monotonic() + (max_time or math.inf)
+        self.is_abandoned = False
         self.client, self.recipe, self.tally = client, _Recipe(operator.recipe), operator.tally
         self.sent: Future | None = None
 
@@ -67,7 +73,7 @@ class DaskWorkers:
         return max(self.client.nthreads().values(), default=1)
 
     def repays(self, nanoseconds: float) -> bool:
-        return nanoseconds > WORTH_SENDING
+        return nanoseconds > WORTH_SENDING and not self.is_abandoned
 
     def pieces(self, nanoseconds: float) -> int:
         count = max(1, sum(self.client.nthreads().values()))
@@ -78,7 +84,7 @@ class DaskWorkers:
     ) -> Iterator[tuple[int, Any]]:
         common: Any = None
 
-        def submit(left: list[int], again: bool) -> list["Future"]:
+        def submit(some: list[int], again: bool) -> list["Future"]:
             nonlocal common
             if again or self.sent is None:
                 self.sent = broadcast(self.client, "fit-rows", self.recipe)
@@ -94,13 +100,19 @@ class DaskWorkers:
                     workers=homes[n % len(homes)] if homes else None,
                     allow_other_workers=bool(homes),
                 )
-                for n in left
+                for n in some
             ]
 
-        with closing(results_of(self.client, range(len(jobs)), submit)) as results:
-            for number, (result, computed, read) in results:
-                self.tally.add(computed, read)
-                yield number, result
+        left = dict.fromkeys(range(len(jobs)))
+        try:
+            with closing(results_of(self.client, list(left), submit, self.deadline)) as results:
+                for number, (result, computed, read) in results:
+                    self.tally.add(computed, read)
+                    del left[number]
+                    yield number, result
+        except NoWorkers:
+            self.is_abandoned = True
+            yield from ((n, function(self.operator, *shared, *jobs[n])) for n in left)
 
     def close(self) -> None:
         if self.sent is not None:
