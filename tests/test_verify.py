@@ -123,3 +123,17 @@ def test_what_cannot_be_verified_is_said(command, flowers):
     for line, words in (("model", "--data"), ("absent", "does not exist"), ("", "PATH")):
         refused = command(f"verify {line}")
         assert refused.status == 2 and words in refused.messages
+
+
+def test_a_precomputed_model_is_checked_against_its_store(command, flowers, write_csv):
+    rows, labels = flowers
+    for name, gamma in (("sound", 1e-4), ("other", 3e-4)):
+        gram_matrix(rows, f"{name}.zarr", gamma=gamma)
+    KernelSVC(kernel="precomputed").fit("sound.zarr", labels).save("model")
+    line = "verify model --data flowers.csv --target label"
+    assert "--gram" in command(line).messages
+    found = command(f"{line} --gram sound.zarr")
+    assert found.status == 0 and found.record["kkt_gap"] <= 1e-3
+    assert command(f"{line} --gram other.zarr").status == 1
+    write_csv("flowers.csv", rows, labels[::-1])
+    assert command(f"{line} --gram sound.zarr").status == 1

@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import tempfile
 import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
+from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe_flows.launch import check_job
 
 log = logging.getLogger("kernelpipe")
@@ -31,8 +31,8 @@ def schedule(settings: Settings, names: Sequence[str]) -> Iterator[dict[str, Any
     if settings.data is None:
         raise InputError(f'{job} names no data. Add a line such as data = "orders.parquet".')
     _next_run(settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        check_job(settings, Path(scratch))
+    with temporary_folder() as scratch:
+        check_job(settings, scratch / "data")
 
     from prefect.settings import get_current_settings
 

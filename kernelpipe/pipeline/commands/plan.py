@@ -2,7 +2,6 @@
 
 import logging
 import math
-import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from kernelpipe.runtime.memory import ROW_BYTES, ROWS_SHARE, check_fits, working
 from kernelpipe.settings import Settings
 from kernelpipe.solver.descent import LARGEST_BLOCK
 from kernelpipe.storage.files import free_bytes
+from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.words import duration
 
 log = logging.getLogger("kernelpipe")
@@ -87,11 +87,11 @@ class Job:
 
 def plan(settings: Settings) -> Record:
     started = time.perf_counter()
-    with working(settings) as client, tempfile.TemporaryDirectory("-kernelpipe") as folder:
+    with working(settings) as client, temporary_folder() as folder:
         seconds = {"start": START_SECONDS + time.perf_counter() - started}
         memory, here = working_memory(settings.memory_limit, client), threads.count()
         cores = (client and sum(client.nthreads().values())) or here
-        data, share, seconds["ingest"] = sample(settings, Path(folder, "data"))
+        data, share, seconds["ingest"] = sample(settings, folder / "data")
         rows, row_bytes = round(len(data.rows) / share), data.rows.nbytes / len(data.rows)
         check_fits(rows, row_bytes, client)
         options = replace(fit_options(settings, data), memory_limit=memory)

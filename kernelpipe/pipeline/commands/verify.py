@@ -1,7 +1,6 @@
 """The `verify` command: a Gram store or a model, checked from scratch."""
 
 import logging
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.model import MODEL
+from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.storage.tiles import GRAM
 
 log = logging.getLogger("kernelpipe")
@@ -29,8 +29,9 @@ def verify(settings: Settings) -> Record:
         if MODEL.record_at(path) is None:
             state = "has no readable manifest" if path.exists() else "does not exist"
             raise InputError(f"{path} {state}. Give a Gram store, a model or a run folder.")
-    with working(settings) as client, _scratch_folder(path, settings) as folder:
-        record = check(path, settings, folder, client)
+    scratch = _folder_within(path) if settings.scheduler else temporary_folder()
+    with working(settings) as client, scratch as folder:
+        record = check(path, settings, folder / "rows", client)
     for line in record["unchecked"]:
         log.warning("Not checked: %s", line)
     for line in record["faults"]:
@@ -40,10 +41,9 @@ def verify(settings: Settings) -> Record:
 
 
 @contextmanager
-def _scratch_folder(path: Path, settings: Settings) -> Iterator[Path]:
+def _folder_within(path: Path) -> Iterator[Path]:
     """For rows beyond memory. Another cluster's workers are only known to see the path itself."""
-    parent = path if settings.scheduler else Path(tempfile.gettempdir())
-    folder = parent / f"{SCRATCH}{uuid.uuid4().hex}-rows"
+    folder = path / f"{SCRATCH}{uuid.uuid4().hex}-rows"
     try:
         yield folder
     finally:

@@ -23,6 +23,8 @@ from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, read_dataset
+from kernelpipe.storage.fingerprint import rows_fingerprint
+from kernelpipe.storage.gram import open_gram
 from kernelpipe.tables.labels import match_labels
 from kernelpipe.words import listed
 
@@ -40,10 +42,16 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: "Client |
         stored = StoredModel(path)
     except InputError as damage:
         return _record(Audit(None, None, [str(damage)]))
-    if (kernel := stored.kernel_name) not in KERNELS:
+    gram = open_gram(settings.gram) if settings.gram else None
+    if (gram is None) != (stored.kernel_name in KERNELS):
         raise InputError(
-            f"The model at {path} has a {kernel} kernel, which cannot be computed from a file. "
-            "Only its checksums could be verified, and they hold."
+            f"The model at {path} has a {stored.kernel_name} kernel, "
+            + (
+                "which is checked from its rows alone. Leave out --gram."
+                if gram is not None
+                else "which cannot be computed from a file. Its checksums hold. To check its "
+                "optimum too, give its Gram store as --gram, and its rows' file as --data."
+            )
         )
     model = stored.model
     if model.outcome.kkt_gap is None:
@@ -66,7 +74,9 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: "Client |
         given["class_weight"] = dict(given["class_weight"])
     options = FitOptions(task=model.task, unit=model.outcome.unit, **given)
     memory = working_memory(settings.memory_limit, client)
-    with placed(model.kernel, data.rows, memory, client) as operator:
+    if gram is not None and gram.attrs["fingerprint"] != rows_fingerprint(data.rows):
+        return _record(Audit(None, None, [f"{settings.gram} was not made from these rows."]))
+    with placed(model.kernel, data.rows if gram is None else gram, memory, client) as operator:
         found = audit(model, data.rows, y, data.per_row.get("weights"), options, operator)
     if found.kkt_gap is not None:
         log.info("Gap %.3g (tol %g), objective %.8g.", found.kkt_gap, model.tol, found.objective)
@@ -87,8 +97,10 @@ def _training_rows(
         if own is None:
             raise InputError("A model is checked against its training rows. Give them with --data.")
         return own, []
+    # A precomputed kernel's features are its training rows, not the file's columns.
+    known = None if stored.kernel_name == "precomputed" else stored
     read = ingest_like(
-        settings.data, stored.preprocessing, settings, folder, client, weighted=True, model=stored
+        settings.data, stored.preprocessing, settings, folder, client, weighted=True, model=known
     )
     if read.labels is None and model.task != "novelty":
         raise InputError(f"{settings.data} has no labels. Name their column with --target.")

@@ -1,7 +1,6 @@
 """The rows that a comparison is made on."""
 
 import logging
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.pipeline.training.pilots import mixed
 from kernelpipe.settings import Settings
+from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.tables.holdout import held_out
 
 log = logging.getLogger("kernelpipe")
@@ -43,8 +43,8 @@ class Samples(NamedTuple):
 
 
 def draw_samples(settings: Settings) -> Samples:
-    with tempfile.TemporaryDirectory("-kernelpipe") as folder, threads.using(-1):
-        data, share, can_fit = _read(settings, Path(folder, "data"))
+    with temporary_folder() as folder, threads.using(-1):
+        data, share, can_fit = _read(settings, folder / "data")
         size, random = len(data.rows), np.random.default_rng(settings.seed)
         most = min(MOST_ROWS, max(GRAM_ROWS, MOST_BYTES * size // max(data.rows.nbytes, 1)))
         if not can_fit:

@@ -1,6 +1,5 @@
 """The built-in example: two concentric rings, which no line separates."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings
+from kernelpipe.storage.temporary import temporary_folder
 
 TARGET = "ring"
 
@@ -24,8 +24,8 @@ def or_data(settings: Settings) -> Iterator[Settings]:
         raise InputError("DATA is missing, and the example has no amount to predict. Give a file.")
     if settings.target not in (None, TARGET) or settings.test:
         raise InputError("DATA is missing. Give the file that these options describe.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rings.csv")
+    with temporary_folder() as folder:
+        path = folder / "rings.csv"
         write_rings(path)
         yield replace(settings, data=path, target=TARGET, no_target=False)
 
