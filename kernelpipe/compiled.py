@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +28,8 @@ def _source_stamp() -> str:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("kernelpipe").info("Compiling for this processor. Later runs skip this.")
+    # A logger of its own, which speaks even while a step silences the package's.
+    logging.getLogger(__name__).info("Compiling for this processor. Later runs skip this.")
 
 
 class _Cache(FunctionCache):
@@ -38,8 +40,12 @@ class _Cache(FunctionCache):
         self._cache_file._source_stamp = _source_stamp()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import and register all that it can compile, which takes 0.3 s.
+        rtsys.initialize(context)
         try:
-            found = super().load_overload(signature, context)
+            found = self._load_overload(signature, context)
+        except OSError:
+            found = None
         except (AttributeError, ImportError, EOFError, pickle.UnpicklingError):
             # Cut short, or left by a version whose types lived elsewhere.
             self.flush()

@@ -7,6 +7,7 @@ from itertools import chain
 
 from kernelpipe.cli import main as cli
 from kernelpipe.cli.commands import CALIBRATION, COMMANDS, DATA, MODEL, WHERE
+from kernelpipe.cli.loading import loading
 from kernelpipe.cli.parser import Command
 from kernelpipe.pipeline import Record
 from kernelpipe.settings import Settings
@@ -20,7 +21,8 @@ def _quieten_prefect() -> None:
 
 def _run(settings: Settings) -> Record:
     _quieten_prefect()
-    from kernelpipe_flows.launch import launch
+    with loading():
+        from kernelpipe_flows.launch import launch
 
     return launch(settings)
 

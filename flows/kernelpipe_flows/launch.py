@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from kernelpipe.cli.loading import loading
 from kernelpipe.pipeline.rows.ingest import check
 from kernelpipe.pipeline.runs.folders import DEFAULT_OUT, check_run_folder
 from kernelpipe.pipeline.runs.run import INGESTED
 from kernelpipe.pipeline.training.fitting import earlier_model
+from kernelpipe.runtime.cluster import preload
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 
@@ -32,11 +34,15 @@ def check_job(settings: Settings, scratch: Path) -> None:
 
 
 def _launch(settings: Settings) -> dict[str, Any]:
-    from kernelpipe_flows.server import prefect_server
+    with loading():
+        from kernelpipe_flows.server import prefect_server
 
     with prefect_server() as wait_until_ready:
         # Imported while the server starts.
-        from kernelpipe_flows.flow import STAGES, StoppedShort, training_flow
+        with loading():
+            from kernelpipe_flows.flow import STAGES, StoppedShort, training_flow
+
+            preload()
 
         wait_until_ready()
         try:

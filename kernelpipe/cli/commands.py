@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from kernelpipe.cli.loading import loading
 from kernelpipe.cli.parser import Command
 from kernelpipe.pipeline import Record
 from kernelpipe.settings import GRIDS, Settings
@@ -27,7 +28,9 @@ def _stage(module: str, name: str) -> Callable[[Settings], Record]:
     """A function of kernelpipe.pipeline, imported only if its command is chosen."""
 
     def action(settings: Settings) -> Record:
-        return getattr(import_module(f"kernelpipe.pipeline.{module}"), name)(settings)
+        with loading():
+            work = getattr(import_module(f"kernelpipe.pipeline.{module}"), name)
+        return work(settings)
 
     return action
 
@@ -127,7 +130,7 @@ COMMANDS = (
         "verify",
         "Check a Gram store, or a model against its data, from scratch",
         ["stored"],
-        {"data": ("data", "against", *COLUMNS, "weight", "seed"), "where": WHERE},
+        {"data": ("data", "against", "gram", *COLUMNS, "weight", "seed"), "where": WHERE},
         _stage("commands.verify", "verify"),
     ),
     Command(
