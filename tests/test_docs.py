@@ -15,9 +15,10 @@ from sklearn import svm
 
 import kernelpipe
 from kernelpipe.cli.commands import COMMANDS
+from kernelpipe.cli.config import combine
 from kernelpipe.cli.parser import parse
 from kernelpipe.errors import InputError
-from kernelpipe.settings import Settings, combine, flag
+from kernelpipe.settings import Settings, flag
 from kernelpipe_flows import console
 from stages import run_stages
 
