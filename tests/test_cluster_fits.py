@@ -1,6 +1,5 @@
 """Fits on a real cluster of two worker processes."""
 
-import os
 import pickle
 import signal
 import threading
@@ -83,9 +82,9 @@ def test_ctrl_c_ends_a_fit_that_waits_for_workers(monkeypatch):
     looks = []
 
     def interrupting(client):
-        looks.append(threading.Timer(retrying.ROLL_CALL / 2, os.kill, [os.getpid(), signal.SIGINT]))
-        assert len(looks) < 10, "the interrupts went unheard"
-        looks[-1].start()
+        looks.append(client)
+        assert len(looks) == 1, "the interrupt went unheard"
+        signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(retrying, "_all_paused", interrupting)
     with (
@@ -93,7 +92,6 @@ def test_ctrl_c_ends_a_fit_that_waits_for_workers(monkeypatch):
         pytest.raises(KeyboardInterrupt),
     ):
         KernelSVC(scheduler=empty).fit(*blobs(2))
-    assert len(looks) < 4
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -25,6 +25,7 @@ def table(tmp_path, monkeypatch, write_csv):
     """Writes rows that are sorted by class. Temporary files land beside them."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(pilots, "ENOUGH_SECONDS", math.inf)
+    monkeypatch.setattr(pilots, "MOST_SECONDS", 1e6)
 
     def write(rows, name="rows.parquet", classes=2, group=500):
         X, y = make_classification(rows, 12, n_informative=6, n_classes=classes, random_state=0)

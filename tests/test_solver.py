@@ -248,9 +248,10 @@ def test_ctrl_c_is_safe_at_any_moment_among_many_short_compiled_calls(n_jobs):
     X, y = np.random.default_rng(0).random((6000, 10)), np.arange(6000) % 300
     KernelSVC().fit(X[:900], y[:900] % 30)
     for delay in np.linspace(0.1, 0.2, 25):
-        sender = subprocess.Popen(["sh", "-c", f"sleep {delay:.4f}; kill -INT {os.getpid()}"])
         with pytest.raises(KeyboardInterrupt):
-            KernelSVC(n_jobs=n_jobs).fit(X, y)
+            sender = subprocess.Popen(["sh", "-c", f"sleep {delay:.4f}; kill -INT {os.getpid()}"])
+            for _ in range(100):  # However quick the machine, the signal finds a fit under way.
+                KernelSVC(n_jobs=n_jobs).fit(X, y)
         sender.wait()
 
 
