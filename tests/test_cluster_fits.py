@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 
-from kernelpipe import KernelSVC
+from kernelpipe import KernelOneClassSVM, KernelSVC, KernelSVR
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.where import own_cluster
 from kernelpipe.runtime import retrying, workers
@@ -42,6 +42,15 @@ def test_workers_reach_the_optimum_that_threads_do(client, classes, task):
     assert any(record["key"][0].startswith(task) for record in stream.data)
     assert model.converged_
     assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [KernelSVR, KernelOneClassSVM])
+def test_workers_serve_regression_and_novelty_detection_too(client, kind):
+    X = blobs(2)[0]
+    with get_task_stream(client) as stream:
+        model = kind(scheduler=client, n_landmarks=64).fit(X, np.sin(X[:, 0]))
+    assert stream.data and model.converged_
+    assert model.objective_ == pytest.approx(kind().fit(X, np.sin(X[:, 0])).objective_, rel=1e-5)
 
 
 def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
