@@ -23,6 +23,8 @@ _FIT = "X = np.random.default_rng(0).random((200, 5)); Model().fit(X, X[:, 0] > 
 def start_up(seed: int) -> Iterator[Row]:
     """A new interpreter each time. An empty cache of compiled code is as after an install."""
     imports = "from kernelpipe import KernelSVC as Model", "from sklearn.svm import SVC as Model"
+    # Fills the usual cache.
+    _timed(sys.executable, "-c", f"import numpy as np; {imports[0]}; {_FIT}", repeat_seconds=0)
     with tempfile.TemporaryDirectory() as empty:
         for work, code, settings in (
             ("import", "", {}),

@@ -159,8 +159,11 @@ class ArrayKernel(TiledKernel):
         values, sizes = np.empty((2, len(rows), width))
         # In the array's own order, so that each of its rows is read from left to right.
         order = np.argsort(across)
-        terms = sparse.csc_array(coefficients[order].reshape(len(order), width))
-        given = terms.indptr.astype(np.int64), across[order][terms.indices], terms.data
+        if isinstance(coefficients, np.ndarray):
+            given = np.array([0, len(order)]), across[order], coefficients[order]
+        else:
+            terms = coefficients[order].tocsc()
+            given = terms.indptr.astype(np.int64), across[order][terms.indices], terms.data
 
         def multiply(span: slice) -> None:
             threads.check_cancelled()
