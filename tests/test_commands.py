@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import zarr
 from sklearn.datasets import dump_svmlight_file
@@ -215,3 +216,14 @@ def test_an_unknown_flag_is_answered_with_the_nearest(command, capsys, typed, me
     with pytest.raises(SystemExit, match="2"):
         command(f"train {typed} 8 flowers.csv")
     assert f"Did you mean {meant}?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("classes", [["é", ""], [False, True], [3, 7], [0.0, 2.0]])
+def test_parquet_predictions_have_the_type_of_the_classes(command, write_csv, classes):
+    rows = np.linspace(-1, 1, 20)[:, None]
+    labels = np.array(classes).repeat(10)
+    KernelSVC(C=100).fit(rows, labels).save("model")
+    write_csv("rows.csv", rows)
+    command("predict model rows.csv --no-target --scores --out p.parquet")
+    found = pyarrow.parquet.read_table("p.parquet")["prediction"].to_pylist()
+    assert list(map(repr, found)) == list(map(repr, labels.tolist()))

@@ -24,12 +24,14 @@ WHERE = ("scheduler", *LOCAL)
 DASK_PORT = 8786
 
 
-def _stage(module: str, name: str) -> Callable[[Settings], Record]:
+def _stage(name: str, module: str = "") -> Callable[[Settings], Record]:
     """A function of kernelpipe.pipeline, imported only if its command is chosen."""
 
     def action(settings: Settings) -> Record:
         with loading():
-            work = getattr(import_module(f"kernelpipe.pipeline.{module}"), name)
+            work = getattr(
+                import_module("kernelpipe.pipeline." + (module or f"commands.{name}")), name
+            )
         return work(settings)
 
     return action
@@ -62,7 +64,7 @@ COMMANDS = (
             "model": (*MODEL, *CALIBRATION, "gram", "from_model"),
             "where": WHERE,
         },
-        _stage("commands.train", "train"),
+        _stage("train"),
     ),
     Command(
         "tune",
@@ -75,7 +77,7 @@ COMMANDS = (
             "model": [name for name in MODEL if name not in GRIDS],
             "where": WHERE,
         },
-        _stage("commands.tune", "tune"),
+        _stage("tune"),
     ),
     Command(
         "predict",
@@ -86,21 +88,21 @@ COMMANDS = (
             "data": (*COLUMNS, "weight"),
             "where": WHERE,
         },
-        _stage("commands.predict", "predict"),
+        _stage("predict"),
     ),
     Command(
         "promote",
         "Make a run's model the promoted one, whatever its scores",
         ["out", "run"],
         {},
-        _stage("runs.promotion", "promote_by_hand"),
+        _stage("promote_by_hand", "runs.promotion"),
     ),
     Command(
         "export",
         "Write a model as a LIBSVM model file",
         ["model"],
         {"output": ("out",)},
-        _stage("commands.export", "export"),
+        _stage("export"),
     ),
     Command(
         "gram",
@@ -112,7 +114,7 @@ COMMANDS = (
             "kernel": KERNEL,
             "where": WHERE,
         },
-        _stage("commands.gram", "gram"),
+        _stage("gram"),
     ),
     Command(
         "plan",
@@ -124,14 +126,14 @@ COMMANDS = (
             "model": MODEL,
             "where": WHERE,
         },
-        _stage("commands.plan", "plan"),
+        _stage("plan"),
     ),
     Command(
         "verify",
         "Check a Gram store, or a model against its data, from scratch",
         ["stored"],
         {"data": ("data", "against", "gram", *COLUMNS, "weight", "seed"), "where": WHERE},
-        _stage("commands.verify", "verify"),
+        _stage("verify"),
     ),
     Command(
         "compare",
@@ -142,7 +144,7 @@ COMMANDS = (
             "kernel": ("compared_kernel", "degrees", "gamma", "coef0", "order"),
             "model": (*PROBLEM, "tol", "landmarks", "max_time", "seed"),
         },
-        _stage("commands.compare", "compare"),
+        _stage("compare"),
     ),
     Command(
         "cluster",

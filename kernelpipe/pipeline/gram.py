@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,7 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.limits import format_bytes
 from kernelpipe.paths import is_url, located
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.tile_tasks import (
     RefusedRows,
     finish_tile,
@@ -26,9 +27,6 @@ from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.staging import commit, recover, staging_folder
 from kernelpipe.storage.tiles import CHUNKS, GRAM, Position, plan_grid
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def write_gram(
     layout: str = "full",
     preprocessing: dict[str, Any] | None = None,
     overwrite: bool = False,
-    client: "Client | None" = None,
+    client: MaybeClient = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> GramRecord:
     """Make the store at path whole. progress(done, total) counts tiles, from any thread."""
@@ -84,7 +82,7 @@ def write_gram(
 
 
 def _place(
-    job: TileJob, overwrite: bool, client: "Client | None"
+    job: TileJob, overwrite: bool, client: MaybeClient
 ) -> tuple[TileJob, dict[str, Any] | None]:
     """The job in the folder where it is to write, and the record of what it has begun there."""
     path = job.grid.path
@@ -108,7 +106,7 @@ def _place(
     return job, earlier
 
 
-def _begun(job: TileJob, overwrite: bool, client: "Client | None") -> dict[str, Any] | None:
+def _begun(job: TileJob, overwrite: bool, client: MaybeClient) -> dict[str, Any] | None:
     """The record in the job's folder, if the tiles there are this work's."""
     record = GRAM.record_at(job.grid.path)
     if record is None or record["identity"] != job.identity:
@@ -126,7 +124,7 @@ def _begun(job: TileJob, overwrite: bool, client: "Client | None") -> dict[str, 
 def _write_tiles(
     job: TileJob,
     earlier: dict[str, Any] | None,
-    client: "Client | None",
+    client: MaybeClient,
     progress: Callable[[int, int], None] | None,
 ) -> int:
     done = computed = 0

@@ -7,18 +7,18 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from kernelpipe import threads
-from kernelpipe.runtime.cluster import connect, local_cluster
+from kernelpipe.runtime.cluster import MaybeClient, connect, local_cluster
 from kernelpipe.runtime.retrying import waiting_at_most
 from kernelpipe.settings import Settings
 
 if TYPE_CHECKING:
-    from distributed import Client, LocalCluster
+    from distributed import LocalCluster
 
 log = logging.getLogger("kernelpipe")
 
 
 @contextmanager
-def working(settings: Settings, *, start_local: bool = False) -> Iterator["Client | None"]:
+def working(settings: Settings, *, start_local: bool = False) -> Iterator[MaybeClient]:
     """The cluster that the settings ask for, if any. What stays in this process gets its cores."""
     is_local = not settings.scheduler and (start_local or settings.workers or settings.threads)
     cores = settings.workers * settings.threads if settings.workers and settings.threads else -1

@@ -5,7 +5,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_cores, available_memory, parse_bytes
@@ -15,13 +15,16 @@ from kernelpipe.threads import using
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
 
+# Without a client, work runs on threads.
+MaybeClient: TypeAlias = "Client | None"
+
 LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
 _ORIGINS = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
 
 
 @contextmanager
-def connect(scheduler: Any = None) -> Iterator["Client | None"]:
+def connect(scheduler: Any = None) -> Iterator[MaybeClient]:
     """A client of scheduler (an address, client or cluster), else the active one, else None.
 
     Inside a Dask task there is none: waiting on its own cluster can hang.
@@ -108,7 +111,7 @@ def own_threads(n_jobs: int | None) -> AbstractContextManager[None]:
     return using(1 if inside_task() else n_jobs)
 
 
-def _active_client() -> "Client | None":
+def _active_client() -> MaybeClient:
     if "distributed" not in sys.modules:
         return None
     from distributed import Client

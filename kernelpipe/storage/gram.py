@@ -59,7 +59,10 @@ class GramStore(Store):
 
     def pick(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self.grid.read((int(rows[0]) // self.tile, int(columns[0]) // self.tile))
-        return tile.take(rows % self.tile, axis=0).take(columns % self.tile, axis=1)
+        for axis, places in enumerate([rows % self.tile, columns % self.tile]):
+            if not np.array_equal(places, np.arange(tile.shape[axis])):
+                tile = tile.take(places, axis=axis)
+        return np.ascontiguousarray(tile)
 
     def to_dask(self) -> "dask.array.Array":
         """A lazy Dask array with one chunk per tile, mirrored and checked like any other read."""

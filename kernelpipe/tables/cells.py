@@ -1,4 +1,4 @@
-"""A batch of a table's cells as Arrow arrays, and the ways from Arrow to NumPy."""
+"""A batch of a table's cells as Arrow arrays, and the ways between Arrow and NumPy."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -50,6 +50,21 @@ def as_numpy(values: pa.Array) -> np.ndarray:
     if pa.types.is_boolean(values.type):
         return as_numpy(values.cast(pa.uint8())).view(bool)
     return np.from_dlpack(values)
+
+
+def as_arrow(values: np.ndarray) -> pa.Array:
+    """The way back, for text too. pa.array would import pandas as well."""
+    if values.dtype.kind == "b":
+        return as_arrow(values.view(np.uint8)).cast(pa.bool_())
+    if values.dtype.kind in "iuf":
+        kind, parts = pa.from_numpy_dtype(values.dtype), [np.ascontiguousarray(values)]
+    elif values.dtype.kind == "U":
+        words = [word.encode() for word in values.tolist()]
+        starts = np.cumsum([0, *map(len, words)], dtype=np.int32)
+        kind, parts = pa.string(), [starts, np.frombuffer(b"".join(words), np.uint8)]
+    else:
+        return pa.array(values.tolist())
+    return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, parts)])
 
 
 def is_text(values: pa.Array) -> bool:

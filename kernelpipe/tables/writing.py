@@ -15,6 +15,7 @@ import pyarrow.parquet
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.storage.files import check_writable, make_folder, replacing
+from kernelpipe.tables.cells import as_arrow
 from kernelpipe.tables.table import Coded
 from kernelpipe.tables.values import NUMBERS
 
@@ -51,8 +52,7 @@ def is_parquet(path: Path) -> bool:
 def rendered(names: Sequence[str], columns: Sequence[OutputColumn], *, parquet: bool) -> Any:
     """A batch of rows, ready for a writer: an Arrow table, or lines of CSV."""
     if parquet:
-        arrays = [pa.array(c.values).take(c.codes) if isinstance(c, Coded) else c for c in columns]
-        return pa.table(arrays, names=list(names))
+        return pa.Table.from_arrays(list(map(_array, columns)), list(names))
     return ("\n".join(map(",".join, zip(*map(_cells, columns), strict=True))) + "\n").encode()
 
 
@@ -92,6 +92,12 @@ def table_writer(path: Path, names: Sequence[str]) -> Iterator[Callable[[Any], N
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
         sink.write((",".join(map(_cell, names)) + "\n").encode())
         yield sink.write
+
+
+def _array(column: OutputColumn) -> pa.Array:
+    if isinstance(column, Coded):
+        return as_arrow(np.array(column.values)).take(as_arrow(column.codes))
+    return as_arrow(column) if isinstance(column, np.ndarray) else column
 
 
 def _cells(column: OutputColumn) -> Iterable[str]:

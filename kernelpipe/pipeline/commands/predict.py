@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from kernelpipe.pipeline.scoring.scores import classes_of, decide, decided
 from kernelpipe.pipeline.scoring.tallies import Answers, tally_for
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 from kernelpipe.tables.gaps import Gaps
@@ -28,9 +29,6 @@ from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
 from kernelpipe.tables.writing import check_output, formulas_in, is_parquet, rendered, table_writer
 from kernelpipe.words import quoted
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
@@ -120,9 +118,7 @@ def predict(settings: Settings) -> Record:
     return record | gaps.record() | tally.report()
 
 
-def _from_source(
-    source: Source, predictor: Predictor, client: "Client | None"
-) -> Iterator[Predicted]:
+def _from_source(source: Source, predictor: Predictor, client: MaybeClient) -> Iterator[Predicted]:
     assert predictor.reader
     size = batch_bytes(predictor.model, predictor.reader, predictor.with_scores or predictor.ranks)
     batches, client = if_several(source.batches(size), client)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.ingest import ingest_like
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.tile_tasks import audit_tile
 from kernelpipe.runtime.tiles import TileJob, map_tiles
 from kernelpipe.settings import Settings
@@ -20,15 +21,12 @@ from kernelpipe.storage.gram import store_at
 from kernelpipe.storage.tiles import GRAM, Position
 from kernelpipe.tables.preprocessing import Preprocessing
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 log = logging.getLogger("kernelpipe")
 
 _NO_ROWS = np.empty((0, 0))
 
 
-def verify_gram(path: Path, settings: Settings, folder: Path, client: "Client | None") -> Record:
+def verify_gram(path: Path, settings: Settings, folder: Path, client: MaybeClient) -> Record:
     record = GRAM.record_at(path) or {}
     grid, kernel = store_at(path, record).grid, Kernel(**record["kernel"])
     faults = [] if record["complete"] else ["The store is incomplete: its job has not finished."]
@@ -79,7 +77,7 @@ def _obstacle(record: Record, settings: Settings) -> str | None:
 
 
 def _with_rows(
-    job: TileJob, record: Record, settings: Settings, folder: Path, client: "Client | None"
+    job: TileJob, record: Record, settings: Settings, folder: Path, client: MaybeClient
 ) -> tuple[TileJob, list[str]]:
     """The job with the files' rows, and a fault for each file that the store is not made from."""
     preprocessing = record["preprocessing"] and Preprocessing.from_json(record["preprocessing"])

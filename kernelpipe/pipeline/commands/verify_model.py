@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.pipeline.rows.prepared import Encoded
 from kernelpipe.pipeline.runs.folders import RunFolder
 from kernelpipe.pipeline.scoring.scores import expected_of
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
@@ -28,16 +28,13 @@ from kernelpipe.storage.gram import open_gram
 from kernelpipe.tables.labels import match_labels
 from kernelpipe.words import listed
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 log = logging.getLogger("kernelpipe")
 
 # The stored parameters that define the problem, as far as the model's task has them.
 _DECIDING = ("C", "class_weight", "epsilon", "nu")
 
 
-def verify_model(path: Path, settings: Settings, folder: Path, client: "Client | None") -> Record:
+def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClient) -> Record:
     try:
         stored = StoredModel(path)
     except InputError as damage:
@@ -84,7 +81,7 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: "Client |
 
 
 def _training_rows(
-    stored: StoredModel, settings: Settings, folder: Path, client: "Client | None"
+    stored: StoredModel, settings: Settings, folder: Path, client: MaybeClient
 ) -> tuple[Encoded, list[str]]:
     """A run's own dataset, which --data must then contain, or else the rows of --data."""
     path, model = stored.path, stored.model

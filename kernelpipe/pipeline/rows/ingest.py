@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kernelpipe.pipeline.rows import example
 from kernelpipe.pipeline.rows.encoding import Side, encode, encoded_bytes, fit
 from kernelpipe.pipeline.rows.parsing import Table, parse
 from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import room
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset
@@ -34,9 +35,6 @@ from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source
 from kernelpipe.words import listed
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 log = logging.getLogger("kernelpipe")
 
 TRAINING, HELD_OUT, LATER, _PARSED = "training", "held-out", "later", "parsed"
@@ -52,7 +50,7 @@ _DECIDING = (
 def ingest(
     settings: Settings,
     folder: Path,
-    client: "Client | None",
+    client: MaybeClient,
     *,
     hold_out: bool = False,
     labelled: bool = True,
@@ -95,7 +93,7 @@ def ingest_like(
     preprocessing: Preprocessing | None,
     settings: Settings,
     folder: Path,
-    client: "Client | None",
+    client: MaybeClient,
     *,
     weighted: bool = False,
     model: StoredModel | None = None,
@@ -150,7 +148,7 @@ def check(settings: Settings, folder: Path) -> None:
 
 
 def _training(
-    settings: Settings, folder: Path, client: "Client | None", share: float, labelled: bool
+    settings: Settings, folder: Path, client: MaybeClient, share: float, labelled: bool
 ) -> tuple[Preprocessing, list[Encoded]]:
     """The preprocessing, the training rows and, if there are any, the rows that are held out."""
     path = settings.path("data")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.shards import bytes_of
 from kernelpipe.runtime.batches import mapped, seen_by_workers
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
@@ -20,9 +21,6 @@ from kernelpipe.tables.labels import check_classes, joined_amounts, joined_label
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Part, Source, batches_of
 from kernelpipe.tables.table import CATEGORY, Coded, Parsed
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # A smaller source is parsed sooner than workers could be sent it and send it back.
 CLUSTER_FROM_BYTES = 32 << 20
@@ -56,7 +54,7 @@ class Table:
 
     batches: list[Waiting]
     per_row: dict[str, np.ndarray]
-    client: "Client | None"
+    client: MaybeClient
 
     @property
     def rows(self) -> int:
@@ -68,7 +66,7 @@ class Table:
 
 
 def parse(
-    source: Source, reader: Reader, seed: int, folder: Path, room: int, client: "Client | None"
+    source: Source, reader: Reader, seed: int, folder: Path, room: int, client: MaybeClient
 ) -> Table:
     """Parse every row, and check it. `folder` is made only if the rows outgrow `room` bytes."""
     name, size, held = str(source.path), source.nbytes, 0

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from kernelpipe.pipeline.runs.folders import RunFolder
 from kernelpipe.pipeline.scoring.metrics import ERRORS, RANKING, score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide
 from kernelpipe.runtime.batches import if_several, mapped
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import read_dataset
 from kernelpipe.tables.holdout import hashed_keys
@@ -27,9 +28,6 @@ from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Batch
 from kernelpipe.tables.table import Coded, Schema
 from kernelpipe.words import quoted
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # On fewer rows, unless they are most of the set, chance would mislead more than flattery does.
 FEWEST_FAIR_ROWS = 100
@@ -80,7 +78,7 @@ class _Answers(NamedTuple):
 
 
 def contest(
-    new: Entrant, old: Entrant, owner: Entrant, rows: Path, metric: str, client: "Client | None"
+    new: Entrant, old: Entrant, owner: Entrant, rows: Path, metric: str, client: MaybeClient
 ) -> Record:
     """Both models' scores, on the rows that `owner` held out.
 
@@ -127,7 +125,7 @@ def _answers(
     rows: Path,
     theirs: Schema,
     ranks: bool,
-    client: "Client | None",
+    client: MaybeClient,
 ) -> _Answers:
     model, preprocessing = entrant.model, entrant.preprocessing
     # The stored rows name every column, by its position if their source had no header.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kernelpipe.errors import InputError
 from kernelpipe.storage.files import check_writable, write_text_atomically
@@ -23,6 +23,10 @@ _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
 _TRIES, _PAUSE = 6000, 0.05
 
 
+def _entry(name: str) -> Path:
+    return cast(Path, property(lambda run: run.path / name))
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """Where one run keeps its results. The id names the work, so the same work finds them again."""
@@ -34,45 +38,16 @@ class RunFolder:
     def path(self) -> Path:
         return self.out / "runs" / self.id
 
-    @property
-    def started(self) -> Path:
-        return self.path / "started.txt"
-
-    @property
-    def dataset(self) -> Path:
-        return self.path / "dataset.zarr"
-
-    @property
-    def held_out(self) -> Path:
-        return self.path / "held-out.zarr"
-
-    @property
-    def gram(self) -> Path:
-        return self.path / "gram.zarr"
-
-    @property
-    def nystrom(self) -> Path:
-        return self.path / "nystrom"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.json"
-
-    @property
-    def costs(self) -> Path:
-        return self.path / "costs.json"
-
-    @property
-    def figures(self) -> Path:
-        return self.path / "figures.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
+    started = _entry("started.txt")
+    dataset = _entry("dataset.zarr")
+    held_out = _entry("held-out.zarr")
+    gram = _entry("gram.zarr")
+    nystrom = _entry("nystrom")
+    model = _entry("model")
+    metrics = _entry("metrics.json")
+    costs = _entry("costs.json")
+    figures = _entry("figures.json")
+    report = _entry("report.html")
 
 
 def check_run_folder(out: Path) -> None:

@@ -20,12 +20,11 @@ from kernelpipe.pipeline.runs.folders import (
 from kernelpipe.pipeline.runs.held_out import as_read
 from kernelpipe.pipeline.runs.history import lines, stored_metrics
 from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, shown
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.words import quoted
 
 if TYPE_CHECKING:
-    from distributed import Client
-
     from kernelpipe.pipeline.runs.run import Run
 
 log = logging.getLogger("kernelpipe")
@@ -44,7 +43,7 @@ _VERDICTS = {
 }
 
 
-def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: "Client | None") -> Record:
+def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: MaybeClient) -> Record:
     """The metrics `promoted` and `promotion`, for the folder as that pointer has it."""
     own, margin = run.folder, run.settings.margin
     cure = f"To use it anyway: kernelpipe promote DIR {own.id}"
@@ -110,7 +109,7 @@ def _best(sets: list[Record], own: RunFolder) -> str | None:
 
 
 def _contested(
-    run: "Run", promoted: RunFolder, pointer: Pointer, client: "Client | None"
+    run: "Run", promoted: RunFolder, pointer: Pointer, client: MaybeClient
 ) -> tuple[str, list[Record], str]:
     """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
     new, settings = Entrant.of(run.folder), run.settings

@@ -5,7 +5,6 @@ import logging
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,11 +27,9 @@ from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
 from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.batches import map_rows
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.labels import coded
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
@@ -42,7 +39,7 @@ def evaluate(
     stored: Stored,
     nystrom: Trained | None,
     final: Trained,
-    client: "Client | None" = None,
+    client: MaybeClient = None,
 ) -> Record:
     """The run's metrics, with its scores and whether they earn promotion. It stores figures."""
     data, folder, settings, model = run.data(), run.folder, run.settings, final.model
@@ -110,7 +107,7 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
 
 
 def _scores(
-    run: Run, data: Prepared, nystrom: Trained | None, final: Trained, client: "Client | None"
+    run: Run, data: Prepared, nystrom: Trained | None, final: Trained, client: MaybeClient
 ) -> Record:
     metric, model = run.settings.chosen_metric, final.model
     headline = tally_for(model, metric).headline
@@ -138,7 +135,7 @@ def _scores(
     return scores | {"held_out_rows": len(held.rows)}
 
 
-def _tallied(model: Model, held: Prepared, metric: str, client: "Client | None") -> Tally:
+def _tallied(model: Model, held: Prepared, metric: str, client: MaybeClient) -> Tally:
     lines = map_rows(partial(_decided, model, metric in RANKING), held.rows, client, model.cost)
     predicted, labels = lines[:, 0], held.labels
     scores = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]

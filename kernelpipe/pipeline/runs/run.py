@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,6 +33,7 @@ from kernelpipe.pipeline.runs.held_out import keep_as_read
 from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.pipeline.training.fitting import fit_once, work_identity
 from kernelpipe.pipeline.training.trained import Trained
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import random_landmarks
@@ -44,9 +44,6 @@ from kernelpipe.storage.gram import open_gram
 from kernelpipe.storage.tiles import GRAM, plan_grid
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
@@ -94,7 +91,7 @@ class Stored:
         return StoredKernel(computed, open_gram(run.folder.gram), self.columns, always)
 
 
-def ingest(settings: Settings, client: "Client | None") -> Run:
+def ingest(settings: Settings, client: MaybeClient) -> Run:
     """Store the training rows and the held-out ones, in the folder that this work names."""
     out = (settings.out or DEFAULT_OUT).absolute()
     check_run_folder(out)
@@ -122,7 +119,7 @@ def ingest(settings: Settings, client: "Client | None") -> Run:
     return Run(folder, replace(settings, overwrite=True), identity, data.kernel, as_read)
 
 
-def gram(run: Run, client: "Client | None") -> Stored:
+def gram(run: Run, client: MaybeClient) -> Stored:
     """Store the whole Gram matrix if it fits the disk limit, and else its landmarks' columns."""
     data, settings = run.data(), run.settings
     rows = data.rows.shape[0]
@@ -156,7 +153,7 @@ def gram(run: Run, client: "Client | None") -> Stored:
     return Stored(landmarks, columns, written.shape)
 
 
-def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None:
+def nystrom(run: Run, stored: Stored, client: MaybeClient) -> Trained | None:
     """Fit the Nyström model on the store's landmark columns. A cold start has none."""
     if not len(stored.landmarks):
         return None
@@ -176,7 +173,7 @@ def nystrom(run: Run, stored: Stored, client: "Client | None") -> Trained | None
     )
 
 
-def refine(run: Run, stored: Stored, start: Trained | None, client: "Client | None") -> Trained:
+def refine(run: Run, stored: Stored, start: Trained | None, client: MaybeClient) -> Trained:
     """The run's model: the Nyström one taken on to the exact optimum, unless that is not wanted."""
     if start and run.settings.no_refine:
         remove_tree(run.folder.out / INGESTED)

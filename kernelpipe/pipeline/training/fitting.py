@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_
 from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.pipeline.training.folds import Folds, calibration
 from kernelpipe.pipeline.training.trained import DUALS, Trained
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import Settings
 from kernelpipe.solver.refine import OUT_OF_TIME
@@ -26,9 +27,6 @@ from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import GramStore
 from kernelpipe.storage.model import holds_model, save_model
 from kernelpipe.storage.workspace import WORK
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 log = logging.getLogger("kernelpipe")
 
@@ -66,7 +64,7 @@ def fit_once(
     identity: str,
     data: Prepared,
     settings: Settings,
-    client: "Client | None",
+    client: MaybeClient,
     *,
     gram: GramStore | None = None,
     beside: Callable[[LocalKernel], LocalKernel] | None = None,

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.runtime.batches import mapped
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
@@ -34,9 +35,6 @@ from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.holdout import folds
 from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # Pair scores that are held at a time.
 SCORE_CELLS = 1 << 24
@@ -76,7 +74,7 @@ class Folds:
         cls,
         data: Prepared,
         settings: Settings,
-        client: "Client | None",
+        client: MaybeClient,
         checkpoint: Checkpoint,
         gram: Store | None = None,
     ) -> "Folds":
@@ -114,7 +112,7 @@ class Folds:
         return "nu" if self.options.task == "novelty" else "C"
 
     def each(
-        self, work: Callable[[Series], Arrays], tasks: Sequence[Series], client: "Client | None"
+        self, work: Callable[[Series], Arrays], tasks: Sequence[Series], client: MaybeClient
     ) -> list[Arrays]:
         """work's result for each task, with a line of progress now and then."""
         progress, done = CountLog("folds' tasks done"), count(1)
@@ -209,7 +207,7 @@ def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Model) -> list[
     return [TrainingRows(operator, rows[at : at + step]) for at in range(0, len(rows), step)]
 
 
-def calibration(folds: Folds, kernel: Kernel, client: "Client | None") -> np.ndarray | None:
+def calibration(folds: Folds, kernel: Kernel, client: MaybeClient) -> np.ndarray | None:
     """The pairs' sigmoids, unless time ran out. Class weights play no part, so rates stay true."""
     tasks = [Series(kernel, (folds.options.C,), fold) for fold in range(len(folds.sides))]
     found = folds.each(folds.pair_scores, tasks, client)

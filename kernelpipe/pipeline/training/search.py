@@ -3,7 +3,6 @@
 import logging
 import math
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +11,7 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring.metrics import ERRORS
 from kernelpipe.pipeline.training.folds import Folds, Series
-
-if TYPE_CHECKING:
-    from distributed import Client
+from kernelpipe.runtime.cluster import MaybeClient
 
 log = logging.getLogger("kernelpipe")
 
@@ -28,7 +25,7 @@ def search_grid(
     steps: list[float],
     kernels: list[Kernel],
     keys: np.ndarray | None,
-    client: "Client | None",
+    client: MaybeClient,
 ) -> tuple[Record, int]:
     """Every setting's mean score over the folds, the best of them, and the entries that it took.
 
