@@ -29,6 +29,9 @@ SWEEP_GAP = 0.05
 NEARLY_THERE = 200
 # A set this small is one block. With many free variables, one up to LARGEST_BLOCK is.
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
+# From so many nanoseconds an entry, steps cost little beside a further round. So blocks are larger,
+# and a part with many free variables is solved closely.
+COSTLY_ENTRY, COSTLY_BLOCK, CLOSE_GAP = 2.0, 12_000, 0.005
 # Rows in a block of neighbours. Larger ones need fewer sweeps, and leave the cache.
 NEAR_BLOCK = 2560
 # A part that is a larger share of its set saves too little to be a set of its own. It is cut down
@@ -159,7 +162,10 @@ class Descent:
             now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
         ):
             return index, target
-        return index, max(target, (CROWDED_GAP if crowding > CROWDED else PART_GAP) * now.gap)
+        share = CROWDED_GAP if crowding > CROWDED else PART_GAP
+        if self._steps_are_cheap and now.free > FREE_SHARE * len(index):
+            share = CLOSE_GAP
+        return index, max(target, share * now.gap)
 
     def _nested_part(self, point: Point, now: Survey, target: float) -> tuple[np.ndarray, float]:
         # A block of violators gains little without the free variables, so they go together.
@@ -176,9 +182,14 @@ class Descent:
         return self.seed
 
     @property
+    def _steps_are_cheap(self) -> bool:
+        return self.kernel.cost >= COSTLY_ENTRY and not self.kernel.is_lifted
+
+    @property
     def _largest_block(self) -> int:
         # The matrix, and as much again for its packed rows and padding.
-        return min(LARGEST_BLOCK, math.isqrt(self.space.memory // (2 * self.dtype.itemsize)))
+        most = COSTLY_BLOCK if self._steps_are_cheap else LARGEST_BLOCK
+        return min(most, math.isqrt(self.space.memory // (2 * self.dtype.itemsize)))
 
     def _block_size(self, now: Survey) -> int:
         return min(self._largest_block, max(SMALL_BLOCK, 0 if self.near else 3 * now.free))
