@@ -170,10 +170,11 @@ def test_the_task_and_its_settings_name_the_work(command, save):
 @pytest.mark.parametrize("metric", ["r2", "rmse"])
 def test_a_search_scores_weighted_folds_as_svr_does_and_takes_the_best(command, save, metric):
     table = houses().assign(w=np.arange(300) % 3 + 0.5)
-    path, grid = save(table), "-C 0.1,1,8 --gamma 0.1,1 --folds 3 --tol 1e-5 --weight w"
+    path, grid = save(table), "-C 0.1,1,8 --gamma 0.1,1,300 --folds 3 --tol 1e-5 --weight w"
     record = command(f"tune {PRICES} {grid} --metric {metric} --out model").record
     data = ingest(Settings(data=path, task="regression", target="price", weight="w"), path, None)
     rows, y, w, unit = data.rows.whole(), data.labels, data.weights, data.labels.std()
+    means = []
     for one in record["results"]:
         found = []
         for trains, held in folds(data.fold_keys, 3):
@@ -182,9 +183,11 @@ def test_a_search_scores_weighted_folds_as_svr_does_and_takes_the_best(command, 
                 rows[held]
             )
             found.append(OF_AMOUNTS[metric](y[held], predicted, sample_weight=w[held]))
-        assert one["score"] == pytest.approx(np.mean(found), rel=1e-3)
-    scores = [one["score"] for one in record["results"]]
-    assert record["best"]["score"] == (max if metric == "r2" else min)(scores)
+        assert one["score"] == pytest.approx(np.mean(found[: one["folds"]]), rel=1e-3)
+        means.append(np.mean(found))
+    assert {one["folds"] for one in record["results"]} == {1, 3}  # Hopeless ones were dropped.
+    best = (max if metric == "r2" else min)(means)
+    assert record["best"]["score"] == pytest.approx(best, rel=1e-3)
     assert record["C"] == record["best"]["C"]
 
 

@@ -26,10 +26,10 @@ def gather_turned(
     across: np.ndarray,
 ) -> None:
     """out[down[j], across[i]] = source[lines[i], places[j]]"""
-    for first in range(0, len(lines), 128):
+    for first in range(0, len(lines), 64):
         for j, place in enumerate(places):
             to, at = np.uint64(down[j]), np.uint64(place)
-            for i in range(np.uint64(first), np.uint64(min(first + 128, len(lines)))):
+            for i in range(np.uint64(first), np.uint64(min(first + 64, len(lines)))):
                 out[to, np.uint64(across[i])] = source[np.uint64(lines[i]), at]
 
 

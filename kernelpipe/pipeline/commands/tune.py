@@ -63,10 +63,8 @@ def tune(settings: Settings) -> Record:
         else:
             with timed(seconds, "search"):
                 folds = Folds.of(data, settings, client, checkpoint)
-                # Groups and periods can differ so much that one fold says little of another. So
-                # can a regression's few large errors.
-                is_uneven = settings.group or settings.time or not folds.classes
-                keys = None if is_uneven else data.fold_keys
+                # Groups and periods can differ so much that one fold says little of another.
+                keys = None if settings.group or settings.time else data.fold_keys
                 search, entries = search_grid(folds, steps, kernels, keys, client)
         best = search["best"]
         stepped = "nu" if "nu" in best else "C"

@@ -18,6 +18,8 @@ log = logging.getLogger("kernelpipe")
 # A setting is dropped this many standard errors behind the leader. The errors are those of
 # separate samples, and on the same rows two settings differ by far less.
 DROPPED_ERRORS = 2
+# The kurtosis assumed of a regression's residuals. It is cautious: normal ones have 3.
+KURTOSIS = 16
 
 
 def search_grid(
@@ -31,7 +33,7 @@ def search_grid(
 
     Given the rows' `keys`, settings that are hopeless on the first fold are tried on no other.
     """
-    count = len(folds.sides)
+    count, sign = len(folds.sides), -1 if folds.metric in ERRORS else 1
     log.info("Searching %d settings on %d folds.", len(steps) * len(kernels), count)
 
     def run(tasks: list[Series]) -> dict[Series, np.ndarray]:
@@ -42,7 +44,7 @@ def search_grid(
     tried = dict.fromkeys(kernels, tuple(steps))
     lines = run([Series(kernel, tuple(steps), 0) for kernel in kernels]) if keys is not None else {}
     # An unfinished fit says nothing of its setting, so it neither leads nor is dropped.
-    scores = np.array([np.where(found[:, 1], found[:, 0], np.nan) for found in lines.values()])
+    scores = sign * np.array([np.where(one[:, 1], one[:, 0], np.nan) for one in lines.values()])
     floor = -np.inf if keys is None else _floor(folds, keys, scores)
     for task, found in zip(lines, scores, strict=True):
         # Only the largest are worth dropping: they are slow, and no other fit starts from them.
@@ -73,7 +75,6 @@ def search_grid(
             }
         )
     # Among equals the first is taken, which is the smoothest model.
-    sign = -1 if folds.metric in ERRORS else 1
     best = max(results, key=lambda one: (one["folds"], one["converged"], sign * one["score"]))
     about = {"metric": folds.metric, "folds": count, "baseline_score": folds.baseline()}
     return about | {"best": best, "results": results}, int(
@@ -82,10 +83,16 @@ def search_grid(
 
 
 def _floor(folds: Folds, keys: np.ndarray, scores: np.ndarray) -> float:
-    """The score on the first fold under which a setting has no real chance of being the best."""
+    """The score on the first fold under which a setting has no real chance of being the best.
+
+    Errors are given, and returned, as negative scores.
+    """
     if np.isnan(scores).all():
         return -np.inf
     held, best = folds.sides[0][1], float(np.nanmax(scores))
+    if not folds.classes:
+        squares = 1 + DROPPED_ERRORS * math.sqrt(2 * (KURTOSIS - 1) / len(np.unique(keys[held])))
+        return best * math.sqrt(squares) if folds.metric in ERRORS else 1 - (1 - best) * squares
     counts = np.bincount(folds.expected[held])
     # Every other metric rests on its rarest class. Repeated rows are no further evidence.
     rows = counts.sum() if folds.metric == "accuracy" else counts[counts > 0].min()
