@@ -38,6 +38,13 @@ def test_it_passes_every_check_that_its_counterpart_passes(ours, theirs, kernel)
     assert {k: v for k, v in failures(ours(kernel=kernel)).items() if k not in excused} == {}
 
 
+@pytest.mark.parametrize("rows", [2, 2400])
+def test_scores_far_below_rounding_keep_their_sign(rows):
+    X, y = 30.0 * np.arange(rows)[:, None], np.arange(rows) % 2
+    model = KernelSVC(gamma=1, C=0.5).fit(X, y)
+    assert model.intercept_ == 0 and np.array_equal(model.predict(X + 12), y)
+
+
 @pytest.mark.parametrize(
     "names", [["pear", "apple"], [True, False], [7, 3], ["d", "b", "c", "a"], [2.0, -1.0, 0.0]]
 )

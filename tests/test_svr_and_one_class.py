@@ -135,6 +135,25 @@ def test_small_scores_are_solved_as_closely_as_large_ones():
         assert found == pytest.approx(audit_one_class(best, K, np.ones(len(X)))[0], rel=1e-4)
 
 
+def test_an_outlier_or_a_time_limit_does_not_pass_small_targets_as_solved():
+    X, y = hills(400)
+    y, weights = np.append(y[1:] * 1e-3, 10), np.append(np.ones(399), 1e-6)
+    model = KernelSVR(C=1e-3, epsilon=1e-4)
+    best = SVR(C=1e-3, epsilon=1e-4, tol=1e-9).fit(X, y, weights)
+    wanted = audited(best, kernel_matrix("rbf", X, X, best._gamma), y, weights)[0]
+    assert model.fit(X, y, weights).objective_ == pytest.approx(wanted, rel=1e-4)
+    with pytest.warns(ConvergenceWarning):
+        assert not model.set_params(max_time=1e-9).fit(X[:-1], y[:-1] / 10).converged_
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warm_start_into_a_wider_tube_leaves_no_stray_coefficient(seed):
+    X, y = hills(300, seed=seed)
+    model = KernelSVR(C=10, warm_start=True).fit(X, y).set_params(epsilon=5).fit(X, y)
+    assert not len(model.support_)
+    assert model.intercept_ == pytest.approx(SVR(epsilon=5).fit(X, y).intercept_)
+
+
 def test_a_shift_of_the_target_moves_only_the_intercept():
     X, y = hills(500)
     near, far = (KernelSVR(C=4).fit(X, y + shift) for shift in (0, 1.7e9))

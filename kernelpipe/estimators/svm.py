@@ -157,7 +157,7 @@ class KernelSVM(KernelEstimator):
         if self.verbose:
             print(*filter(None, [fit.warm.note, fit.model.outcome.route]), file=sys.stderr)
         if self.cause_:
-            message = f"Stopped at a gap of {self.kkt_gap_:.3g}, above tol: {self.cause_}"
+            message = f"Stopped short, at a gap of {self.kkt_gap_:.3g}: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

@@ -193,8 +193,8 @@ def _box_distances(kind: int, panel: np.ndarray, boxes: np.ndarray, out: np.ndar
 def _apply(terms: Terms, group: int, found: np.ndarray, totals: np.ndarray) -> None:
     for run in range(terms.groups[group], terms.groups[group + 1]):
         for first in range(terms.runs[run], terms.runs[run + 1], RUN):
-            # Not from 0: sums that underflow are slow on some processors.
-            total = splat(1e-30, load(found, 0))
+            # Not from 0 in float32, whose sums often underflow, which is slow on some processors.
+            total = splat(1e-30 if found.itemsize == 4 else 0.0, load(found, 0))
             for k in range(np.uint64(first), np.uint64(min(first + RUN, terms.runs[run + 1]))):
                 total = total + load(found, terms.offsets[k] * lanes(total)) * terms.weights[k]
             add_to_float64(totals, terms.totals[run] * lanes(total), total)

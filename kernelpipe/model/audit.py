@@ -57,6 +57,7 @@ def audit(
         point.beta[:] = np.where(abs(beta - bound) <= BOX * abs(bound), bound, beta)
         point.residual[:] -= operator.product(rows, columns, values, FLOAT64).values
         now, intercept = survey(point), (model.intercepts[pair] - targets.centre) / options.unit
+        slack = model.tol + 2 * np.spacing(abs(model.intercepts[pair])) / options.unit
         holds = {
             "has coefficients outside their box": np.isin(columns, rows).all()
             and ((point.lower <= point.beta) & (point.beta <= point.upper)).all(),
@@ -65,7 +66,7 @@ def audit(
             ),
             f"has a gap of {now.gap:.3g}, above tol": now.gap <= model.tol,
             "has an intercept that disagrees with its coefficients": (
-                now.top - model.tol <= intercept <= now.bottom + model.tol or now.gap > model.tol
+                now.top - slack <= intercept <= now.bottom + slack or now.gap > model.tol
             ),
         }
         name = "The model"

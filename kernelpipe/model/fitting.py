@@ -27,7 +27,7 @@ from kernelpipe.model.targets import Targets, targets_of
 from kernelpipe.model.twins import Twins, stacked
 from kernelpipe.model.warm import Warm, warm_start
 from kernelpipe.solver.certificate import Snapshot
-from kernelpipe.solver.refine import Budget
+from kernelpipe.solver.refine import OUT_OF_TIME, Budget
 
 # What two snapshots take for each variable.
 SNAPSHOT_BYTES = 66
@@ -113,7 +113,9 @@ def fit_model(
         starts = [fit.coefficients for fit in fits]
     seconds["refine"] = history.seconds - seconds["nystrom"]
 
-    cause = next((fit.cause for fit in fits if not (fit.gap or 0.0) <= options.tol), None)
+    # Where rounding bars a gap finer than tol, tol will do. Lack of time is no excuse.
+    short = (f for f in fits if f.cause == OUT_OF_TIME or not (f.gap or 0.0) <= options.tol)
+    cause = next((fit.cause for fit in short), None)
     outcome = Outcome(
         objective=math.fsum(fit.objective for fit in fits),
         kkt_gap=max(fit.gap or 0.0 for fit in fits) if options.refine else None,

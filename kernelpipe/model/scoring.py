@@ -153,9 +153,14 @@ class Scorer:
         )
 
     def _score(self, terms: _Terms, rows: np.ndarray, dtype: np.dtype) -> Product:
-        allowance = 1e-3 * self.model.allowance if dtype != FLOAT64 else 1e-14
+        allowance = (1e-11 if dtype == FLOAT64 else 1e-3) * self.model.allowance
         values, errors = terms.operator.product(rows, *terms[1:], dtype, allowance)
         values += self.model.intercepts
+        if dtype == FLOAT64 and (is_faint := abs(values) <= allowance).any():
+            # The entries that were left out may decide these signs.
+            again = is_faint.any(axis=1)
+            values[again] = terms.operator.product(rows[again], *terms[1:], dtype).values
+            values[again] += self.model.intercepts
         return Product(values, errors)
 
     def _in_batches(

@@ -13,8 +13,8 @@ from kernelpipe.solver.problem import DualProblem
 
 # Beyond this, sums of squared errors could overflow.
 LARGEST_TARGET = 1e100
-# From scores of this size up, a gap of 0.001 leaves the objective within about 1e-5, relative.
-SMALL_SCORES = 0.25
+# The finest share of tol that a fit aims at, beside its largest target.
+FINEST = 1e-7
 # Rows whose entries show how large a novelty model's scores will be.
 SAMPLE = 64
 
@@ -44,13 +44,17 @@ class Targets(NamedTuple):
         """What tol is multiplied by. It is absolute, and so too loose for scores far below 1."""
         size = 1.0
         if self.values is not None:
-            size = float(self.values[self.bounds > 0].std()) or 1.0
+            # A median, since one outlier says nothing of the rest. 1.5 makes it a normal's spread.
+            sizes = abs(self.values[self.bounds > 0])
+            if len(outside := sizes[sizes > self.options.epsilon / self.options.unit]):
+                size = max(1.5 * float(np.median(outside)), FINEST * outside.max())
         elif self.options.task == "novelty":
             sample = np.unique(np.arange(SAMPLE) * len(self.bounds) // SAMPLE)
             tile = abs(operator.tile(sample, sample, FLOAT64))
             others = (tile.sum() - tile.trace()) / tile.size * len(self.bounds)
-            size = self.options.nu * self.bounds.mean() * (others + tile.diagonal().mean()) or 1.0
-        return float(min(1.0, size / SMALL_SCORES))
+            typical = self.options.nu * self.bounds.mean() * (others + tile.diagonal().mean())
+            size = typical / 2 or 1.0  # Rows on the boundary score less than typical ones.
+        return float(min(1.0, size))
 
     def problem(self, rows: np.ndarray, bounds: np.ndarray, first: int) -> DualProblem:
         """The dual problem on these rows. The class `first` has the positive coefficients."""

@@ -17,6 +17,8 @@ ALLOWANCE = 1e-3
 CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 1e-5
 # A first product of fewer nanoseconds goes straight to float64, which saves a second pass.
 BRIEF_PRODUCT = 1e5
+# What rounding can leave of Σβ, as a share of the coefficients that were moved.
+STRAY = 3e-13
 
 
 class Snapshot(NamedTuple):
@@ -40,7 +42,8 @@ class Ledger:
 
     def __init__(self, problem: DualProblem, kernel: KernelOperator, tol: float) -> None:
         self.problem, self.kernel, self.allowance = problem, kernel, ALLOWANCE * tol
-        size = len(problem.rows)
+        # The largest change to β so far, summed, which the rounding of Σβ scales with.
+        size, self.largest_move = len(problem.rows), 0.0
         self.point = problem.origin()
         self.errors = np.zeros(size)
         # Residuals that have seen float64 entries only.
@@ -62,6 +65,7 @@ class Ledger:
         if not len(moved):
             return 0.0
         moved, change = index[moved], change[moved]
+        self.largest_move = max(self.largest_move, float(abs(change).sum()))
         before, columns = point.residual[moved], point.rows[moved]
         if (
             len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT
@@ -81,6 +85,16 @@ class Ledger:
         tube_cost = point.tube_cost(index, beta)
         point.beta[index] = beta
         return float(change @ (before + point.residual[moved])) / 2 - tube_cost
+
+    def without_stray(self, now: Survey) -> Survey:
+        """Drop a lone free β that is only the rounding of the sum, or it sets the intercept."""
+        beta = self.point.beta
+        if now.free == 1 and len(
+            stray := np.flatnonzero(beta * (abs(beta) < STRAY * self.largest_move))
+        ):
+            self.move(stray, np.zeros(len(stray)), FLOAT64)
+            return survey(self.point)
+        return now
 
     def sharpen(self, index: np.ndarray) -> None:
         """Recompute these residuals from scratch, in float64."""

@@ -73,7 +73,7 @@ def refine(
     patience, now = _Patience(len(problem.rows)), survey(ledger.point)
     while True:
         if now.gap <= tol or cause:
-            now, bound = ledger.certify(now, tol)
+            now, bound = ledger.certify(ledger.without_stray(now), tol)
             if bound <= tol or cause:
                 ledger.sharpen_objective()
                 break

@@ -121,7 +121,8 @@ def landmarks_for(options: FitOptions, rows: int, most: int) -> int:
 def _spread(targets: np.ndarray, weights: np.ndarray | None) -> float:
     """The standard deviation of the targets that count, or 1 if they are all the same."""
     counted = targets if weights is None or not weights.any() else targets[weights > 0]
-    return float(np.std(counted - counted[0])) or 1.0
+    reach = float(np.ptp(counted))  # Divided out first, since tiny squares would underflow.
+    return reach * float(np.std((counted - counted[0]) / reach)) if reach else 1.0
 
 
 def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, float] | None:
