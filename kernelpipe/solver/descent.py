@@ -20,8 +20,8 @@ from kernelpipe.solver.problem import Point, Survey, survey
 
 # A part is solved to this share of its set's gap. Closer is wasted while the rest has yet to move.
 PART_GAP = 0.12
-# And to this share, if it has to leave many violators out.
-CROWDED, CROWDED_GAP = 0.9, 0.3
+# And to this share, if it leaves many violators out, under a kernel so wide that they upset it.
+CROWDED, CROWDED_GAP = 0.9, 0.35
 # Likewise for the blocks of a sweep, where a further round costs more.
 SWEEP_GAP = 0.05
 # Many free variables are so costly to solve twice that they go straight to the target only from
@@ -162,7 +162,7 @@ class Descent:
             now.free <= SMALL_BLOCK or now.gap < NEARLY_THERE * target
         ):
             return index, target
-        share = CROWDED_GAP if crowding > CROWDED else PART_GAP
+        share = CROWDED_GAP if crowding > CROWDED and not self.near else PART_GAP
         if self._steps_are_cheap and now.free > FREE_SHARE * len(index):
             share = CLOSE_GAP
         return index, max(target, share * now.gap)

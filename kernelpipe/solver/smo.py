@@ -30,7 +30,7 @@ PACKED_SHARE = 0.4
 PHASE_GAIN = 12.0
 # Steps go so many times as far as is best for their pair, since the others will pull them back.
 # That saves a quarter of them. Among FEW variables, the best step may well be the last.
-STRIDE, FEW = 1.4, 64
+STRIDE, FEW = 1.5, 64
 # Stands in for the curvature along a pair where there is none, as in LIBSVM.
 FLAT = 1e-12
 
