@@ -28,8 +28,8 @@ from kernelpipe.solver.problem import Point, is_free, offsets, slopes, survey
 PACKED_SHARE = 0.4
 # A phase ends when it has cut the gap by this factor: by then more variables can be left out.
 PHASE_GAIN = 12.0
-# Steps go so many times as far as is best for their pair, since the others will pull them back.
-# That saves a quarter of them. Among FEW variables, the best step may well be the last.
+# The more alike a pair's rows are, the more the other steps will pull it back. So it goes further
+# than is best for itself, up to so many times. Among FEW variables, its step may well be the last.
 STRIDE, FEW = 1.5, 64
 # Stands in for the curvature along a pair where there is none, as in LIBSVM.
 FLAT = 1e-12
@@ -138,7 +138,7 @@ def _run_phase(
     block: Block, point: Point, phase: _Phase, i: int, target: float, budget: int
 ) -> int:
     matrix = phase.packed if len(phase.slots) else block.matrix
-    stride = STRIDE if len(point.beta) > FEW else 1.0
+    longest = STRIDE if len(point.beta) > FEW else 1.0
     for steps in range(budget):
         rising = _row(block, phase, i)
         j, gap = _partner(phase, i, matrix, rising)
@@ -156,6 +156,8 @@ def _run_phase(
         upper = 0.0 if phase.beta[i] < 0 else point.upper[phase.members[i]]
         lower = 0.0 if phase.beta[j] > 0 else point.lower[phase.members[j]]
         headroom, legroom = upper - phase.beta[i], phase.beta[j] - lower
+        alike = 1 - curvature / (abs(own + phase.diagonal[j]) + 1e-300)
+        stride = max(1.0, min(longest, 0.6 + 1.2 * alike))
         step = min(stride * slope / max(curvature, FLAT * abs(own) + 1e-30), headroom, legroom)
         # Whatever comes within rounding of its bound lands on it exactly.
         reach = step + 1e-14 * (abs(phase.beta[i]) + abs(phase.beta[j]))
