@@ -56,9 +56,9 @@ def _described(workload: Workload, trial: Trial) -> Row:
         "workload": workload.name,
         "by": trial.contender,
         "fit s": trial.fit,
-        "predict s": trial.predict,
+        "predict s": trial.predict if trial.predict < np.inf else "stopped",
         "peak MB": round(trial.peak_bytes / 1e6),
-        "score": f"{trial.score:.4f}",
+        "score": "" if np.isnan(trial.score) else f"{trial.score:.4f}",
         "objective": f"{objective:,.7g}",
         "gap": gap,
     }

@@ -72,6 +72,7 @@ def test_many_small_classes_reach_libsvms_optimum(name, C, tmp_path):
     y = rng.permutation(np.repeat(np.arange(14), [1, 400, 2, 90, *rng.integers(5, 40, 10)]))
     X, weights = rng.normal(size=(14, 4))[y] + rng.normal(size=(len(y), 4)), rng.random(len(y))
     K = kernel_matrix("rbf" if name == "precomputed" else name, X, X, 0.2, 3, 1.0)
+    K += (name == "precomputed") * 2e-8 * rng.normal(size=K.shape)  # As float32 leaves it.
     ours = KernelSVC(kernel=name, C=C, gamma=0.2, coef0=1, checkpoint=tmp_path)
     theirs = audit(SVC(kernel="precomputed", C=C).fit(K, y, weights), K, y, C * weights)[0]
     for _ in ("fitted", "resumed"):

@@ -168,7 +168,7 @@ class LocalKernel(KernelOperator):
         """
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:
-        """For each row, how far any of its float64 entries may be from the kernel's own."""
+        """For each row, how far its float64 entries, or their mirror images, may be off."""
         return np.zeros(len(rows))
 
     @abstractmethod

@@ -144,6 +144,15 @@ class ArrayKernel(TiledKernel):
     def against(self, X: Matrix) -> "ArrayKernel":
         return ArrayKernel(X, self.columns)
 
+    def entry_error(self, rows: np.ndarray) -> np.ndarray:
+        """The values are given, but each may differ by rounding from its mirror image."""
+
+        def worst(top: int) -> np.ndarray:
+            some = rows[top : top + 128]
+            return abs(self._entries(some, rows) - self._entries(rows, some).T).max(axis=1)
+
+        return np.concatenate(threads.parallel_map(worst, range(0, len(rows), 128)))
+
     def product(
         self,
         rows: np.ndarray,
