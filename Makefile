@@ -23,17 +23,17 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ARGS)
 
-# Rewrites constraints.txt for every platform and Python from 3.11 up. ARGS=--upgrade moves the pins.
+# Rewrites constraints.txt for every platform and Python from 3.15 up. ARGS=--upgrade moves the pins.
 pins: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.15 \
 		--no-annotate --custom-compile-command "make pins" -o constraints.txt $(ARGS)
 
 clean:
 	rm -rf $(VENV) data/demo
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kernelpipe needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("kernelpipe needs Python 3.15 or later. Name one: make PYTHON=python3.15")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python

@@ -44,7 +44,7 @@ class Workload:
     # With "store", ours is given it as a Gram store.
     matrix: str | None = None
 
-    def as_novelty(self, nu: float) -> "Workload":
+    def as_novelty(self, nu: float) -> Workload:
         """The same rows and kernel, with every row counted as normal."""
         settings = {key: value for key, value in self.settings.items() if key != "C"} | {"nu": nu}
         y, y_test = np.ones(len(self.y)), np.ones(len(self.y_test))

@@ -1,5 +1,5 @@
 # One image serves Prefect, Dask and the schedule, since their versions must agree.
-FROM python:3.11-slim
+FROM python:3.15-slim
 
 COPY . /src
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[s3]"

@@ -46,7 +46,7 @@ class _Cache(FunctionCache):
             found = self._load_overload(signature, context)
         except OSError:
             found = None
-        except (AttributeError, ImportError, EOFError, pickle.UnpicklingError):
+        except AttributeError, ImportError, EOFError, pickle.UnpicklingError:
             # Cut short, or left by a version whose types lived elsewhere.
             self.flush()
             found = None

@@ -31,8 +31,7 @@ def format_bytes(count: float) -> str:
 @cache
 def available_cores() -> int:
     """The cores left to this process by its affinity and its container's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     quota = _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us")
     return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 else cores
 

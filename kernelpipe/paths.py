@@ -8,6 +8,9 @@ import re
 from pathlib import Path
 from typing import Any, cast
 
+lazy import fsspec
+lazy from upath import UPath
+
 from kernelpipe.errors import InputError
 
 # One slash will do, as pathlib makes s3:/bucket of s3://bucket.
@@ -44,9 +47,6 @@ def filesystem(path: Path) -> tuple[Any, str]:
 
 
 def _remote(protocol: str, rest: str) -> Any:
-    import fsspec
-    from upath import UPath
-
     # Azure's container@account is the one harmless use of a name before the host.
     login = r"[^/]*@" if protocol in ("http", "https") else r"[^/@]*:.*@"
     if "?" in rest or re.match(login, rest):

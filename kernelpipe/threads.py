@@ -31,13 +31,13 @@ class Cancelled(BaseException):
 class _Map:
     function: Callable[[Any], Any]
     items: Sequence[Any]
-    parent: "_Map | None"
+    parent: _Map | None
     results: list[Any]
     taken: int = 0
     running: int = 0
     error: BaseException | None = None
 
-    def lineage(self) -> Iterator["_Map"]:
+    def lineage(self) -> Iterator[_Map]:
         yield self
         if self.parent:
             yield from self.parent.lineage()
@@ -162,7 +162,7 @@ def check_cancelled() -> None:
 _turn: ContextVar[Any] = ContextVar("turn", default=None)
 
 
-def in_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+def in_turns[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     """function, run by one thread at a time except inside `aside`. It is for very brief items.
 
     Threads that trade the interpreter lock at every NumPy call spend longer waking than working.
@@ -183,7 +183,7 @@ def in_turns(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     return in_turn
 
 
-def aside(compiled: Callable[..., Result], *arguments: Any) -> Result:
+def aside[Result](compiled: Callable[..., Result], *arguments: Any) -> Result:
     """Call compiled code, and let another thread have its turn meanwhile."""
     baton = _turn.get()
     if baton is None:
@@ -194,7 +194,9 @@ def aside(compiled: Callable[..., Result], *arguments: Any) -> Result:
     return result
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """function of each item, in order. The first error cancels the rest, and is raised here."""
     place = _place.get()
     if place is None or place[0].size == 1 or len(items) < 2 or _turn.get():

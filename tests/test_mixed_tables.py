@@ -57,7 +57,7 @@ SAVED = {
     "stray spaces": lambda: text(sep="|", quoting=csv.QUOTE_NONNUMERIC).replace("|", " , "),
     "all quoted": lambda: text(quoting=csv.QUOTE_ALL),
     "Windows line ends": lambda: text().replace("\n", "\r\n"),
-    "an empty last column": lambda: text(lineterminator=",\n"),
+    "an empty last column": lambda: mixed().assign(**{"": None}).to_csv(index=False),
     "other dates and gaps": lambda: text(date_format="%d.%m.%Y", na_rep="N/A"),
     "capitals": lambda: text().replace("True", "TRUE").replace("False", "FALSE"),
     "gzip": lambda: gzip.compress(text().encode()),

@@ -5,6 +5,11 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+lazy from prefect.client.orchestration import get_client
+lazy from prefect.client.schemas.filters import FlowRunFilter
+lazy from prefect.events.worker import EventsWorker
+lazy from prefect.logging.handlers import APILogWorker
+
 from kernelpipe.cli.loading import loading
 from kernelpipe.pipeline.rows.ingest import check
 from kernelpipe.pipeline.runs.folders import DEFAULT_OUT, check_run_folder
@@ -60,18 +65,12 @@ def _launch(settings: Settings) -> dict[str, Any]:
 
 def _send_records() -> None:
     """Prefect sends logs and task states in the background, and the server must still be up."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
     for worker in (EventsWorker, APILogWorker):
         worker.drain_all(timeout=RECORD_SECONDS)
 
 
 def _await_task_records(flow_run: UUID | None, count: int) -> None:
     """A server writes task runs some time after it has taken them, and drops the rest at exit."""
-    from prefect.client.orchestration import get_client
-    from prefect.client.schemas.filters import FlowRunFilter
-
     deadline = time.monotonic() + RECORD_SECONDS
     this_run = FlowRunFilter.model_validate({"id": {"any_": [flow_run]}})
     with get_client(sync_client=True) as client:

@@ -10,6 +10,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+lazy from prefect._vendor.croniter import croniter
+lazy from prefect.client.schemas.schedules import CronSchedule
+lazy from prefect.settings import get_current_settings
+
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
 from kernelpipe.settings import Settings
@@ -33,8 +37,6 @@ def schedule(settings: Settings, names: Sequence[str]) -> Iterator[dict[str, Any
     _next_run(settings)
     with temporary_folder() as scratch:
         check_job(settings, scratch / "data")
-
-    from prefect.settings import get_current_settings
 
     from kernelpipe_flows.server import prefect_server, without_password
 
@@ -72,9 +74,6 @@ def _next_run(settings: Settings) -> datetime:
         near = difflib.get_close_matches(zone, zones, n=1)
         cure = f'Did you mean "{near[0]}"?' if near else 'Give a name such as "Europe/Paris".'
         raise InputError(f'{job}: there is no timezone "{zone}". {cure}')
-
-    from prefect._vendor.croniter import croniter
-    from prefect.client.schemas.schedules import CronSchedule
 
     try:
         CronSchedule(cron=cron)

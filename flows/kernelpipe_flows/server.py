@@ -22,6 +22,7 @@ from typing import IO, Any
 
 import httpx
 from prefect import settings as prefect_settings
+lazy from prefect.client.orchestration import get_client
 
 from kernelpipe.errors import InputError
 
@@ -170,8 +171,6 @@ def without_password(url: str) -> str:
 
 
 def _check_existing(url: str) -> None:
-    from prefect.client.orchestration import get_client
-
     shown = without_password(url)
     try:
         with (

@@ -2,11 +2,11 @@
 
 import argparse
 import difflib
-import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+lazy from importlib.metadata import version
 
 from kernelpipe.pipeline import Record
 from kernelpipe.setting_kinds import SWITCH
@@ -45,8 +45,6 @@ class Command:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
         print(parser.prog, version("kernelpipe"))
         parser.exit()
 
@@ -63,7 +61,7 @@ def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, di
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in commands:
         _add_command(choices, command)
-    parsed, unknown = parser.parse_known_args(_join_negative_values(argv) or ["--help"])
+    parsed, unknown = parser.parse_known_args(argv or ["--help"])
     flags = vars(parsed)
     if unknown:
         choices.choices[parsed.command.name].error(_unrecognised(parsed.command, unknown[0]))
@@ -116,14 +114,3 @@ def _help(name: str) -> str:
         default = ",".join(map(str, default)) or None
     shown = "" if default is None or default is False else f" (default: {default})"
     return f"{OPTIONS[name].metadata['description']}{shown}"
-
-
-def _join_negative_values(argv: Sequence[str]) -> list[str]:
-    """argparse would take the value in `--class-weight -1=5` or `--coef0 -1e-3` for a flag."""
-    joined: list[str] = []
-    for word in argv:
-        if joined and re.fullmatch(r"--?[A-Za-z][\w-]*", joined[-1]) and re.match(r"-\.?\d", word):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined

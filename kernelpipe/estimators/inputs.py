@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,13 +18,11 @@ from kernelpipe.kernels.store import Store
 from kernelpipe.model.options import Task
 from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
+from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import open_gram
 from kernelpipe.storage.locking import writing
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -70,7 +68,7 @@ def training_set(
 
 @contextmanager
 def laid_out(
-    given: TrainingSet, parameters: dict[str, Any], client: "Client | None"
+    given: TrainingSet, parameters: dict[str, Any], client: MaybeClient
 ) -> Iterator[tuple[AnyRows | Store, Checkpoint | None]]:
     """The rows as a fit takes them, and its checkpoint if the parameters ask for one."""
     with ExitStack() as held:

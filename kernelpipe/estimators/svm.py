@@ -28,12 +28,13 @@ from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.runtime.workers import WORTH_SENDING
 from kernelpipe.storage.files import PathLike
 from kernelpipe.tables.preprocessing import Preprocessing
+lazy from kernelpipe.exports.sklearn import to_sklearn
 
 
 def from_model(read: Callable[[Model], Any]) -> Any:
     """A fitted attribute, worked out from the model when it is asked for."""
 
-    def get(self: "KernelSVM") -> Any:
+    def get(self: KernelSVM) -> Any:
         check_is_fitted(self)
         return read(self.model_)
 
@@ -178,8 +179,6 @@ class KernelSVM(KernelEstimator):
 
     def to_sklearn(self) -> Any:
         """The model and any preprocessing as scikit-learn's own objects, with no kernelpipe."""
-        from kernelpipe.exports.sklearn import to_sklearn
-
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
         return to_sklearn(self.model_, self.preprocessing_, self.get_params(), names)

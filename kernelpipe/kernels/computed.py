@@ -72,7 +72,7 @@ class ComputedKernel(LocalKernel):
         self.wide_is_free = self.layout.rare
         self._set_rows(self.columns, self.column_radii)
 
-    def against(self, X: Matrix) -> "ComputedKernel":
+    def against(self, X: Matrix) -> ComputedKernel:
         other = copy.copy(self)
         other.__dict__.pop("_is_local", None)
         source = split(self.formula, self.layout, X)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +12,8 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
-KernelFunction: TypeAlias = Callable[[Any, Any], Any]
+type Matrix = np.ndarray | sparse.csr_array
+type KernelFunction = Callable[[Any, Any], Any]
 
 KERNELS = ("rbf", "laplacian", "chi2", "linear", "poly", "sigmoid", "tanimoto")
 FUNCTION_MISSING = (
@@ -65,7 +65,7 @@ class Kernel:
         return {"name": self.name, "gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], function: KernelFunction | None = None) -> "Kernel":
+    def from_json(cls, stored: dict[str, Any], function: KernelFunction | None = None) -> Kernel:
         if stored["name"] != "custom" and function is not None:
             raise InputError(f"This model's kernel is {stored['name']}. Pass no kernel function.")
         return cls(**stored, function=function)

@@ -13,6 +13,7 @@ from decimal import Decimal
 from numbers import Integral
 
 import numpy as np
+lazy from scipy.special import gammainc
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
@@ -96,8 +97,6 @@ def taylor_bound(kernel: Kernel, X: Matrix, order: int | None) -> float:
 
     The longest row loses exactly this from k(x, x), and by Cauchy–Schwarz no pair loses more.
     """
-    from scipy.special import gammainc
-
     degree = _degree(kernel, order)
     if kernel.name != "rbf" or not kernel.gamma:
         return 0.0

@@ -6,7 +6,7 @@ monomials of a row. Each product takes the cheaper route. Tiles and blocks alway
 
 import math
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,7 @@ from kernelpipe.kernels.rounding import FLOAT64, MARGIN, UNIT
 from kernelpipe.kernels.source import Source
 from kernelpipe.kernels.spans import spans
 
-Route: TypeAlias = Literal["lift", "trick"] | None
+type Route = Literal["lift", "trick"] | None
 
 # Nanoseconds for a row; for each of its monomials, and each further output; and for each weight.
 ROW_COST, MONOMIAL_COST, OUTPUT_COST, WEIGHT_COST = 20.0, 1.5, 0.15, 4.0

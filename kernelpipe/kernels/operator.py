@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from kernelpipe.kernels.blocks import Block, Space, filled_block
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.spans import spans
 
-Places: TypeAlias = slice | np.ndarray
+type Places = slice | np.ndarray
 
 
 @dataclass
@@ -77,7 +77,7 @@ class KernelOperator(ABC):
     tally: Tally
     workers: Workers | None = None
     # Builds this operator anew, in another process.
-    recipe: Callable[[], "KernelOperator"]
+    recipe: Callable[[], KernelOperator]
 
     @abstractmethod
     def tile(
@@ -172,7 +172,7 @@ class LocalKernel(KernelOperator):
         return np.zeros(len(rows))
 
     @abstractmethod
-    def against(self, X: Matrix) -> "LocalKernel":
+    def against(self, X: Matrix) -> LocalKernel:
         """The operator for K(X, Y), with other rows X."""
 
 

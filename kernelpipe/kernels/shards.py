@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -31,7 +31,7 @@ def piece_of(X: Matrix) -> Piece:
     return Piece(X.shape, X.dtype.name, nonzeros, moments_of(X), row_hashes(X))
 
 
-def bytes_of(X: "AnyRows") -> int:
+def bytes_of(X: AnyRows) -> int:
     if isinstance(X, sparse.csr_array):
         return X.nnz * (X.dtype.itemsize + 4) + 4 * X.shape[0]
     return X.nbytes
@@ -140,7 +140,7 @@ class ListedShards(Shards):
         return self._whole
 
 
-AnyRows: TypeAlias = Matrix | Shards
+type AnyRows = Matrix | Shards
 
 
 def locate(

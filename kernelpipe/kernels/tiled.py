@@ -109,7 +109,7 @@ class FunctionKernel(TiledKernel):
         # From the rows' width, not from a clock: the same fit must take the same path twice.
         self.cost = 5 + 0.04 * (Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size)
 
-    def against(self, X: Matrix) -> "FunctionKernel":
+    def against(self, X: Matrix) -> FunctionKernel:
         other = copy.copy(self)
         other.X, other.size, other.symmetric = X, X.shape[0], False
         return other
@@ -141,7 +141,7 @@ class ArrayKernel(TiledKernel):
         self.size, self.tally = len(self.rows), Tally()
         self.recipe = partial(ArrayKernel, values, columns, rows)
 
-    def against(self, X: Matrix) -> "ArrayKernel":
+    def against(self, X: Matrix) -> ArrayKernel:
         return ArrayKernel(X, self.columns)
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:

@@ -128,7 +128,7 @@ class Model:
         meta: dict[str, Any],
         arrays: dict[str, np.ndarray],
         function: KernelFunction | None = None,
-    ) -> "Model":
+    ) -> Model:
         def matrix(name: str, width: int) -> Any:
             if name in arrays:
                 return arrays[name]

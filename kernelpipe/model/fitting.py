@@ -45,7 +45,7 @@ class Fit(NamedTuple):
     snapshots: list[Snapshot | None]
     warm: Warm
 
-    def stretched(self, factor: float) -> "np.ndarray | list[Start | None]":
+    def stretched(self, factor: float) -> np.ndarray | list[Start | None]:
         """A start for the same fit with C so many times as large: bounded values stay bounded."""
         if not any(self.snapshots):
             return self.duals * [1, 1, factor]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ MOST_CLASSES = 1000
 # What each thread's block needs to be of any use.
 LEAST_MEMORY = 1_000_000
 
-Task: TypeAlias = Literal["classification", "regression", "novelty"]
+type Task = Literal["classification", "regression", "novelty"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,9 +21,7 @@ from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.limits import available_memory
 from kernelpipe.model.favourites import SAMPLE, Side, sides_of, unbeaten
 from kernelpipe.model.votes import champions, winners
-
-if TYPE_CHECKING:
-    from kernelpipe.model.fitted import Model
+lazy from kernelpipe.model.fitted import Model
 
 # Cells of rows, or of scores, that one thread works on at a time.
 BATCH_CELLS = 1 << 22
@@ -43,7 +41,7 @@ class TrainingRows(NamedTuple):
     rows: np.ndarray
 
 
-Scorable: TypeAlias = Matrix | Store | TrainingRows
+type Scorable = Matrix | Store | TrainingRows
 
 
 class _Terms(NamedTuple):
@@ -55,7 +53,7 @@ class _Terms(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Model) -> None:
         self.model, self.classes = model, max(2, len(model.classes))
 
     @cached_property

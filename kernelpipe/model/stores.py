@@ -12,7 +12,7 @@ class GramOrigin(NamedTuple):
     kernel: dict[str, Any]
 
     @classmethod
-    def of(cls, store: Store) -> "GramOrigin":
+    def of(cls, store: Store) -> GramOrigin:
         return cls(store.attrs["fingerprint"], store.attrs["kernel"])
 
     def is_turned(self, store: Store) -> bool:

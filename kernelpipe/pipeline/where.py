@@ -4,15 +4,13 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+lazy from multiprocessing import resource_tracker
 
 from kernelpipe import threads
 from kernelpipe.runtime.cluster import MaybeClient, connect, local_cluster
 from kernelpipe.runtime.retrying import waiting_at_most
 from kernelpipe.settings import Settings
-
-if TYPE_CHECKING:
-    from distributed import LocalCluster
+lazy from kernelpipe.runtime.cluster import LocalCluster
 
 log = logging.getLogger("kernelpipe")
 
@@ -36,14 +34,12 @@ def working(settings: Settings, *, start_local: bool = False) -> Iterator[MaybeC
 
 
 @contextmanager
-def own_cluster(settings: Settings, *ports: int) -> Iterator["LocalCluster"]:
+def own_cluster(settings: Settings, *ports: int) -> Iterator[LocalCluster]:
     """A local cluster that this process alone stops and, unless it is given ports, alone may use.
 
     A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be started
     again. So they inherit a mask that blocks it.
     """
-    from multiprocessing import resource_tracker
-
     sizes = settings.workers, settings.threads, settings.memory_limit
     # Were it started later, it would lift the mask.
     resource_tracker.ensure_running()

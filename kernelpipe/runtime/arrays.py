@@ -4,9 +4,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import dask
+lazy from distributed import Client
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
@@ -17,9 +19,6 @@ from kernelpipe.runtime.retrying import explaining_failures
 from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shard
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.temporary import temporary_folder
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # Rows that are in memory anyway go to workers whole up to this many times their usual room.
 SENT_WHOLE = 2
@@ -32,7 +31,7 @@ def is_lazy(X: Any) -> bool:
 
 @contextmanager
 def as_rows(
-    X: Any, client: "Client | None", folder: Path | None, memory_limit: int | float | str = "auto"
+    X: Any, client: Client | None, folder: Path | None, memory_limit: int | float | str = "auto"
 ) -> Iterator[AnyRows]:
     """X as a checked matrix or, if that is too large, as a dataset that lasts for the block.
 
@@ -63,7 +62,7 @@ def as_rows(
 def map_array(
     function: Callable[[Matrix], np.ndarray],
     X: Any,
-    client: "Client | None",
+    client: Client | None,
     prepare: Callable[[Any], Matrix] | None = None,
 ) -> np.ndarray:
     """function(X) for a Dask or Zarr array, a chunk at a time. It must treat each row alone.
@@ -87,7 +86,7 @@ def _apply(chunk: Any, _: int, first: int, steps: tuple) -> np.ndarray:
 
 
 def _each_chunk(
-    name: str, task: Callable[..., Any], X: Any, client: "Client | None", argument: Any
+    name: str, task: Callable[..., Any], X: Any, client: Client | None, argument: Any
 ) -> list[Any]:
     """task(rows, number, first row, argument) for each run of whole rows that has any, in order."""
     if not hasattr(X, "dask"):
@@ -100,8 +99,6 @@ def _each_chunk(
             return task(X[start : start + step], start // step, start, argument)
 
         return threads.parallel_map(run, range(0, X.shape[0], step))
-    import dask
-
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
     shared, group = dask.delayed(argument, traverse=False), f"{name}-{uuid.uuid4().hex}"
     firsts = np.cumsum([0, *X.chunks[0]]).tolist()
@@ -126,13 +123,11 @@ def _float_bytes(X: Any) -> int:
     return X.shape[0] * X.shape[1] * (4 if X.dtype == np.float32 else 8)
 
 
-def _loaded(X: Any, client: "Client | None") -> Any:
+def _loaded(X: Any, client: Client | None) -> Any:
     return _computed([X], client)[0] if hasattr(X, "dask") else X[...]
 
 
-def _computed(graphs: list[Any], client: "Client | None") -> Any:
-    import dask
-
+def _computed(graphs: list[Any], client: Client | None) -> Any:
     if client is None:
         return dask.compute(*graphs, scheduler="threads", num_workers=threads.count())
     with explaining_failures(client):

@@ -7,18 +7,16 @@ from functools import partial
 from itertools import chain, islice
 from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+lazy from distributed import Client, Future
 
 from kernelpipe import threads
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
 from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import broadcast, explaining_failures, results_of
-
-if TYPE_CHECKING:
-    from distributed import Client, Future
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -29,8 +27,8 @@ TASK_SECONDS = 0.25
 _PER_THREAD = 2
 
 
-def mapped(
-    function: Callable[[Job], Result], jobs: Iterable[Job], client: "Client | None", stage: str
+def mapped[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterable[Job], client: Client | None, stage: str
 ) -> Iterator[Result]:
     """function of each job, in order. Each worker is sent the function once, and keeps it."""
     jobs = iter(jobs)
@@ -39,7 +37,7 @@ def mapped(
         return
     sent: list[Future] = []
 
-    def submit(some: list[tuple[int, Job]], again: bool) -> list["Future"]:
+    def submit(some: list[tuple[int, Job]], again: bool) -> list[Future]:
         if again or not sent:
             sent[:] = [broadcast(client, f"{stage}-setup", function)]
         name = f"{stage}-{uuid.uuid4().hex}"
@@ -57,16 +55,16 @@ def mapped(
             following += 1
 
 
-def if_several(
-    jobs: Iterable[Job], client: "Client | None"
-) -> tuple[Iterator[Job], "Client | None"]:
+def if_several[Job](
+    jobs: Iterable[Job], client: Client | None
+) -> tuple[Iterator[Job], Client | None]:
     """The jobs, and the client unless there is only one, which would gain nothing by travelling."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
     return chain(first, jobs), client if len(first) > 1 else None
 
 
-def seen_by_workers(path: Path, client: "Client") -> bool:
+def seen_by_workers(path: Path, client: Client) -> bool:
     """Whether every worker finds a file of that name and size."""
     with explaining_failures(client):
         sizes = client.run(_size, path, on_error="ignore")
@@ -76,7 +74,7 @@ def seen_by_workers(path: Path, client: "Client") -> bool:
 def map_rows(
     function: Callable[[Matrix], np.ndarray],
     rows: AnyRows,
-    client: "Client | None",
+    client: Client | None,
     nanoseconds_each: float,
 ) -> np.ndarray:
     """function(rows), for a function that treats each row alone, on workers where that pays."""
@@ -93,7 +91,9 @@ def map_rows(
     return np.concatenate(list(mapped(function, batches, client, "predict")))
 
 
-def _on_threads(function: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Result]:
+def _on_threads[Job, Result](
+    function: Callable[[Job], Result], jobs: Iterator[Job]
+) -> Iterator[Result]:
     """One thread draws the next jobs, which may mean reading a file, while the others work."""
 
     def draw() -> list[Job]:
@@ -106,7 +106,7 @@ def _on_threads(function: Callable[[Job], Result], jobs: Iterator[Job]) -> Itera
         yield from results
 
 
-def _run(job: Job, function: Callable[[Job], Result]) -> Result:
+def _run[Job, Result](job: Job, function: Callable[[Job], Result]) -> Result:
     with on_worker():
         return function(job)
 

@@ -5,18 +5,21 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
+
+lazy import dask
+lazy from distributed import Client, LocalCluster
+lazy from distributed.deploy.utils import nprocesses_nthreads
+lazy from distributed.utils import silence_logging_cmgr
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_cores, available_memory, parse_bytes
 from kernelpipe.runtime.retrying import explaining_failures
 from kernelpipe.threads import using
-
-if TYPE_CHECKING:
-    from distributed import Client, LocalCluster
+lazy from kernelpipe.runtime.memory import check_worker
 
 # Without a client, work runs on threads.
-MaybeClient: TypeAlias = "Client | None"
+type MaybeClient = Client | None
 
 LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
@@ -49,17 +52,11 @@ def local_cluster(
     dashboard_port: int | None = None,
     *,
     private: bool = False,
-) -> "LocalCluster":
+) -> LocalCluster:
     """Worker processes that share this machine's cores. Everything listens on loopback only.
 
     Whoever joins a cluster can run code as its user, so a `private` one wants a one-off TLS key.
     """
-    import dask
-    from distributed import LocalCluster
-    from distributed.deploy.utils import nprocesses_nthreads
-
-    from kernelpipe.runtime.memory import check_worker
-
     if port and port == dashboard_port:
         raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
     _free("--port", port)
@@ -114,18 +111,13 @@ def own_threads(n_jobs: int | None) -> AbstractContextManager[None]:
 def _active_client() -> MaybeClient:
     if "distributed" not in sys.modules:
         return None
-    from distributed import Client
-
     try:
         return Client.current()
     except ValueError:
         return None
 
 
-def _client_for(scheduler: Any, started: ExitStack) -> "Client":
-    from distributed import Client
-    from distributed.utils import silence_logging_cmgr
-
+def _client_for(scheduler: Any, started: ExitStack) -> Client:
     if isinstance(scheduler, Client):
         return scheduler
     try:

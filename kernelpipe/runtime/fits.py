@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS, Kernel
@@ -20,16 +21,13 @@ from kernelpipe.runtime.placing import placed
 from kernelpipe.runtime.tile_tasks import agrees
 from kernelpipe.storage.fingerprint import rows_fingerprint
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 
 def fit_anywhere(
     X: AnyRows | Store,
     y: np.ndarray | None,
     kernel: Kernel,
     options: FitOptions,
-    client: "Client | None",
+    client: Client | None,
     *,
     gram: Store | None = None,
     beside: Callable[[LocalKernel], LocalKernel] | None = None,

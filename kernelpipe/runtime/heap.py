@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+lazy from distributed import get_worker
+
 from kernelpipe import threads
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -34,8 +36,6 @@ def on_worker() -> Iterator[None]:
 
 
 def _give_back_if_short() -> None:
-    from distributed import get_worker
-
     worker = get_worker()
     limit = worker.memory_manager.memory_limit
     if limit and worker.monitor.get_process_memory() > _NEAR_LIMIT * limit:

@@ -1,14 +1,12 @@
 """How much a process may hold: the driver by its limit, and a worker by its own."""
 
 import math
-from typing import TYPE_CHECKING
+
+lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.outofcore import LEAST_HELD
 from kernelpipe.limits import available_memory, parse_bytes
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # What a worker takes before it holds any row: Python, NumPy, Numba and Dask.
 IDLE_WORKER = 250_000_000
@@ -23,7 +21,7 @@ ROWS_SHARE = 0.3
 ROW_BYTES = 250
 
 
-def working_memory(memory_limit: int | float | str, client: "Client | None") -> int:
+def working_memory(memory_limit: int | float | str, client: Client | None) -> int:
     """Bytes that any one process of the job may work in."""
     own = available_memory() // 4 if memory_limit == "auto" else parse_bytes(memory_limit)
     limits = _worker_limits(client)
@@ -32,7 +30,7 @@ def working_memory(memory_limit: int | float | str, client: "Client | None") -> 
     return int(min([own, available_memory(), *spare]))
 
 
-def room(memory_limit: int | float | str, client: "Client | None") -> int:
+def room(memory_limit: int | float | str, client: Client | None) -> int:
     """Bytes of rows that one process may hold whole."""
     return int(ROWS_SHARE * working_memory(memory_limit, client))
 
@@ -48,7 +46,7 @@ def check_worker(limit: float, held: float = 0) -> None:
         )
 
 
-def check_fits(rows: int, row_bytes: float = 0, client: "Client | None" = None) -> None:
+def check_fits(rows: int, row_bytes: float = 0, client: Client | None = None) -> None:
     """Refuse a fit if the least that it must hold is beyond this machine, or every worker."""
     held, has = min(rows, LEAST_HELD) * row_bytes, available_memory()
     if (needed := ROW_BYTES * rows + held) > has:
@@ -61,6 +59,6 @@ def check_fits(rows: int, row_bytes: float = 0, client: "Client | None" = None) 
     check_worker(max(_worker_limits(client), default=math.inf), held)
 
 
-def _worker_limits(client: "Client | None") -> list[float]:
+def _worker_limits(client: Client | None) -> list[float]:
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
     return [worker["memory_limit"] or math.inf for worker in workers]

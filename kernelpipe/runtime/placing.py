@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+
+lazy from distributed import Client
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.gram import check_square, operator_for
@@ -19,16 +20,13 @@ from kernelpipe.runtime.memory import ROWS_SHARE
 from kernelpipe.runtime.workers import DaskWorkers
 from kernelpipe.storage.dataset import StoredShards
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 
 @contextmanager
 def placed(
     kernel: Kernel,
     X: AnyRows | Store,
     memory: int,
-    client: "Client | None",
+    client: Client | None,
     beside: Callable[[LocalKernel], LocalKernel] | None = None,
     route: Route = None,
     max_time: float | None = None,

@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+lazy from distributed import Client, Future, KilledWorker
+lazy from distributed.comm import CommClosedError
 
 from kernelpipe.errors import InputError
-
-if TYPE_CHECKING:
-    from distributed import Client, Future
 
 Job = TypeVar("Job")
 
@@ -55,12 +55,12 @@ def waiting_at_most(seconds: float | None) -> Iterator[None]:
         _patience.reset(token)
 
 
-def results_of(
-    client: "Client",
+def results_of[Job](
+    client: Client,
     jobs: Iterable[Job],
-    submit: Callable[[list[Job], bool], list["Future"]],
+    submit: Callable[[list[Job], bool], list[Future]],
     deadline: float = math.inf,
-) -> Generator[tuple[Job, Any], None, None]:
+) -> Generator[tuple[Job, Any]]:
     """Each job with its result, as they finish. Jobs are drawn only as there is room for them.
 
     submit(jobs, again) gives a future for each job. `again` says that rows it sent may be lost, or
@@ -106,7 +106,7 @@ def results_of(
                     elif time.monotonic() > last_awake + PAUSED_FOR_GOOD:
                         raise ChildProcessError(_PAUSED) from None
                     continue
-                except (CancelledError, OSError):
+                except CancelledError, OSError:
                     # Dask cancels the tasks whose rows are lost, and sending to a dead worker
                     # fails. Any other OSError is a task's own, such as a full disk.
                     failures, again, looked = failures + 1, True, -ROLL_CALL
@@ -122,7 +122,7 @@ def results_of(
             _recall(client, flying)
 
 
-def broadcast(client: "Client", name: str, value: object) -> "Future":
+def broadcast(client: Client, name: str, value: object) -> Future:
     """Send every worker what a stage's tasks share. The dashboard shows it under the name."""
     key = f"{name}-{uuid.uuid4().hex}"
     try:
@@ -135,11 +135,8 @@ def broadcast(client: "Client", name: str, value: object) -> "Future":
 
 
 @contextmanager
-def explaining_failures(client: "Client") -> Iterator[None]:
+def explaining_failures(client: Client) -> Iterator[None]:
     """Turn what Dask raises when its cluster fails into errors that a user can act on."""
-    from distributed import KilledWorker
-    from distributed.comm import CommClosedError
-
     try:
         yield
     except KilledWorker as error:
@@ -160,7 +157,7 @@ def explaining_failures(client: "Client") -> Iterator[None]:
         raise
 
 
-def _check_connected(client: "Client") -> None:
+def _check_connected(client: Client) -> None:
     if client.status != "running":
         raise ConnectionError(
             "The connection to the Dask scheduler is lost. "
@@ -168,12 +165,12 @@ def _check_connected(client: "Client") -> None:
         ) from None
 
 
-def _all_paused(client: "Client") -> bool:
+def _all_paused(client: Client) -> bool:
     workers = client.scheduler_info(n_workers=-1).get("workers", {})
     return {worker["status"] for worker in workers.values()} == {"paused"}
 
 
-def _recall(client: "Client", flying: dict[int, tuple["Future", Job]]) -> list[Job]:
+def _recall[Job](client: Client, flying: dict[int, tuple[Future, Job]]) -> list[Job]:
     """Cancel the tasks in flight, and give back their jobs."""
     unfinished = [future for future, _ in flying.values() if not future.done()]
     if unfinished and client.status == "running":

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, product
 from threading import Lock
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
+lazy from distributed import Client, Future
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
@@ -21,12 +22,9 @@ from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import WINDOW, broadcast, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
-if TYPE_CHECKING:
-    from distributed import Client, Future
-
 # A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.
-Sides: TypeAlias = Callable[[int, int], Matrix]
-Task: TypeAlias = Callable[["TileJob", Position, Sides], Any]
+type Sides = Callable[[int, int], Matrix]
+type Task = Callable[[TileJob, Position, Sides], Any]
 
 # Stored rows are read in stretches of this size, and a thread holds two. Longer ones serve more
 # tiles for each read.
@@ -105,7 +103,7 @@ def map_tiles(
     stage: str,
     task: Task,
     job: TileJob,
-    client: "Client | None",
+    client: Client | None,
     finished: Callable[[Position, Any], None],
 ) -> None:
     """Run task at each of the job's positions, and report the results, one at a time."""
@@ -133,7 +131,7 @@ def _on_cluster(
     name: str,
     task: Task,
     job: TileJob,
-    client: "Client",
+    client: Client,
     finished: Callable[[Position, Any], None],
 ) -> None:
     # A kernel's cost is unknown until it has run, so the first batches are single tiles.
@@ -149,7 +147,7 @@ def _on_cluster(
             left -= len(batch)
             yield batch
 
-    def submit(some: list[np.ndarray], again: bool) -> list["Future"]:
+    def submit(some: list[np.ndarray], again: bool) -> list[Future]:
         nonlocal sent, serial
         if again or sent is None:
             sent = broadcast(client, "gram-rows", job)

@@ -6,14 +6,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from distributed import Client, Future, get_worker
 
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.retrying import NoWorkers, broadcast, results_of
-
-if TYPE_CHECKING:
-    from distributed import Client, Future
 
 # Nanoseconds of work that repay a round trip, which takes some 40 ms.
 WORTH_SENDING = 3e8
@@ -48,8 +47,6 @@ def _work(
     recipe: _Recipe, function: Callable[..., Any], shared: _Arguments, job: _Arguments
 ) -> tuple[Any, int, int]:
     """function(operator, *shared, *job), and the kernel entries that it computed and read."""
-    from distributed import get_worker
-
     with on_worker():
         operator = recipe.operator().for_one_task(get_worker().state.nthreads)
         result = function(operator, *shared.values, *job.values)
@@ -62,7 +59,7 @@ class DaskWorkers:
     If there are none after `max_time`, the work that it takes to end the fit is done here.
     """
 
-    def __init__(self, client: "Client", operator: KernelOperator, max_time: float | None) -> None:
+    def __init__(self, client: Client, operator: KernelOperator, max_time: float | None) -> None:
         self.operator, self.deadline = operator, time.monotonic() + (max_time or math.inf)
         self.is_abandoned = False
         self.client, self.recipe, self.tally = client, _Recipe(operator.recipe), operator.tally
@@ -84,7 +81,7 @@ class DaskWorkers:
     ) -> Iterator[tuple[int, Any]]:
         common: Any = None
 
-        def submit(some: list[int], again: bool) -> list["Future"]:
+        def submit(some: list[int], again: bool) -> list[Future]:
             nonlocal common
             if again or self.sent is None:
                 self.sent = broadcast(self.client, "fit-rows", self.recipe)

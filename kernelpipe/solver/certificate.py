@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
     errors: np.ndarray
     sharp: np.ndarray
 
-    def stretched(self, problem: DualProblem, factor: float) -> "Snapshot":
+    def stretched(self, problem: DualProblem, factor: float) -> Snapshot:
         """For the same problem with its box so many times as large. No entry is needed."""
         residual = problem.linear - factor * (problem.linear - self.residual)
         beta, sharp = problem.boxed(factor * self.beta), np.zeros_like(self.sharp)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.linalg import lapack
 
 from kernelpipe.compiled import aligned, inline, jit
 from kernelpipe.kernels.operator import KernelOperator, Places
@@ -44,8 +45,6 @@ class Factor(NamedTuple):
 
 
 def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -> Factor:
-    from scipy.linalg import lapack  # Slow to import, and most fits never come here.
-
     among = kernel.tile(landmarks, landmarks, np.dtype(np.float64))
     diagonal = kernel.diagonal(rows)
     scale = math.sqrt(max(np.abs(diagonal).mean(), 1e-300))

@@ -55,11 +55,11 @@ class DualProblem(NamedTuple):
         has_margin = not self.total and not (self.lower * self.upper).any()
         return 1.0 if has_margin else float(residual.std()) or 1.0
 
-    def objective(self, point: "Point") -> float:
+    def objective(self, point: Point) -> float:
         tube = self.epsilon and self.epsilon * float(abs(point.beta).sum())
         return tube - float(point.beta @ (self.linear + point.residual)) / 2
 
-    def origin(self) -> "Point":
+    def origin(self) -> Point:
         beta = np.zeros(len(self.rows))
         return Point(self.rows, self.lower, self.upper, beta, self.linear.copy(), self.epsilon)
 
@@ -86,7 +86,7 @@ class Point(NamedTuple):
     residual: np.ndarray
     epsilon: float
 
-    def part(self, index: np.ndarray) -> "Point":
+    def part(self, index: np.ndarray) -> Point:
         rows, lower, upper, beta, residual = (array[index] for array in self[:-1])
         return Point(rows, lower, upper, beta, residual, self.epsilon)
 

@@ -23,14 +23,14 @@ class Checkpoint:
     is_lent: bool = False
 
     @classmethod
-    def within(cls, folder: Path, identity: str) -> "Checkpoint":
+    def within(cls, folder: Path, identity: str) -> Checkpoint:
         return cls(folder.absolute() / f"checkpoint-{VERSION}-{identity[:32]}")
 
-    def apart(self, name: str) -> "Checkpoint":
+    def apart(self, name: str) -> Checkpoint:
         """Another for the same work, whose names cannot clash with this one's."""
         return replace(self, path=self.path.with_name(f"{self.path.name}-{name}"))
 
-    def lent(self) -> "Checkpoint":
+    def lent(self) -> Checkpoint:
         """For a worker, which keeps nothing unless it shares the folder."""
         make_folder(self.path)
         return replace(self, is_lent=True)

@@ -10,6 +10,8 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+lazy import zarr
+lazy from zarr.codecs import BytesCodec, Crc32cCodec
 
 from kernelpipe.paths import filesystem, is_url
 from kernelpipe.storage.files import replacing, write_text_atomically
@@ -27,9 +29,6 @@ def create_array(
     attributes: dict[str, Any] | None = None,
 ) -> None:
     """Begin a Zarr array for such chunks."""
-    import zarr
-    from zarr.codecs import BytesCodec, Crc32cCodec
-
     made: dict[str, Any] = {}
     zarr.create_array(
         made,

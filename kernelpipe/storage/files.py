@@ -7,12 +7,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias, cast
+from typing import BinaryIO, cast
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import filesystem, is_url, located
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 # Starts the name of unfinished work, so that what a crash left is never taken for a user's file.
 SCRATCH = ".kernelpipe-"

@@ -4,17 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import dask.array
 
 from kernelpipe.kernels.store import Store
 from kernelpipe.paths import located
 from kernelpipe.storage.files import PathLike
 from kernelpipe.storage.tiles import GRAM, TileGrid
-
-if TYPE_CHECKING:
-    import dask.array
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,8 @@ class GramStore(Store):
                 tile = tile.take(places, axis=axis)
         return np.ascontiguousarray(tile)
 
-    def to_dask(self) -> "dask.array.Array":
+    def to_dask(self) -> dask.array.Array:
         """A lazy Dask array with one chunk per tile, mirrored and checked like any other read."""
-        import dask.array
-
         meta = np.empty((0, 0), self.dtype)
         return dask.array.from_array(self, chunks=self.grid.chunk, name=False, meta=meta)
 

@@ -77,7 +77,7 @@ class Format:
             if record["format"] != self.name:
                 return None
             is_newer = record["format_version"] > self.version
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
             return None
         if is_newer:
             raise InputError(

@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,7 +22,7 @@ CHUNKS = "c"
 # Larger tiles mean fewer tasks and files; smaller ones stay in cache and make small reads cheap.
 _TILE = 1024
 
-Position: TypeAlias = tuple[int, int]
+type Position = tuple[int, int]
 
 
 class DamagedTile(InputError):

@@ -28,7 +28,7 @@ def frame_cells(X: Any) -> Cells:
 def _as_arrow(column: Any) -> pa.Array:
     try:
         values = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError):
+    except pa.ArrowException, TypeError:
         # Cells of several types are read as text, as they would be from a CSV file.
         is_absent = column.isna() if hasattr(column, "isna") else column != column
         cells = zip(column, is_absent, strict=True)

@@ -27,7 +27,7 @@ class Gaps:
             self.unseen[column] += int(counts.sum())
             self.examples[column] = [values[at] for at in counts.nonzero()[0][:_EXAMPLES]]
 
-    def add(self, other: "Gaps") -> None:
+    def add(self, other: Gaps) -> None:
         self.blank_rows += other.blank_rows
         self.formulas += other.formulas
         self.missing += other.missing

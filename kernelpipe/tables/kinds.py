@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from kernelpipe.words import option, quoted
 log = logging.getLogger("kernelpipe")
 
 # Reads a source from its start.
-Batches: TypeAlias = Callable[[], Iterable[Cells]]
+type Batches = Callable[[], Iterable[Cells]]
 
 MOST_CATEGORIES = 1000
 # In fewer rows, values that never repeat are no sign of an identifier.

@@ -111,7 +111,7 @@ class Preprocessing:
         return plain | {"schema": schema, "columns": columns}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
+    def from_json(cls, stored: dict[str, Any]) -> Preprocessing:
         schema = Schema(**stored["schema"] | {"columns": tuple(stored["schema"]["columns"])})
         columns = (Column(**c | {"categories": tuple(c["categories"])}) for c in stored["columns"])
         return cls(schema, stored["scale"], tuple(columns), stored["nonnegative"])

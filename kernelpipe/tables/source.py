@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import Cells
@@ -24,8 +24,8 @@ BATCH_BYTES = 8 << 20
 MOST_COLUMNS = 100_000
 _OPENING_BYTES = 1 << 18
 
-Batch: TypeAlias = Lines | Cells
-Part: TypeAlias = Lines | RowGroups
+type Batch = Lines | Cells
+type Part = Lines | RowGroups
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Summary:
     deviation: np.ndarray
     categories: tuple[frozenset[str], ...]
 
-    def __add__(self, other: "Summary") -> "Summary":
+    def __add__(self, other: Summary) -> Summary:
         count = self.count + other.count
         own, others = (part.count / np.maximum(count, 1) for part in (self, other))
         with np.errstate(over="ignore", invalid="ignore"):

@@ -64,7 +64,7 @@ class Parsed:
     def __len__(self) -> int:
         return int(self.numbers.shape[0])
 
-    def only(self, chosen: np.ndarray) -> "Parsed":
+    def only(self, chosen: np.ndarray) -> Parsed:
         """The rows that a mask picks."""
         if chosen.all():
             return self

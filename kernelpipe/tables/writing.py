@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ _STORED = re.compile(r"(model|zarr|promoted|metrics)\.json|arrays-[0-9a-f]{32}\.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 # Labels, cells that are carried through, or scores.
-OutputColumn: TypeAlias = Coded | pa.Array | np.ndarray
+type OutputColumn = Coded | pa.Array | np.ndarray
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:

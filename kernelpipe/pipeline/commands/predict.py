@@ -29,6 +29,7 @@ from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
 from kernelpipe.tables.writing import check_output, formulas_in, is_parquet, rendered, table_writer
 from kernelpipe.words import quoted
+lazy from kernelpipe.storage.gram import open_gram
 
 log = logging.getLogger("kernelpipe")
 
@@ -166,8 +167,6 @@ def batch_bytes(model: Model, reader: Reader, with_scores: bool) -> int:
 
 def _from_store(path: Path, predictor: Predictor, settings: Settings) -> Iterator[Predicted]:
     """A Gram store of new rows against the training rows."""
-    from kernelpipe.storage.gram import open_gram
-
     if settings.keep:
         raise InputError(f"{path} is a Gram store, with no columns to keep. Omit --keep.")
     yield Predicted(*predictor.predicted(open_gram(path), [], False), Gaps())

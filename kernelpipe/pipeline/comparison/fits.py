@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
     labels: np.ndarray | None
     weights: np.ndarray | None = None
 
-    def first(self, count: int) -> "Labelled":
+    def first(self, count: int) -> Labelled:
         labels, weights = (None if part is None else part[:count] for part in self[1:])
         return Labelled(self.X[:count], labels, weights)
 

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 REPEATS, REPEAT_SECONDS = 4, 0.02
 
 
-def best_time(work: Callable[[], Result]) -> tuple[Result, float]:
+def best_time[Result](work: Callable[[], Result]) -> tuple[Result, float]:
     """What the work returns, and its seconds. A run that loaded any code is not counted."""
     times: list[float] = []
     while len(times) < REPEATS and sum(times) < REPEAT_SECONDS:

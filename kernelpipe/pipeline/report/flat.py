@@ -33,7 +33,7 @@ class _Frame(NamedTuple):
     limits: np.ndarray
 
     @classmethod
-    def around(cls, points: np.ndarray, model: Model, preprocessing: Preprocessing) -> "_Frame":
+    def around(cls, points: np.ndarray, model: Model, preprocessing: Preprocessing) -> _Frame:
         numbers = preprocessing.schema.index_base + np.arange(model.n_features)
         columns = preprocessing.numeric or tuple(Column(f"feature {at}") for at in numbers)
         span = np.ptp(points, axis=0)

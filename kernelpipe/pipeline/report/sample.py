@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     places: np.ndarray
 
     @classmethod
-    def of(cls, data: Prepared, seed: int) -> "Sample":
+    def of(cls, data: Prepared, seed: int) -> Sample:
         """A row of a --test file may have no target, and is then left out."""
         places = draw_places(data.rows, seed)
         if data.task == "regression":
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
             )
         return cls(data, data.rows[places], places)
 
-    def to_score(self, model: Model) -> "Sample":
+    def to_score(self, model: Model) -> Sample:
         """As many of them as this model scores quickly."""
         count = max(FEWEST_ROWS, affordable_rows(model))
         return Sample(self.data, self.rows[:count], self.places[:count])

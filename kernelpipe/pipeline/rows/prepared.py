@@ -44,15 +44,13 @@ class Prepared:
     kernel: Kernel
     weights: np.ndarray | None = None
     fold_keys: np.ndarray | None = None
-    held_out: "Prepared | None" = None
+    held_out: Prepared | None = None
     # A hash of each row as it was read, which no scaling, seed or label changes.
     row_keys: np.ndarray | None = None
     task: str = "classification"
 
     @classmethod
-    def of(
-        cls, side: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str
-    ) -> "Prepared":
+    def of(cls, side: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str) -> Prepared:
         found: dict[str, Any] = {name: side.per_row.get(name) for name in PER_ROW}
         if task == "novelty" and side.labels is not None:
             places = match_labels(side.labels, NORMAL_NOVEL)

@@ -43,7 +43,7 @@ class Entrant:
     dataset: Path
 
     @classmethod
-    def of(cls, run: RunFolder) -> "Entrant":
+    def of(cls, run: RunFolder) -> Entrant:
         stored = StoredModel(run.model)
         assert stored.preprocessing
         return cls(stored.model, stored.preprocessing, run.dataset)
@@ -66,7 +66,7 @@ class _Answers(NamedTuple):
     weights: np.ndarray
     scores: np.ndarray
 
-    def only(self, chosen: np.ndarray) -> "_Answers":
+    def only(self, chosen: np.ndarray) -> _Answers:
         return _Answers(*(values[chosen] for values in self))
 
     def scored(self, metric: str, classes: int) -> float | None:

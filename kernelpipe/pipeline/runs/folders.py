@@ -104,7 +104,7 @@ def read_pointer(out: Path) -> Pointer:
     try:
         stored = json.loads((out / POINTER).read_bytes())
         return Pointer(str(stored["run"]), tuple(Switch(**s) for s in stored.get("switches", [])))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return Pointer(None)
     except (ValueError, KeyError, TypeError, IsADirectoryError) as error:
         raise InputError(

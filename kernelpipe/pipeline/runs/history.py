@@ -11,7 +11,7 @@ def stored_metrics(run: RunFolder) -> Record:
     """A run's metrics. Empty if it never got that far, or if they can no longer be read."""
     try:
         metrics = json.loads(run.metrics.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return {}
     return metrics if isinstance(metrics, dict) and "trained" in metrics else {}
 
@@ -19,7 +19,7 @@ def stored_metrics(run: RunFolder) -> Record:
 def last_started(run: RunFolder) -> str:
     try:
         return run.started.read_text(errors="replace")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return ""
 
 

@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline import Record
@@ -23,9 +22,7 @@ from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, shown
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.words import quoted
-
-if TYPE_CHECKING:
-    from kernelpipe.pipeline.runs.run import Run
+lazy from kernelpipe.pipeline.runs.run import Run
 
 log = logging.getLogger("kernelpipe")
 
@@ -43,7 +40,7 @@ _VERDICTS = {
 }
 
 
-def judge(run: "Run", stopped_short: bool, pointer: Pointer, client: MaybeClient) -> Record:
+def judge(run: Run, stopped_short: bool, pointer: Pointer, client: MaybeClient) -> Record:
     """The metrics `promoted` and `promotion`, for the folder as that pointer has it."""
     own, margin = run.folder, run.settings.margin
     cure = f"To use it anyway: kernelpipe promote DIR {own.id}"
@@ -109,7 +106,7 @@ def _best(sets: list[Record], own: RunFolder) -> str | None:
 
 
 def _contested(
-    run: "Run", promoted: RunFolder, pointer: Pointer, client: MaybeClient
+    run: Run, promoted: RunFolder, pointer: Pointer, client: MaybeClient
 ) -> tuple[str, list[Record], str]:
     """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
     new, settings = Entrant.of(run.folder), run.settings

@@ -77,7 +77,7 @@ class Folds:
         client: MaybeClient,
         checkpoint: Checkpoint,
         gram: Store | None = None,
-    ) -> "Folds":
+    ) -> Folds:
         assert data.labels is not None and data.fold_keys is not None
         options, expected, classes = fit_options(settings, data), data.labels, np.empty(0)
         if data.task == "novelty":

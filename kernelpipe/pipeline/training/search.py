@@ -95,7 +95,7 @@ def _floor(folds: Folds, keys: np.ndarray, scores: np.ndarray) -> float:
         return best * math.sqrt(squares) if folds.metric in ERRORS else 1 - (1 - best) * squares
     counts = np.bincount(folds.expected[held])
     # Every other metric rests on its rarest class. Repeated rows are no further evidence.
-    rows = counts.sum() if folds.metric == "accuracy" else counts[counts > 0].min()
+    rows = float(counts.sum() if folds.metric == "accuracy" else counts[counts > 0].min())
     rows *= len(np.unique(keys[held])) / counts.sum()
     share = (best * rows + 2) / (rows + 4)
     return best - DROPPED_ERRORS * math.sqrt(2 * share * (1 - share) / rows)

@@ -33,7 +33,7 @@ class Trained:
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def stored(cls, found: StoredModel, rows: int) -> "Trained":
+    def stored(cls, found: StoredModel, rows: int) -> Trained:
         return cls(found.model, found.meta["params"], rows, found.arrays.get(DUALS))
 
     @property
