@@ -91,6 +91,10 @@ class Settings:
     categorical: list[str] = _option(
         [], COLUMNS, "A column of categories, even if they look like numbers; may be repeated"
     )
+    numeric: list[str] = _option(
+        [], COLUMNS, "A column of numbers to keep, even if it counts the rows; may be repeated"
+    )
+    exact_labels: bool = _option(False, SWITCH, "Keep labels such as yes and Yes apart")
     weight: str | None = _option(None, text("COL"), "A column of how much each row counts")
     group: str | None = _option(None, text("COL"), "A column whose rows are held out together")
     time: str | None = _option(None, text("COL"), "A column by which the latest rows are held out")
@@ -101,6 +105,9 @@ class Settings:
     holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
     metric: str | None = _option(
         None, _METRIC, "The score: by default accuracy, r2, or for novelty balanced_accuracy"
+    )
+    positive: str | None = _option(
+        None, text("LABEL"), "The class that f1 and average_precision score; by default the rarer"
     )
     keep: list[str] = _option([], COLUMNS, "A column to copy to the output; may be repeated")
     scores: bool = _option(False, SWITCH, "Add scores, and any probabilities, to the output")
@@ -200,7 +207,7 @@ class Settings:
                     )
         _ = self.chosen_metric
 
-    def within(self, folder: Path) -> "Settings":
+    def within(self, folder: Path) -> Settings:
         """The same, with relative paths starting from this folder."""
         return Settings(**{name: from_folder(folder, getattr(self, name)) for name in OPTIONS})
 

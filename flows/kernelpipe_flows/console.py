@@ -42,7 +42,7 @@ RUN = Command(
     ["data"],
     {
         "output": ("out", "disk_limit", "degrees"),
-        "data": (*DATA, "test", "holdout", "metric"),
+        "data": (*DATA, "test", "holdout", "metric", "positive"),
         "model": (*MODEL, *CALIBRATION, "from_model"),
         "promotion": ("margin", "keep_runs"),
         "where": WHERE,

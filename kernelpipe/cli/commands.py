@@ -9,11 +9,13 @@ from kernelpipe.cli.loading import loading
 from kernelpipe.cli.parser import Command
 from kernelpipe.pipeline import Record
 from kernelpipe.settings import GRIDS, Settings
+lazy from kernelpipe.pipeline.where import own_cluster
 
 log = logging.getLogger("kernelpipe")
 
 COLUMNS = ("target", "no_target", "drop", "encoding")
-DATA = ("task", *COLUMNS, "categorical", "weight", "group", "time", "scale")
+KINDS = ("categorical", "numeric", "exact_labels")
+DATA = ("task", *COLUMNS, *KINDS, "weight", "group", "time", "scale")
 KERNEL = ("kernel", "gamma", "degree", "coef0")
 PROBLEM = ("C", "epsilon", "nu", "class_weight")
 MODEL = (*PROBLEM, *KERNEL, "tol", "landmarks", "no_refine", "max_time", "seed")
@@ -39,8 +41,6 @@ def _stage(name: str, module: str = "") -> Callable[[Settings], Record]:
 
 @contextmanager
 def _cluster(settings: Settings) -> Iterator[Record]:
-    from kernelpipe.pipeline.where import own_cluster
-
     port = DASK_PORT if settings.port is None else settings.port
     with own_cluster(settings, port, settings.dashboard_port) as cluster:
         record = {
@@ -72,7 +72,7 @@ COMMANDS = (
         ["data"],
         {
             "output": ("out", "overwrite"),
-            "search": (*GRIDS.values(), "metric", *CALIBRATION),
+            "search": (*GRIDS.values(), "metric", "positive", *CALIBRATION),
             "data": DATA,
             "model": [name for name in MODEL if name not in GRIDS],
             "where": WHERE,
@@ -84,7 +84,7 @@ COMMANDS = (
         "Predict each row of a file, and score the result if it has the target",
         ["model", "data"],
         {
-            "output": ("out", "keep", "scores", "metric"),
+            "output": ("out", "overwrite", "keep", "scores", "metric", "positive"),
             "data": (*COLUMNS, "weight"),
             "where": WHERE,
         },
@@ -101,7 +101,7 @@ COMMANDS = (
         "export",
         "Write a model as a LIBSVM model file",
         ["model"],
-        {"output": ("out",)},
+        {"output": ("out", "overwrite")},
         _stage("export"),
     ),
     Command(
