@@ -1,12 +1,23 @@
 """A data frame or an array, as the cells that a file of it would give."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells
+from kernelpipe.tables.cells import Cells, is_text
+from kernelpipe.tables.labels import label_value
+from kernelpipe.tables.table import Column
+from kernelpipe.tables.values import read_categories
+from kernelpipe.words import listed, quoted
+
+# The words that pandas.read_csv takes for a missing cell, in any column.
+PANDAS_BLANKS = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"}
+    | {"NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
+)
 
 
 def frame_cells(X: Any) -> Cells:
@@ -23,6 +34,31 @@ def frame_cells(X: Any) -> Cells:
     header = bool(names) and all(isinstance(name, str) for name in names)
     names = names if header else list(map(str, range(len(columns))))
     return Cells(tuple(names), list(map(_as_arrow, columns)), header, "X, row {:,} (from 0)".format)
+
+
+def refuse_merged_categories(cells: Cells, at: int, column: Column) -> None:
+    """Refuse cells that could be either of two categories, because of how the frame was read."""
+    values = cells.plain(at)
+    words = sorted(PANDAS_BLANKS.intersection(column.categories))
+    if is_text(values) and not (words and values.null_count):
+        return
+    held = read_categories(cells, at).values
+    # A frame that still holds one of those words was read in a way that keeps them.
+    if words and values.null_count and PANDAS_BLANKS.isdisjoint(held):
+        raise InputError(
+            f"X: column {quoted(column.name)} has missing cells, which may be blanks or the "
+            f"category {listed(words)}: pandas.read_csv makes both missing. Read the file with "
+            'keep_default_na=False or, if they are blanks, fill them with "".'
+        )
+    if is_text(values):
+        return
+    spellings = Counter(map(label_value, column.categories))
+    for value in (value for value in map(label_value, held) if spellings[value] > 1):
+        alike = [name for name in column.categories if label_value(name) == value]
+        raise InputError(
+            f"X: column {quoted(column.name)} is not text, so its categories {listed(alike)} "
+            "cannot be told apart. Read the file with dtype=str."
+        )
 
 
 def _as_arrow(column: Any) -> pa.Array:

@@ -1,6 +1,5 @@
 """Targets. Labels are kept as their file gives them, and matched across files by meaning."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,19 +12,18 @@ import pyarrow as pa
 from kernelpipe.errors import InputError
 from kernelpipe.model.options import MOST_CLASSES
 from kernelpipe.model.targets import LARGEST_TARGET
+from kernelpipe.storage.labels import label_array
 from kernelpipe.tables.cells import Cells, as_numpy
 from kernelpipe.tables.table import Coded, Column
 from kernelpipe.tables.values import (
     MISSING,
+    appearance,
     is_numeric,
-    look_alike,
     normalised,
     read_categories,
     read_numbers,
 )
 from kernelpipe.words import listed, option, quoted
-
-log = logging.getLogger("kernelpipe")
 
 # Novelty detection's labels: normal, then novel. So novel is the positive class of a metric.
 NORMAL_NOVEL = np.array([1, -1])
@@ -34,8 +32,13 @@ _MANY_ROWS = 10  # in fewer, a class of one row is no surprise
 _MANY_CLASSES = 30  # among fewer, classes of one or two rows are no sign of a wrong column
 
 
-def read_labels(cells: Cells, at: int, *, typed: bool, training: bool) -> Coded:
-    """A batch's labels: as they are stored, or as text. Outside training, "" is a missing one."""
+def read_labels(
+    cells: Cells, at: int, *, typed: bool, training: bool, exact: bool = False
+) -> Coded:
+    """A batch's labels: as they are stored, or as text. Outside training, "" is a missing one.
+
+    Training refuses two spellings of one label, unless they are `exact`.
+    """
     stored = cells.plain(at)
     if pa.types.is_nested(stored.type):
         raise cells.fault(0, at, f"is of type {stored.type}", "Choose another --target.")
@@ -53,9 +56,9 @@ def read_labels(cells: Cells, at: int, *, typed: bool, training: bool) -> Coded:
 
     if training and "" in values:
         raise fault(values.index(""), "has no label", "Fill the cell in, or delete the row.")
-    if training and not typed:
+    if training and not exact:
         _refuse_two_spellings(values, fault)
-    words = [name for name in values if isinstance(_value(name), str)] if training else []
+    words = [name for name in values if isinstance(label_value(name), str)] if training else []
     # Among words NA may be a country, but among numbers it is a gap.
     if 0 < len(words) < len(values) - 1 and all(map(_NO_LABEL.fullmatch, words)):
         cause = f"holds {quoted(words[0])} for a label, where its other labels are numbers"
@@ -92,20 +95,16 @@ def coded(labels: np.ndarray) -> Coded:
 
 
 def joined_labels(
-    source: str, batches: Sequence[Coded], *, typed: bool, training: bool
+    source: str, batches: Sequence[Coded], *, typed: bool, training: bool, exact: bool = False
 ) -> np.ndarray:
     """One label a row. Where the file has no types, text that is plainly numbers becomes them."""
     values = list(dict.fromkeys(value for batch in batches for value in batch.values))
     places = {value: place for place, value in enumerate(values)}
-    if training and not typed:
+    if training and not exact:
         _refuse_two_spellings(
             values, lambda _, cause, cure: InputError(f"{source}: the target {cause}. {cure}")
         )
-    if training and (alike := look_alike(map(str, values))):
-        log.warning(
-            "%s: the labels %s look alike, but are separate classes.", source, listed(alike)
-        )
-    names = np.array(values) if typed else _as_numbers_if_plain(values)
+    names = label_array(values) if typed else _as_numbers_if_plain(values)
     return np.concatenate(
         [names[[places[value] for value in values]][codes] for values, codes in batches]
     )
@@ -143,15 +142,15 @@ def match_labels(
 ) -> np.ndarray:
     """Each label's index in classes, or -1. Equal text matches first, then equal value."""
     by_text = {str(name): index for index, name in enumerate(classes)}
-    by_value = {_value(name): index for index, name in enumerate(classes)}
+    by_value = {label_value(name): index for index, name in enumerate(classes)}
     if isinstance(labels, np.ndarray):
         distinct, codes = np.unique(labels, return_inverse=True)
         return match_labels(list(distinct), classes)[codes]
-    found = [by_text.get(str(name), by_value.get(_value(name), -1)) for name in labels]
+    found = [by_text.get(str(name), by_value.get(label_value(name), -1)) for name in labels]
     return np.array(found, dtype=np.intp)
 
 
-def _value(label: Any) -> Decimal | str:
+def label_value(label: Any) -> Decimal | str:
     """One key for 1, 1.0, "+1", True and "true"."""
     text = normalised(label)
     with suppress(InvalidOperation):
@@ -163,23 +162,25 @@ def _value(label: Any) -> Decimal | str:
 
 def _as_numbers_if_plain(text: list[str]) -> np.ndarray:
     """Numbers only if writing them gives the same text back, so "007" and "+1" stay as they are."""
+    names = label_array(text)
     for kind in (np.int64, np.float64):
         with suppress(ValueError, OverflowError):
-            numbers = np.array(text).astype(kind)
+            numbers = names.astype(kind)
             if [str(number) for number in numbers] == text:
                 return numbers
-    return np.array(text)
+    return names
 
 
-def _refuse_two_spellings(text: list[str], fault: Callable[[int, str, str], InputError]) -> None:
+def _refuse_two_spellings(labels: list[Any], fault: Callable[[int, str, str], InputError]) -> None:
     spellings: dict[Decimal | str, str] = {}
-    for code, name in enumerate(text):
-        first = spellings.setdefault(_value(name), name)
-        if first != name:
+    for code, name in enumerate(labels):
+        if not isinstance(name, str):
+            continue
+        if (first := spellings.setdefault(label_value(appearance(name)), name)) != name:
             raise fault(
                 code,
                 f"holds {quoted(name)}, and an earlier row {quoted(first)}",
-                "Spell them alike if they are one class, or give them distinct names.",
+                "Spell them alike if they are one class, or keep them apart with --exact-labels.",
             )
 
 
@@ -187,9 +188,9 @@ def refuse_header_as_row(cells: Cells, column: int, labels: Coded) -> None:
     """A header whose features are named by numbers shows only in a label that no row shares."""
     text, codes = labels
     counts, first = np.bincount(codes), text[codes[0]]
-    if cells.header or counts[codes[0]] > 1 or not isinstance(_value(first), str):
+    if cells.header or counts[codes[0]] > 1 or not isinstance(label_value(first), str):
         return
-    others_are_numbers = sum(isinstance(_value(name), str) for name in text) == 1
+    others_are_numbers = sum(isinstance(label_value(name), str) for name in text) == 1
     others_repeat = len(codes) >= _MANY_ROWS and np.count_nonzero(counts == 1) == 1
     if len(codes) > 1 and (others_are_numbers or others_repeat):
         raise cells.fault(

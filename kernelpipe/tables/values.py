@@ -18,6 +18,10 @@ NUMBERS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
 BOOLEANS = "true|false"
 MISSING = r"|\?|na|n/a|#n/a|<na>|nan|nat|null|none|\\N"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # or, with the other mark, a number with three decimals
+# Invisible characters, and a full stop after the last word.
+_UNNOTICED = re.compile(r"[\u00ad\u200b\u2060\ufeff]|(?<=\w)\.$")
+# Spaces, or what stands for one between two words.
+_SPACING = re.compile(r"\s+|(?<=[^\W\d])[-_](?=[^\W\d])")
 
 
 def present(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -131,13 +135,17 @@ def normalised(cell: object) -> str:
     return "" if cell is None else unicodedata.normalize("NFC", str(cell).strip())
 
 
+def appearance(name: str) -> str:
+    """One key for text that differs only in letter case or width, spacing, or a last full stop."""
+    text = unicodedata.normalize("NFKC", name).casefold().strip()
+    return _SPACING.sub(" ", _UNNOTICED.sub("", text))
+
+
 def look_alike(names: Iterable[str]) -> list[str]:
-    """Those that differ from another only in letter case, letter width or a last full stop."""
+    """Those that have the appearance of another."""
     alike: dict[str, list[str]] = {}
     for name in filter(None, names):
-        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(
-            name
-        )
+        alike.setdefault(appearance(name), []).append(name)
     return [name for group in alike.values() if len(group) > 1 for name in group]
 
 
