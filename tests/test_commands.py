@@ -205,7 +205,7 @@ def test_predict_says_what_it_cannot_score_or_keep_as_it_is(command, flowers, wr
     assert 'no column "lable", so nothing' in command(f"{line} --target lable").messages
     assert "one of the model's features" in command(f"{line} --target x0").messages
     write_csv("ids.csv", flowers[0][:3], ["@bob", "-1", "ann"])
-    assert "1 kept cells" in command("predict model ids.csv --keep label --out p.csv").messages
+    assert "1 cell (" in command("predict model ids.csv --keep label --out p.csv").messages
     command(f"{TRAIN}-2")
     assert command("predict model flowers.csv --out model-2/model.json").status == 2
     assert command("predict model-2 flowers.csv --out p.csv").status == 0

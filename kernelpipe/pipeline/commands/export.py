@@ -1,15 +1,17 @@
 """The `export` command: a stored model as a LIBSVM model file."""
 
 import logging
+import re
+from pathlib import Path
 
 from kernelpipe.exports.libsvm import check_holds, model_file
 from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.commands.outputs import check_output
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.storage.locking import writing
-from kernelpipe.tables.writing import check_output
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")
@@ -17,7 +19,7 @@ log = logging.getLogger("kernelpipe")
 
 def export(settings: Settings) -> Record:
     source, out = settings.path("model"), settings.path("out")
-    check_output(out, [source])
+    check_output(settings, "a LIBSVM model file", _is_model_file)
     stored = StoredModel(find_model(source))
     # Before the model is built, which would ask for a custom kernel's function.
     check_holds(stored.kernel_name, stored.preprocessing)
@@ -46,3 +48,8 @@ def export(settings: Settings) -> Record:
         "calibrated": model.sigmoids is not None,
         "max_error": made.max_error,
     }
+
+
+def _is_model_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb"svm_type \w+\nkernel_type \w+\n", file.read(64)))

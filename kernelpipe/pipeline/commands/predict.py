@@ -1,8 +1,12 @@
 """Predictions from a stored model, streamed in input order."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +15,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
+from kernelpipe.pipeline.commands.outputs import check_output, refuse_inputs
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows.ingest import open_like
 from kernelpipe.pipeline.runs.folders import find_model
@@ -27,7 +32,7 @@ from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
-from kernelpipe.tables.writing import check_output, formulas_in, is_parquet, rendered, table_writer
+from kernelpipe.tables.writing import is_formula, is_parquet, rendered, table_writer, written_names
 from kernelpipe.words import quoted
 lazy from kernelpipe.storage.gram import open_gram
 
@@ -35,6 +40,7 @@ log = logging.getLogger("kernelpipe")
 
 # However costly the model, smaller batches would spend more on their overhead than they even out.
 _LEAST_BYTES = 1 << 18
+_SCORE_NAME = re.compile(r"score\Z|score_|probability_")
 
 
 class Predicted(NamedTuple):
@@ -60,15 +66,17 @@ class Predictor:
         if (read := self.reader.read(batch)) is None:
             return None
         rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
-        gaps.blank_rows = read.cells.blank if read.cells else 0
+        gaps.blank_lines = read.cells.blank if read.cells else 0
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
-        gaps.formulas = 0 if self.parquet else sum(map(formulas_in, kept))
-        output, answers = self.predicted(rows, kept, self.ranks and read.labels is not None)
+        ranks = self.ranks and read.labels is not None
+        output, answers, gaps.escaped = self.predicted(rows, kept, ranks)
         counts = self.model.task == "novelty" or _has_any(read.labels)
         weights = self.reader.weights(read) if counts else None
         return Predicted(output, answers._replace(labels=read.labels, weights=weights), gaps)
 
-    def predicted(self, rows: Any, kept: list[Any], ranks: bool) -> tuple[Any, Answers]:
+    def predicted(
+        self, rows: Any, kept: list[Any], ranks: bool
+    ) -> tuple[Any, Answers, Counter[str]]:
         model, classes, numbers = self.model, classes_of(self.model), []
         if self.with_scores:
             pairs = model.scores(rows)
@@ -80,15 +88,15 @@ class Predictor:
             predicted, scores = decide(model, rows, ranks)
         predicted = predicted.astype(np.int16) if len(classes) else predicted
         own = Coded(classes.tolist(), predicted) if len(classes) else predicted
-        output = rendered(self.names, [*kept, own, *numbers], parquet=self.parquet)
-        return output, Answers(predicted, scores if ranks else None)
+        output, escaped = rendered(self.names, [*kept, own, *numbers], parquet=self.parquet)
+        return output, Answers(predicted, scores if ranks else None), escaped
 
 
 def predict(settings: Settings) -> Record:
     """The `predict` command. It scores its predictions where the data has the target."""
     inputs, out = (settings.path("model"), settings.path("data")), settings.path("out")
-    check_output(out, inputs)
     stored = StoredModel(find_model(inputs[0]))
+    check_output(settings, "a file of predictions", partial(_holds_predictions, stored))
     model = stored.model
     stored.warn_if_unfinished()
     settings = replace(settings, task=model.task)
@@ -98,6 +106,8 @@ def predict(settings: Settings) -> Record:
     if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
         source, predictor = _opened(settings, stored, predictor)
     tally, gaps, rows = tally_for(model, settings.chosen_metric), Gaps(), 0
+    if not predictor.parquet:
+        gaps.escaped.update(filter(is_formula, predictor.names))
     with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:
         if source:
             results = _from_source(source, predictor, client)
@@ -117,6 +127,15 @@ def predict(settings: Settings) -> Record:
         log.warning("There is no column %s, so every row counts once.", quoted(settings.weight))
     record = {"task": model.task, "rows": rows, "model": str(stored.path), "out": str(out)}
     return record | gaps.record() | tally.report()
+
+
+def _holds_predictions(stored: StoredModel, path: Path) -> bool:
+    """Whether a table ends with the columns that this command writes."""
+    names = written_names(path)
+    # The training table may have a target named "prediction".
+    if stored.preprocessing and tuple(names) == stored.preprocessing.schema.columns:
+        return False
+    return next(dropwhile(_SCORE_NAME.match, reversed(names)), None) == "prediction"
 
 
 def _from_source(source: Source, predictor: Predictor, client: MaybeClient) -> Iterator[Predicted]:
@@ -147,7 +166,8 @@ def _opened(settings: Settings, stored: StoredModel, base: Predictor) -> tuple[S
     source, reader, preprocessing = open_like(
         path, stored.preprocessing, settings, bool(settings.weight), stored
     )
-    if source.format == "parquet" and source.path in settings.path("out").parents:
+    refuse_inputs(settings.path("out"), source.files)
+    if source.path in settings.path("out").parents:
         raise InputError(f"--out is inside {path}, which is read as data. Choose another place.")
     kept = tuple(name for _, name in reader.keep)
     for name in set(kept) & set(base.names):
@@ -169,4 +189,5 @@ def _from_store(path: Path, predictor: Predictor, settings: Settings) -> Iterato
     """A Gram store of new rows against the training rows."""
     if settings.keep:
         raise InputError(f"{path} is a Gram store, with no columns to keep. Omit --keep.")
-    yield Predicted(*predictor.predicted(open_gram(path), [], False), Gaps())
+    output, answers, escaped = predictor.predicted(open_gram(path), [], False)
+    yield Predicted(output, answers, Gaps(escaped=escaped))
