@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import Cells, is_text
 from kernelpipe.tables.table import Schema
-from kernelpipe.tables.values import normalised
+from kernelpipe.tables.values import NUMBERS, normalised
 from kernelpipe.words import listed, quoted
 
 
 def folded(name: str) -> str:
-    """One key for names that differ only in letter case, or in the spaces around them."""
-    return normalised(name).casefold()
+    """One key for names that differ in letter case, spaces, a leading #, or a number's spelling."""
+    name = re.sub(r"^#\s*(?=\S)", "", normalised(name)).casefold()
+    return repr(float(name.replace(",", "."))) if re.fullmatch(NUMBERS, name) else name
 
 
 def position(column: str, width: int) -> int | None:
