@@ -5,6 +5,7 @@ credentials in its own environment.
 """
 
 import re
+import stat
 from pathlib import Path
 from typing import Any, cast
 
@@ -38,6 +39,11 @@ def located(value: Any) -> Path:
 
 def is_url(path: Any) -> bool:
     return not isinstance(located(path), Path)
+
+
+def is_file(path: Path) -> bool:
+    """As Path.is_file, which at a URL would take a fault of the store for a missing file."""
+    return path.exists() and stat.S_ISREG(path.stat().st_mode)
 
 
 def filesystem(path: Path) -> tuple[Any, str]:

@@ -1,6 +1,5 @@
 """Run one command: its messages, its result, its signals and its exit status."""
 
-import errno
 import json
 import logging
 import signal
@@ -8,12 +7,14 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, redirect_stdout, suppress
+from pathlib import Path
 from typing import NoReturn
+lazy from tempfile import gettempdir
 
 from kernelpipe.cli.commands import COMMANDS
 from kernelpipe.cli.config import combine
 from kernelpipe.cli.parser import Command, parse
-from kernelpipe.errors import InputError
+from kernelpipe.errors import DISK_FULL, InputError
 from kernelpipe.pipeline import Record
 
 DONE, FAILED, BAD_INPUT, STOPPED_SHORT = range(4)
@@ -78,11 +79,24 @@ def _finish(result: Record | AbstractContextManager[Record], as_json: bool) -> i
 def _explained(error: Exception) -> str:
     if not isinstance(error, OSError):
         return f"{error}. Check the store's credentials and endpoint, here and on every worker."
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno in DISK_FULL:
+        return f"the disk is full{_full_disk(error)}, and run the same job again: it resumes."
+    if type(error.__cause__).__module__.startswith(_DRIVERS):
         return (
-            f"the disk is full ({error}). Free some space, and run the same job again: it resumes."
+            f"{error.__cause__}. If the object store is only busy or down, run the same job "
+            "again: it resumes."
         )
     return str(error)
+
+
+def _full_disk(error: OSError) -> str:
+    if not isinstance(error.filename, str):
+        return f" ({error}). Free some space"
+    file = Path(error.filename).resolve()
+    disk = next(folder for folder in file.parents if folder.is_mount())
+    is_temporary = str(file).startswith(str(Path(gettempdir()).resolve() / "kernelpipe-"))
+    option = "TMPDIR" if is_temporary else "--out"
+    return f" at {disk} ({error}). Free some space there or give {option} another disk"
 
 
 def _terminate(*_: object) -> NoReturn:

@@ -8,6 +8,8 @@ from kernelpipe.estimators.svc import KernelSVC
 from kernelpipe.estimators.svm import KernelSVM
 from kernelpipe.estimators.svr import KernelSVR
 from kernelpipe.kernels.formulas import KernelFunction
+from kernelpipe.paths import located
+from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.storage.files import PathLike
 
 _KINDS: dict[str, type[KernelSVM]] = {
@@ -18,8 +20,11 @@ _KINDS: dict[str, type[KernelSVM]] = {
 
 
 def load_model(path: PathLike, kernel: KernelFunction | None = None) -> Any:
-    """The model stored at path, with any preprocessing. Pass a custom kernel in again."""
-    saved = saving.load(path, kernel)
+    """The model stored at path, or a run folder's promoted one, with any preprocessing.
+
+    Pass a custom kernel in again.
+    """
+    saved = saving.load(find_model(located(path)), kernel)
     estimator = _KINDS[saved.model.task](**saved.parameters)
     estimator._adopt(saved.model, saved.feature_names, saved.preprocessing)
     return estimator

@@ -1,8 +1,8 @@
 """The Gram stage: a kernel matrix into Zarr, doing only the tiles that are not there yet."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -10,23 +10,27 @@ from numpy.typing import DTypeLike
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.gram import gram_tile
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.limits import format_bytes
 from kernelpipe.paths import is_url, located
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.tile_tasks import (
     RefusedRows,
+    agrees,
     finish_tile,
     is_same_kernel,
     repair_tile,
     write_tile,
 )
-from kernelpipe.runtime.tiles import TileJob, map_tiles
-from kernelpipe.storage.files import PathLike, free_bytes, remove_tree
+from kernelpipe.runtime.tiles import Sides, TileJob, map_tiles
+from kernelpipe.storage.files import PathLike, free_bytes, remove_stale
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
+from kernelpipe.storage.function_digest import function_digest
+from kernelpipe.storage.gram import store_at
 from kernelpipe.storage.locking import writing
-from kernelpipe.storage.staging import commit, recover, staging_folder
-from kernelpipe.storage.tiles import CHUNKS, GRAM, Position, plan_grid
+from kernelpipe.storage.staging import begin_staging, commit, recover, staging_folder
+from kernelpipe.storage.tiles import CHUNKS, GRAM, DamagedTile, Position, plan_grid
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,52 @@ def write_gram(
             "layout": layout,
             "tile": grid.tile,
         }
-        identity = fingerprint(details, grid.dtype.name, _code_of(kernel.function))
-        job, earlier = _place(TileJob(grid, identity, kernel, X, Y), overwrite, client)
+        function = None if kernel.function is None else function_digest(kernel.function)
+        job = TileJob(grid, fingerprint(details, grid.dtype.name, function), kernel, X, Y)
+        if function and not overwrite:
+            _adopt_if_equal(job, details, function, client)
+        job, earlier = _place(job, overwrite, client)
         _check_disk(job, is_new=earlier is None)
         if earlier is None:
-            job.grid.create(GRAM.record(identity, **details))
+            record = GRAM.record(job.identity, **details, function=function)
+            job.grid.create(record, like=path / GRAM.manifest)
         computed = _write_tiles(job, earlier, client, progress)
         commit(GRAM, job.grid.path, path, CHUNKS)
     return GramRecord(grid.shape, grid.size, computed)
+
+
+def _adopt_if_equal(
+    job: TileJob, details: dict[str, Any], function: str, client: MaybeClient
+) -> None:
+    """Take over a store whose function had another digest, if this one gives all of its entries.
+
+    A digest also changes with what leaves the entries alone, such as a cache or a count of calls.
+    """
+    path = job.grid.path
+    record = GRAM.record_at(path)
+    if record is None or record["identity"] == job.identity:
+        return
+    is_alike = fingerprint({name: record.get(name) for name in details}) == fingerprint(details)
+    is_alike = is_alike and store_at(path, record).grid == job.grid
+    if is_alike and _all_tiles(_has_same_entries, job, client):
+        GRAM.mark(path, complete=record["complete"], identity=job.identity, function=function)
+
+
+def _has_same_entries(job: TileJob, at: Position, sides: Sides) -> bool:
+    for position in job.copies(at):
+        with suppress(DamagedTile):
+            stored = job.grid.read(position)
+            computed = gram_tile(job.kernel, sides(0, at[0]), sides(1, at[1]), job.grid.dtype)
+            return agrees(stored if position == at else stored.T, computed, job.grid.dtype)
+    return True
+
+
+def _all_tiles(
+    check: Callable[[TileJob, Position, Sides], bool], job: TileJob, client: MaybeClient
+) -> bool:
+    verdicts: set[bool] = set()
+    map_tiles("check", check, job, client, lambda _, same: verdicts.add(same))
+    return all(verdicts)
 
 
 def _place(
@@ -98,11 +140,11 @@ def _place(
     if is_url(path):
         # An object store cannot rename, so the old store gives way first.
         GRAM.mark(path, complete=False)
-        remove_tree(path / CHUNKS)
+        remove_stale(path / CHUNKS)
         return job, None
     job = replace(job, grid=replace(job.grid, path=staging))
     if not (earlier := _begun(job, overwrite, client)):
-        remove_tree(staging)
+        begin_staging(staging, path, CHUNKS)
     return job, earlier
 
 
@@ -116,9 +158,7 @@ def _begun(job: TileJob, overwrite: bool, client: MaybeClient) -> dict[str, Any]
     # Sampling cannot prove a function unchanged, so overwriting never keeps its finished store.
     if overwrite and record["complete"]:
         return None
-    verdicts: set[bool] = set()
-    map_tiles("check", is_same_kernel, job, client, lambda _, same: verdicts.add(same))
-    return record if all(verdicts) else None
+    return record if _all_tiles(is_same_kernel, job, client) else None
 
 
 def _write_tiles(
@@ -177,11 +217,3 @@ def _check_columns(X: AnyRows, Y: AnyRows, layout: str) -> None:
     is_open = all(isinstance(rows, Shards) and rows.is_sparse for rows in (X, Y))
     if X.shape[1] != Y.shape[1] and not is_open:
         raise InputError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}. Give them the same.")
-
-
-def _code_of(source: Any) -> Any:
-    """A function's instructions and constants as JSON, wherever in a file it stands."""
-    code = getattr(source, "__code__", source)
-    if isinstance(code, CodeType):
-        return [code.co_code.hex(), code.co_names, [_code_of(value) for value in code.co_consts]]
-    return repr(code) if isinstance(code, int | float | str | tuple) else None

@@ -27,8 +27,9 @@ def create_array(
     chunk: tuple[int, ...],
     dtype: np.dtype[Any],
     attributes: dict[str, Any] | None = None,
+    like: Path | None = None,
 ) -> None:
-    """Begin a Zarr array for such chunks."""
+    """Begin a Zarr array for such chunks. Its manifest gets the mode of `like`."""
     made: dict[str, Any] = {}
     zarr.create_array(
         made,
@@ -40,17 +41,17 @@ def create_array(
         compressors=Crc32cCodec(),
         attributes=attributes,
     )
-    write_text_atomically(path / "zarr.json", made["zarr.json"].to_bytes().decode())
+    write_text_atomically(path / "zarr.json", made["zarr.json"].to_bytes().decode(), like)
 
 
-def write_chunk(file: Path, values: np.ndarray) -> None:
+def write_chunk(file: Path, values: np.ndarray, like: Path | None = None) -> None:
     raw = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     if is_url(file):
         store, name = filesystem(file)
         store.pipe_file(name, b"".join([raw.data, _checksum(raw)]))
         return
     # Not durable, for speed: the checksum finds what a power cut spoils.
-    with replacing(file, durable=False) as opened:
+    with replacing(file, durable=False, like=like) as opened:
         opened.write(raw.data)
         opened.write(_checksum(raw))
 

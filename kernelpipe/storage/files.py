@@ -1,16 +1,20 @@
 """Files that appear whole or not at all, on a disk or at a URL."""
 
+import errno
+import hashlib
 import os
+import secrets
 import shutil
-import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO
 
-from kernelpipe.errors import InputError
+from kernelpipe.errors import DISK_FULL, InputError
 from kernelpipe.paths import filesystem, is_url, located
+from kernelpipe.storage.access import open_like
+from kernelpipe.storage.temporary import temporary_folder
 
 type PathLike = str | os.PathLike[str]
 
@@ -19,36 +23,55 @@ SCRATCH = ".kernelpipe-"
 
 
 @contextmanager
-def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes path's place if the block ends well. A durable one survives a power cut."""
+def replacing(
+    path: PathLike, *, durable: bool = True, like: Path | None = None
+) -> Iterator[BinaryIO]:
+    """A file that takes path's place if the block ends well. A durable one survives a power cut.
+
+    It has the group and mode of the file that it replaces, or else of `like`.
+    """
     path = located(path)
     if is_url(path):
         # Spooled, since fsspec's own files upload whatever they hold even when the block fails.
-        with tempfile.NamedTemporaryFile() as spool:
-            yield cast(BinaryIO, spool.file)
-            spool.flush()
+        with temporary_folder() as folder:
+            with replacing(folder / "upload", durable=False) as spool:
+                yield spool
             store, name = filesystem(path)
-            store.put_file(spool.name, name)
+            store.put_file(str(folder / "upload"), name)
         return
     path = Path(os.path.realpath(path))
-    scratch = path.with_name(SCRATCH + uuid.uuid4().hex)
+    scratch = path.with_name(SCRATCH + name_digest(path) + secrets.token_hex(8))
+    opener = partial(open_like, like if like and not path.exists() else path)
     try:
-        with scratch.open("xb") as file:
+        # NumPy would write past a write-only file object, and lose the cause of a failure.
+        with open(scratch, "x+b", opener=opener) as file:
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        if path.exists():
-            scratch.chmod(path.stat().st_mode)
         scratch.replace(path)
-    except BaseException:
+    except BaseException as error:
         scratch.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.errno in (*DISK_FULL, errno.EFBIG):
+            error.filename = error.filename or str(path)
         raise
 
 
-def write_text_atomically(path: PathLike, text: str) -> None:
+def name_digest(path: Path) -> str:
+    """Stands for a file in the names of its lock and of its unfinished replacements."""
+    return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+
+
+def sweep_replacements(path: Path) -> None:
+    """Remove what killed writers of this file have left. The caller holds its lock."""
+    for leftover in path.parent.glob(f"{SCRATCH}{name_digest(path)}*"):
+        with suppress(OSError):
+            leftover.unlink()
+
+
+def write_text_atomically(path: PathLike, text: str, like: Path | None = None) -> None:
     make_folder(located(path).parent)
-    with replacing(path) as file:
+    with replacing(path, like=like) as file:
         file.write(text.encode())
 
 
@@ -60,7 +83,7 @@ def make_folder(path: PathLike) -> None:
 
 
 def remove_tree(path: PathLike) -> None:
-    """Remove a folder and all that is in it, if it is there."""
+    """Remove a folder and all that is in it, as far as that is allowed."""
     path = located(path)
     if not is_url(path):
         shutil.rmtree(path, ignore_errors=True)
@@ -68,6 +91,32 @@ def remove_tree(path: PathLike) -> None:
     store, name = filesystem(path)
     with suppress(FileNotFoundError):
         store.rm(name, recursive=True)
+
+
+def remove_stale(path: Path) -> None:
+    """Remove a folder whose files would be taken for new work, or fail if any of them remains."""
+    remove_tree(path)
+    # S3 reports success for a batch of deletions even when it has denied them all.
+    if path.exists():
+        raise PermissionError(
+            f"The old files in {path} could not all be deleted, so nothing new was written there. "
+            "Allow this user to delete them, or choose another path."
+        )
+
+
+@contextmanager
+def own_folder(within: Path) -> Iterator[Path]:
+    """A folder that lasts for the block, and that no other job uses, on a disk or at a URL."""
+    make_folder(within)
+    if not is_url(within):
+        with temporary_folder(within) as folder:
+            yield folder
+        return
+    folder = within / (SCRATCH + secrets.token_hex(16))
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
 
 
 def check_writable(path: PathLike) -> None:
@@ -98,8 +147,19 @@ def _check_bucket(path: Path) -> None:
     store = filesystem(path)[0]
     if str(path).startswith(("http://", "https://")):
         raise InputError(f"{path} can only be read. Write to a disk or an object store.")
-    if store.async_impl and not store.exists(path.drive):
+    if store.async_impl and not _has_bucket(store, path.drive):
         raise InputError(
             f'The bucket "{path.drive}" of {path} does not exist, or cannot be reached with this '
             "process's credentials and endpoint. Check those, or create the bucket."
         )
+
+
+def _has_bucket(store: Any, bucket: str) -> bool:
+    """A fault of the store is raised, whereas `exists` alone would take it for a no."""
+    try:
+        return bool(store.info(bucket))
+    except FileNotFoundError:
+        return False
+    except PermissionError:
+        # A key that is limited to one prefix may not list the bucket, but may ask where it is.
+        return bool(store.exists(bucket))

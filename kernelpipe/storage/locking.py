@@ -1,7 +1,6 @@
 """One writer to an output. The lock is the operating system's, so it ends with its process."""
 
 import fcntl
-import hashlib
 import logging
 import os
 import threading
@@ -11,7 +10,13 @@ from pathlib import Path
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url, located
-from kernelpipe.storage.files import SCRATCH, PathLike, check_writable
+from kernelpipe.storage.files import (
+    SCRATCH,
+    PathLike,
+    check_writable,
+    name_digest,
+    sweep_replacements,
+)
 
 log = logging.getLogger("kernelpipe")
 
@@ -33,11 +38,12 @@ def writing(path: PathLike) -> Iterator[None]:
     check_writable(path)
     # Beside the output, which may not exist yet, unless only the output itself can be written.
     folder = target if target.is_dir() and not os.access(target.parent, os.W_OK) else target.parent
-    file = folder / f"{SCRATCH}lock-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}"
+    file = folder / f"{SCRATCH}lock-{name_digest(target)}"
     made = [up for up in file.parents if not up.exists()]
     descriptor = _lock(file, path)
     _held.add(holder)
     try:
+        sweep_replacements(target)
         yield
     finally:
         _held.discard(holder)

@@ -59,9 +59,9 @@ class Format:
             "or replace it with --overwrite (overwrite=True in Python)."
         )
 
-    def mark(self, path: Path, *, complete: bool) -> None:
+    def mark(self, path: Path, *, complete: bool, **changes: Any) -> None:
         document = json.loads((path / self.manifest).read_bytes())
-        self._within(document)["complete"] = complete
+        self._within(document).update(changes, complete=complete)
         self.write(path, document)
 
     def write(self, path: Path, document: dict[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """A model on disk: model.json, and the archive of NumPy arrays that it names."""
 
+import errno
+import io
 import re
 import uuid
 import zipfile
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.paths import located
+from kernelpipe.paths import is_url, located
 from kernelpipe.storage.arrays import plain_array
 from kernelpipe.storage.files import SCRATCH, PathLike, check_writable, replacing
 from kernelpipe.storage.locking import writing
@@ -46,9 +48,10 @@ def save_model(
     record = MODEL.record(identity, archive=archive, object_arrays=objects, meta=meta)
     with writing(path):
         _may_save(path, identity, overwrite)
-        if MODEL.occupant(path) is None:
+        if (earlier := MODEL.occupant(path)) is None:
             MODEL.write(path, record)
-        with replacing(path / archive) as file:
+        old = _archive(path, earlier or record)
+        with replacing(path / archive, like=old if old.exists() else path / MODEL.manifest) as file:
             np.savez(file, **plain)
         MODEL.write(path, {**record, "complete": True})
         for entry in path.iterdir():
@@ -60,16 +63,33 @@ def read_model(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """What save_model was given. The archive's checksums are verified, and no code runs."""
     path = located(path)
     record = MODEL.read(path)
-    try:
-        with (path / Path(record["archive"]).name).open("rb") as file:
-            arrays = dict(np.load(file, allow_pickle=False))
-        for name in record["object_arrays"]:
-            arrays[name] = arrays[name].astype(object)
-        return record["meta"], arrays
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"The model at {path} is damaged ({error}). Copy it again, or train it again."
-        ) from error
+    while True:
+        try:
+            return record["meta"], _arrays(path, record)
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            # A save removes the old archive once model.json names the new one.
+            if (latest := MODEL.read(path)).get("archive") != record.get("archive"):
+                record = latest
+                continue
+            # Damage can cause an invalid seek. Other faults are the disk's or the store's.
+            is_missing = isinstance(error, FileNotFoundError | IsADirectoryError)
+            if isinstance(error, OSError) and not is_missing and error.errno != errno.EINVAL:
+                raise
+            raise InputError(
+                f"The model at {path} is damaged ({error}). Copy it again, or train it again."
+            ) from error
+
+
+def _archive(path: Path, record: dict[str, Any]) -> Path:
+    return path / Path(record.get("archive", "unnamed")).name
+
+
+def _arrays(path: Path, record: dict[str, Any]) -> dict[str, np.ndarray]:
+    archive = _archive(path, record)
+    # Downloaded first, since zipfile would report a fault of the store as a damaged archive.
+    with io.BytesIO(archive.read_bytes()) if is_url(path) else archive.open("rb") as file:
+        arrays = dict(np.load(file, allow_pickle=False))
+    return arrays | {name: arrays[name].astype(object) for name in record["object_arrays"]}
 
 
 def _may_save(path: PathLike, identity: str, overwrite: bool) -> bool:

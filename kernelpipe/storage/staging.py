@@ -3,13 +3,21 @@
 from pathlib import Path
 
 from kernelpipe.paths import is_url
-from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.access import make_folder_like
+from kernelpipe.storage.files import SCRATCH, remove_stale, remove_tree, sweep_replacements
 from kernelpipe.storage.manifest import Format
 
 
 def staging_folder(path: Path, identity: str) -> Path:
     """Where the successor of the store at path is built, while that store stays readable."""
     return path / f"{SCRATCH}next-{identity[:16]}"
+
+
+def begin_staging(folder: Path, path: Path, payload: str) -> None:
+    """Make folder empty, and its chunks as private as those of the store at path."""
+    remove_stale(folder)
+    folder.mkdir()
+    make_folder_like(folder / payload, [path / payload])
 
 
 def recover(kind: Format, folder: Path, path: Path, payload: str) -> None:
@@ -31,5 +39,7 @@ def commit(kind: Format, folder: Path, path: Path, payload: str) -> None:
         (folder / kind.manifest).replace(path / kind.manifest)
         (folder / payload).rename(path / payload)
     kind.mark(path, complete=True)
-    for leftover in () if is_url(path) else path.glob(SCRATCH + "next-*"):
-        remove_tree(leftover)
+    if not is_url(path):
+        sweep_replacements(path / kind.manifest)
+        for leftover in path.glob(SCRATCH + "next-*"):
+            remove_tree(leftover)

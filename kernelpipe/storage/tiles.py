@@ -74,9 +74,9 @@ class TileGrid:
     def span(self, axis: int, index: int) -> slice:
         return slice(index * self.tile, min((index + 1) * self.tile, self.shape[axis]))
 
-    def create(self, record: dict[str, Any]) -> None:
-        """Begin the array, with no tiles."""
-        create_array(self.path, self.shape, self.chunk, self.dtype, record)
+    def create(self, record: dict[str, Any], like: Path | None = None) -> None:
+        """Begin the array, with no tiles. They will get its manifest's mode, which is `like`'s."""
+        create_array(self.path, self.shape, self.chunk, self.dtype, record, like)
 
     def prepare(self) -> None:
         """Make the tiles' folders, and clear away the half-written files of a crash."""
@@ -115,7 +115,8 @@ class TileGrid:
                 (0, whole - part) for whole, part in zip(self.chunk, values.shape, strict=True)
             ]
             values = np.pad(values, padding, constant_values=np.nan)
-        write_chunk(self._file(at), values.astype(self.dtype, copy=False))
+        values = values.astype(self.dtype, copy=False)
+        write_chunk(self._file(at), values, self.path / GRAM.manifest)
 
     def read(self, at: Position) -> np.ndarray:
         i, j = at

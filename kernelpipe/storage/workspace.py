@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
+from kernelpipe.storage.access import make_folder_like
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.manifest import Format
@@ -26,9 +27,13 @@ class Workspace:
 def workspace(path: Path, kind: Format = MODEL) -> Iterator[Workspace]:
     """Hold an output's folder against other writers. Work stays in it until it is done."""
     with writing(path):
-        kind.occupant(path)
+        occupant = kind.occupant(path)
         work = Workspace(path.absolute() / WORK)
         had_folder, had_work = path.exists(), work.path.exists()
+        if occupant and not is_url(path):
+            # The work holds rows, so it is as private as the store that it will replace.
+            stored = [entry for entry in path.iterdir() if not entry.name.startswith(SCRATCH)]
+            make_folder_like(work.path, stored)
         try:
             yield work
         except InputError:
