@@ -13,11 +13,13 @@ from kernelpipe.tables.table import Schema
 from kernelpipe.tables.values import NUMBERS, normalised
 from kernelpipe.words import listed, quoted
 
+_COMMENT, _NUMBER = re.compile(r"^#\s*(?=\S)"), re.compile(NUMBERS)
+
 
 def folded(name: str) -> str:
     """One key for names that differ in letter case, spaces, a leading #, or a number's spelling."""
-    name = re.sub(r"^#\s*(?=\S)", "", normalised(name)).casefold()
-    return repr(float(name.replace(",", "."))) if re.fullmatch(NUMBERS, name) else name
+    name = _COMMENT.sub("", normalised(name)).casefold()
+    return repr(float(name.replace(",", "."))) if _NUMBER.fullmatch(name) else name
 
 
 def position(column: str, width: int) -> int | None:

@@ -2,16 +2,18 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
+import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables import dates
-from kernelpipe.tables.cells import Cells, is_text, matching
+from kernelpipe.tables.cells import Cells, as_numpy, is_text, matching
+from kernelpipe.tables.stacks import stacks
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
-from kernelpipe.tables.values import BOOLEANS, NUMBERS, is_numeric, plain_numbers, present
+from kernelpipe.tables.values import BOOLEANS, NUMBERS, is_numeric, present
 from kernelpipe.words import option, quoted
 
 log = logging.getLogger("kernelpipe")
@@ -22,6 +24,8 @@ type Batches = Callable[[], Iterable[Cells]]
 MOST_CATEGORIES = 1000
 # In fewer rows, values that never repeat are no sign of an identifier.
 MANY_ROWS = 50
+# A column in which over this share of the cells are distinct identifies rows.
+IDENTIFYING = 0.9
 _SAMPLE = 5000
 # Numbers with a unit, a currency or thousands. As categories they would lose their order.
 _AMOUNTS = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€£¥]|\s[a-z]{1,3})?[-)]?"
@@ -32,8 +36,9 @@ def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[in
     """Those of the wanted columns that hold any value. It reads no further than it must."""
     found: dict[int, Column] = {}
     for cells in chain([first], islice(batches(), 1, None)):
-        for at in wanted:
-            if at not in found and (kind := _kind(cells, at)):
+        places = [at for at in wanted if at not in found]
+        for at, evident in zip(places, _evident_kinds(cells, places), strict=True):
+            if kind := evident or _kind(cells, at):
                 form = date_format(cells, batches, at) if kind == DATE else None
                 found[at] = Column(cells.names[at], kind, date_format=form)
         if len(found) == len(wanted):
@@ -66,7 +71,7 @@ def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> 
     """Refuse a text column that identifies rows more than it describes them."""
     if distinct > MOST_CATEGORIES:
         cause = f"{distinct:,} or more distinct values, and the limit is {MOST_CATEGORIES:,}"
-    elif rows >= MANY_ROWS and distinct > 0.9 * rows:
+    elif rows >= MANY_ROWS and distinct > IDENTIFYING * rows:
         cause = f"{distinct:,} distinct values in {rows:,} rows, as an identifier would"
     else:
         return
@@ -92,14 +97,34 @@ def warn_of_identifiers(columns: Sequence[Column], numbers: np.ndarray) -> None:
             )
 
 
+def _evident_kinds(cells: Cells, places: Sequence[int]) -> Iterator[str | None]:
+    """The kind of each text column whose first cells are all of one, judged many at a time."""
+    for count, stack in stacks(cells.plain(at)[:_SAMPLE] for at in places):
+        kinds = np.full(count, None)
+        if is_text(stack):
+            values, held = present(stack)
+            encoded, owners = values.dictionary_encode(), held.nonzero()[0] // (len(held) // count)
+            for kind, fits in _fitting(encoded.dictionary).items():
+                misfits = np.bincount(owners, ~fits[as_numpy(encoded.indices)], count)
+                kinds[(misfits == 0) & held.reshape(count, -1).any(axis=1)] = kind
+        yield from kinds
+
+
+def _fitting(distinct: pa.Array) -> dict[str, np.ndarray]:
+    """For numbers, booleans and categories, the values that can be of no other kind."""
+
+    def fit(pattern: str) -> np.ndarray:
+        return as_numpy(matching(distinct, pattern))
+
+    return {
+        NUMBER: fit(NUMBERS) & ~fit(r"0\d+"),
+        BOOLEAN: fit(BOOLEANS),
+        CATEGORY: ~fit(rf".*\d.*|-?inf|{BOOLEANS}"),
+    }
+
+
 def _kind(cells: Cells, at: int) -> str | None:
-    values = cells.plain(at)
-    if is_text(values):
-        numbers = plain_numbers(opening := values[:_SAMPLE])
-        is_plain = numbers is not None and not np.isnan(numbers[0])
-        if is_plain and not matching(opening, r"0\d+").true_count:
-            return NUMBER
-    values = present(values)[0]
+    values = present(cells.plain(at))[0]
     if not len(values):
         return None
     if not is_text(values):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from kernelpipe.tables import dates
 from kernelpipe.tables.cells import Cells, as_numpy, cast_or_locate, is_text, matching
+from kernelpipe.tables.stacks import stacks
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
 from kernelpipe.words import option, quoted
 
@@ -46,7 +47,7 @@ def plain_numbers(text: pa.Array) -> np.ndarray | None:
 
 def decimal_mark(columns: Iterable[pa.Array], earlier: str | None = None) -> str | None:
     """The mark that most of these cells use, or None if nothing points to a decimal comma."""
-    texts = [values for values in columns if is_text(values)]
+    texts = [stack for _, stack in stacks(filter(is_text, columns))]
 
     def count(mark: str, texts: Iterable[pa.Array]) -> int:
         sure = (
