@@ -11,6 +11,8 @@ from kernelpipe.cli.loading import loading
 from kernelpipe.cli.parser import Command
 from kernelpipe.pipeline import Record
 from kernelpipe.settings import Settings
+lazy from kernelpipe_flows.launch import launch
+lazy from kernelpipe_flows.schedule import schedule
 
 
 def _quieten_prefect() -> None:
@@ -22,15 +24,12 @@ def _quieten_prefect() -> None:
 def _run(settings: Settings) -> Record:
     _quieten_prefect()
     with loading():
-        from kernelpipe_flows.launch import launch
-
-    return launch(settings)
+        start = launch  # Its first use imports it.
+    return start(settings)
 
 
 def _schedule(settings: Settings) -> AbstractContextManager[Record]:
     _quieten_prefect()
-    from kernelpipe_flows.schedule import schedule
-
     # In the order of Prefect's form, with what a run most often changes first.
     names = ["data", *RUN.options["model"], *chain(*RUN.options.values()), *RETRIES]
     return schedule(settings, list(dict.fromkeys(names)))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import flow, task
 from prefect.artifacts import create_table_artifact
@@ -20,8 +20,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 
 log = logging.getLogger("kernelpipe")
-
-Result = TypeVar("Result")
 
 NAME = "kernelpipe"
 STAGES = ("ingest", "gram", "nystrom", "refine", "evaluate", "costs", "report")
@@ -71,7 +69,7 @@ def run_stages(settings: Settings) -> dict[str, Any]:
     """Each stage as a task of the current flow run. Gives the metrics, and publishes them."""
     seconds: dict[str, float] = {}
 
-    def stage(work: Callable[..., Result], *arguments: Any) -> Result:
+    def stage[Result](work: Callable[..., Result], *arguments: Any) -> Result:
         # Called directly: a submitted task would skip its clean-up when the run is cancelled.
         # The arguments go by closure, which keeps Prefect from walking through and copying them.
         @task(name=work.__name__, description=work.__doc__, cache_policy=NO_CACHE)

@@ -18,6 +18,8 @@ from kernelpipe.pipeline.training.fitting import earlier_model
 from kernelpipe.runtime.cluster import preload
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
+lazy from kernelpipe_flows.flow import STAGES, StoppedShort, training_flow
+lazy from kernelpipe_flows.server import prefect_server
 
 RECORD_SECONDS = 10
 
@@ -40,18 +42,15 @@ def check_job(settings: Settings, scratch: Path) -> None:
 
 def _launch(settings: Settings) -> dict[str, Any]:
     with loading():
-        from kernelpipe_flows.server import prefect_server
-
-    with prefect_server() as wait_until_ready:
-        # Imported while the server starts.
+        server = prefect_server()
+    with server as wait_until_ready:
+        # Their first use imports the flow and Dask, which overlaps with the server's start.
         with loading():
-            from kernelpipe_flows.flow import STAGES, StoppedShort, training_flow
-
+            flow = training_flow
             preload()
-
         wait_until_ready()
         try:
-            state = training_flow(settings, return_state=True)
+            state = flow(settings, return_state=True)
         finally:
             _send_records()
         outcome = state.result(raise_on_failure=False)

@@ -1,5 +1,6 @@
 """The `schedule` command: check a job, find or start a Prefect server, and serve the job there."""
 
+import asyncio
 import difflib
 import logging
 import zoneinfo
@@ -10,8 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-lazy from prefect._vendor.croniter import croniter
-lazy from prefect.client.schemas.schedules import CronSchedule
+lazy from prefect.server.schemas.schedules import CronSchedule
 lazy from prefect.settings import get_current_settings
 
 from kernelpipe.errors import InputError
@@ -20,6 +20,8 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe_flows.launch import check_job
+lazy from kernelpipe_flows.server import prefect_server, without_password
+lazy from kernelpipe_flows.serving import NAME, serving
 
 log = logging.getLogger("kernelpipe")
 
@@ -38,18 +40,15 @@ def schedule(settings: Settings, names: Sequence[str]) -> Iterator[dict[str, Any
     with temporary_folder() as scratch:
         check_job(settings, scratch / "data")
 
-    from kernelpipe_flows.server import prefect_server, without_password
-
     with ExitStack() as started:
         # The only schedule of this folder may take whatever it finds running for dead.
         started.enter_context(writing(out / "schedule"))
         port = PREFECT_PORT if settings.port is None else settings.port
         wait_until_ready = started.enter_context(prefect_server(port))
-        # Imported while the server starts.
-        from kernelpipe_flows.serving import NAME, serving
-
+        # Its first use imports the flow, which overlaps with the server's start.
+        served = serving(settings, names, wait_until_ready)
         wait_until_ready()
-        deployment = started.enter_context(serving(settings, names, wait_until_ready))
+        deployment = started.enter_context(served)
         prefect = get_current_settings()
         api = without_password(prefect.api.url or "")
         site = without_password(prefect.ui_url or api).removesuffix("/api").rstrip("/")
@@ -76,7 +75,9 @@ def _next_run(settings: Settings) -> datetime:
         raise InputError(f'{job}: there is no timezone "{zone}". {cure}')
 
     try:
-        CronSchedule(cron=cron)
-        return croniter(cron, datetime.now(zoneinfo.ZoneInfo(zone))).get_next(datetime)
+        # The server's own reading, since cron libraries differ on seconds, ranges and weekdays.
+        times = CronSchedule(cron=cron, timezone=zone)
+        (first,) = asyncio.run(times.get_dates(1, datetime.now(zoneinfo.ZoneInfo(zone))))
+        return first
     except ValueError:
         raise InputError(f'{job}: the cron "{cron}" names no time. {example}') from None

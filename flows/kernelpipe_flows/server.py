@@ -84,9 +84,8 @@ def _kept_password(home: Path) -> str:
     """The same at every start, so that a browser asks once. Only this user can read its file."""
     path = home / PASSWORD_FILE
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=home) as new, suppress(FileExistsError):
-        print(_new_password(), file=new, flush=True)
-        os.link(new.name, path)
+    with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as new:
+        print(_new_password(), file=new)
     if not (password := path.read_text().strip()):
         raise InputError(f"{path} is empty. Write user:password in it, or delete it for a new one.")
     log.info("Its password is in %s. The page asks for that line. For a client:", path)

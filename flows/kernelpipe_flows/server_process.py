@@ -5,6 +5,11 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
+
+lazy import uvicorn
+lazy from prefect.server.api.server import create_app
+lazy from prefect.settings import get_current_settings
 
 from kernelpipe.cli.loading import loading
 from kernelpipe_flows.guard import guarded
@@ -13,17 +18,14 @@ from kernelpipe_flows.guard import guarded
 def serve(listener: socket.socket, is_temporary: bool) -> None:
     """Serve until standard input closes, which it does however the parent ends."""
     with loading():
-        import uvicorn
-        from prefect.server.api.server import create_app
-        from prefect.settings import get_current_settings
-
         home = get_current_settings().home
         home.mkdir(parents=True, exist_ok=True)
         app = guarded(create_app(ephemeral=is_temporary, final=True))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
     # Servers start one at a time, since two that migrate one database trip over each other.
     starting = (home / "kernelpipe.lock").open("a")
-    fcntl.flock(starting, fcntl.LOCK_EX)
+    with suppress(OSError):  # Some shared disks have no locks.
+        fcntl.flock(starting, fcntl.LOCK_EX)
 
     def watch() -> None:
         while not server.started:
