@@ -81,7 +81,7 @@ def _explained(error: Exception) -> str:
         return f"{error}. Check the store's credentials and endpoint, here and on every worker."
     if error.errno in DISK_FULL:
         return f"the disk is full{_full_disk(error)}, and run the same job again: it resumes."
-    if type(error.__cause__).__module__.startswith(_DRIVERS):
+    if type(error) is OSError and type(error.__cause__).__module__.startswith(_DRIVERS):
         return (
             f"{error.__cause__}. If the object store is only busy or down, run the same job "
             "again: it resumes."
