@@ -18,6 +18,7 @@ from kernelpipe.kernels.shards import AnyRows, Piece, Shards, cut, piece_of
 from kernelpipe.storage.arrays import plain_array
 from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
 from kernelpipe.storage.files import make_folder, remove_tree
+from kernelpipe.storage.labels import has_long_text, label_array
 from kernelpipe.storage.manifest import Format
 
 DATASET = Format("kernelpipe.dataset", "dataset", version=1)
@@ -88,11 +89,15 @@ def finish_dataset(
     details: dict[str, Any] | None = None,
 ) -> Dataset:
     """Commit the shards, in the order given. `details` is any JSON."""
-    given = {name: plain_array(v) for name, v in (per_row or {}).items() if v is not None}
+    given = {
+        name: v if has_long_text(v) else plain_array(v)
+        for name, v in (per_row or {}).items()
+        if v is not None
+    }
     columns = {}
     for name, values in given.items():
         words, stored = np.empty(0), values
-        if values.dtype.kind == "U":
+        if values.dtype.kind in "UO":
             words, stored = np.unique(values, return_inverse=True)
         columns[name] = {"dtype": stored.dtype.name, "words": words.tolist()}
         _write(path, name, stored)
@@ -129,7 +134,7 @@ def read_dataset(path: Path) -> Dataset:
     rows, per_row = StoredShards(path, record["identity"], pieces), {}
     for name, column in record["per_row"].items():
         values = _read(path, name, column["dtype"], rows.shape[:1])
-        per_row[name] = np.array(column["words"])[values] if column["words"] else values
+        per_row[name] = label_array(column["words"])[values] if column["words"] else values
     return Dataset(rows, per_row, record["details"])
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from kernelpipe.kernels.hashes import row_hashes
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.storage.arrays import plain_array
+from kernelpipe.storage.labels import has_long_text
 
 
 def fingerprint(*parts: Any) -> str:
@@ -21,6 +22,9 @@ def fingerprint(*parts: Any) -> str:
             # SciPy picks the width of the indices, so it is no part of the content.
             where = part.indptr.astype(np.int64), part.indices.astype(np.int64)
             digest.update(fingerprint("sparse", part.shape, *where, part.data).encode())
+        elif isinstance(part, np.ndarray) and has_long_text(part):
+            words, codes = np.unique(part, return_inverse=True)
+            digest.update(fingerprint("words", words.tolist(), codes).encode())
         elif isinstance(part, np.ndarray):
             part = plain_array(part)
             digest.update(f"{part.dtype.str}{part.shape}".encode())
