@@ -19,7 +19,7 @@ class Cells:
     columns: Sequence[pa.Array]
     header: bool
     place: Callable[[int], str]
-    blank: int = 0  # rows of empty cells, which were left out
+    blank: int = 0  # blank lines that were skipped, where every row is kept
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -69,6 +69,16 @@ def as_arrow(values: np.ndarray) -> pa.Array:
 
 def is_text(values: pa.Array) -> bool:
     return bool(values.type == pa.string())
+
+
+def filled_rows(columns: Sequence[pa.Array]) -> np.ndarray:
+    """A mask of the rows that hold more than spaces in any of these text columns."""
+    filled = np.zeros(len(columns[0]), bool)
+    for column in columns:
+        filled |= as_numpy(pc.binary_length(pc.utf8_trim_whitespace(column))) > 0
+        if filled.all():
+            break
+    return filled
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from kernelpipe.tables.cells import as_numpy, cast_or_locate, is_text, matching
 
-_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d.*)?"
+_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d.*| UTC| GMT)?"
 _OTHERS = (
     r"(?:\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[- ][a-z]{3,9}[- ]\d{4}|[a-z]{3,9} \d\d?, \d{4})(?: \d\d?:\d\d.*)?"
@@ -33,7 +33,7 @@ def formats_of(values: pa.Array) -> dict[str | None, bytes]:
     """The formats that read most of these cells, and what each makes of them. None is ISO 8601."""
     if not is_text(values) or 2 * matching(values, _ISO).true_count >= len(values):
         return {None: b""}
-    text = values.unique()
+    text = _without_zone_name(values.unique())
     times = _TIMES if ":" in text[0].as_py() else ("",)
     read = {day + time: _by_format(text, day + time) for day in _DAYS for time in times}
     counts = {form: np.isfinite(found).sum() for form, found in read.items()}
@@ -44,6 +44,7 @@ def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
     """The values as days; or the position of one that is no date; or None if no such type is."""
     if not is_text(values):
         return _days(values) if is_dated(values) else None
+    values = _without_zone_name(values)
     if form:
         found = _by_format(values, form)
         is_unread = np.isnan(found) | (found >= (_YEAR_2050 if "%y" in form else np.inf))
@@ -52,6 +53,12 @@ def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
     values = pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
     stamps = cast_or_locate(values, pa.timestamp("us", zone))
     return stamps if isinstance(stamps, int) else _days(stamps)
+
+
+def _without_zone_name(text: pa.Array) -> pa.Array:
+    """Without a last UTC or GMT, which adds nothing, or a space before an offset like +0100."""
+    text = pc.replace_substring_regex(text, r" ?(?:UTC|GMT)$", "")
+    return pc.replace_substring_regex(text, r" ?(?:UTC|GMT)?([-+]\d\d:?\d\d)$", r"\1")
 
 
 def _days(values: pa.Array) -> np.ndarray:

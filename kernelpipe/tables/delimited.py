@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -15,8 +15,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells, as_numpy
+from kernelpipe.tables.cells import Cells, as_arrow, as_numpy, filled_rows
 from kernelpipe.tables.text import LONGEST_LINE, Lines, count_of
+from kernelpipe.tables.values import NUMBERS
+
+# What may surround a header's names where files were joined: spaces, a byte-order mark, NumPy's #.
+_AROUND_NAMES = ' \t\ufeff"#'
 
 
 class Record(NamedTuple):
@@ -33,10 +37,30 @@ class Dialect:
     names: tuple[str, ...]
     header: bool
     skip: int
+    row_names: bool = False  # each row starts with a cell that is no column, as R writes them
+    keeps_empty: bool = False  # a line of empty cells is a row, as it is to pandas
 
     def cells(self, lines: Lines) -> Cells:
-        """Every cell as text. Rows that hold nothing at all are left out."""
-        lines = self._tidied(lines)
+        """Every cell as text. Blank lines are left out, and so by default are empty rows."""
+        lines, blank = self._tidied(lines), 0
+        columns = self._columns(lines)
+        filled = filled_rows(columns)
+        if self.keeps_empty and filled.sum() < count_of(b"\n", lines.content):
+            lines, blank = self._with_empty_rows(lines)
+            columns = self._columns(lines)
+        elif not filled.all():
+            columns = [column.filter(as_arrow(filled)) for column in columns]
+        place = partial(_place, lines, self.separator, self.keeps_empty)
+        cells = Cells(self.names, columns[self.row_names :], self.header, place, blank)
+        if self.header:
+            _refuse_repeated_header(cells)
+        return cells
+
+    @property
+    def _width(self) -> int:
+        return len(self.names) + self.row_names
+
+    def _columns(self, lines: Lines) -> list[pa.Array]:
         try:
             table = self._table(lines.content)
         except pa.ArrowInvalid as error:
@@ -47,9 +71,7 @@ class Dialect:
             len(table) != count_of(b"\n", lines.content) or count_of(b'"', lines.content) % 2
         ):
             self._check_quotes(lines)
-        columns = _without_blank_rows([pa.concat_arrays(c.chunks) for c in table.columns])
-        place = partial(_place, lines, self.separator)
-        return Cells(self.names, columns, self.header, place, len(table) - len(columns[0]))
+        return [pa.concat_arrays(column.chunks) for column in table.columns]
 
     def is_cut(self, content: bytes) -> bool:
         """Whether these lines end inside a quoted cell."""
@@ -71,8 +93,26 @@ class Dialect:
             content = self._quoted.sub(rb"\1", content)
         return Lines(lines.name, lines.first, content)
 
+    def _with_empty_rows(self, lines: Lines) -> tuple[Lines, int]:
+        """The lines with every empty row at full width, and the number of blank lines."""
+        mark = self.separator.encode()
+        space = rb"[%b]*+" % b" \t".replace(mark, b"")
+        cell = rb'%b(?:"[ \t]*+"%b)?+' % (space, space)
+        # Quoted cells are matched too, so that the blank lines inside them are passed over.
+        pattern = rb"(?m)^(?P<blank>%b)\n|^(?P<empty>%b(?:[%b]%b)*+)\n|%b"
+        parts = space, cell, mark, cell, self._quoted.pattern
+        empty_row, blank = mark.join([b'""'] * self._width) + b"\n", 0
+
+        def rewritten(found: re.Match[bytes]) -> bytes:
+            nonlocal blank
+            blank += found.lastgroup == "blank"
+            return {"blank": b"\n", "empty": empty_row}.get(found.lastgroup or "", found[0])
+
+        content = re.sub(pattern % parts, rewritten, lines.content)
+        return replace(lines, content=content), blank
+
     def _table(self, content: bytes) -> pa.Table:
-        names = [str(position) for position in range(len(self.names))]
+        names = [str(position) for position in range(self._width)]
         blank = f' \t"{self.separator}'
         return pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -100,17 +140,17 @@ class Dialect:
 
     def _ragged(self, lines: Lines, error: Exception) -> InputError:
         for line, _, cells in records(lines, self.separator):
-            if len(cells) != len(self.names):
+            if len(cells) != self._width:
                 return InputError(
                     f"{lines.name}, line {line:,}: there are {len(cells)} cells, but the table has "
-                    f"{len(self.names)} columns. Give each line one cell per column, quote cells "
+                    f"{self._width} columns. Give each line one cell per column, quote cells "
                     f"that hold {self.separator!r}, and delete any note."
                 )
         return InputError(f"{lines.name}, from line {lines.first:,}: {error}. Check the quotes.")
 
 
-def records(lines: Lines, separator: str) -> Iterator[Record]:
-    """Each record that holds anything, with its cells trimmed."""
+def records(lines: Lines, separator: str, keeps_empty: bool = False) -> Iterator[Record]:
+    """Each record, with its cells trimmed. By default, only those that hold anything."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_LINE))
     text = io.TextIOWrapper(io.BytesIO(lines.content), encoding="utf-8", newline="")
     spaced = (line.expandtabs(1).strip() + "\n" for line in text)
@@ -120,21 +160,34 @@ def records(lines: Lines, separator: str) -> Iterator[Record]:
     line = lines.first
     for record in reader:
         cells, following = [cell.strip() for cell in record], lines.first + reader.line_num
-        if any(cells):
+        if any(cells) or (cells and keeps_empty):
             yield Record(line, following - 1, cells)
         line = following
 
 
-def _place(lines: Lines, separator: str, row: int) -> str:
-    record = next(islice(records(lines, separator), row, None), None)
+def _place(lines: Lines, separator: str, keeps_empty: bool, row: int) -> str:
+    record = next(islice(records(lines, separator, keeps_empty), row, None), None)
     return f"{lines.name}, line {record.first_line:,}" if record else lines.name
 
 
-def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:
-    filled = None
-    for column in columns:
-        held = pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_())
-        filled = held if filled is None else pc.or_(filled, held)
-        if np.all(as_numpy(filled)):
-            return columns
-    return [column.filter(filled) for column in columns]
+def _refuse_repeated_header(cells: Cells) -> None:
+    """Files that were joined end to end leave a header among the rows."""
+    named = [at for at, name in enumerate(cells.names) if name]
+    names = [cells.names[at].strip(_AROUND_NAMES).lower() for at in named]
+    if all(re.fullmatch(NUMBERS, name) for name in names):
+        return
+    rows, known, columns = np.arange(len(cells)), as_arrow(np.array(names)), []
+    for at in named:
+        column = pc.utf8_lower(pc.utf8_trim(cells.columns[at], _AROUND_NAMES))
+        columns.append(column)
+        if not len(rows := rows[as_numpy(pc.is_in(column, known))[rows]]):
+            return
+    # Single letters in another order may well be values.
+    in_any_order = max(map(len, names)) > 1
+    for row in rows.tolist():
+        found = [column[row].as_py() for column in columns]
+        if found == names or (in_any_order and sorted(found) == sorted(names)):
+            raise InputError(
+                f"{cells.place(row)}: the header is repeated, as when files are joined. Delete "
+                "the line, or put the separate files in a folder and give that."
+            )

@@ -79,7 +79,7 @@ def open_as_given(
 
     The settings say which columns are features; `names` picks among them, if the file has a header.
     """
-    source, reader = open_training(path, settings, labelled=False)
+    source, reader = open_training(path, settings, labelled=False, names=names or ())
     if source.format == "svmlight":
         blocks = (batch for batch in source.batches() if isinstance(batch, Lines))
         has_zero = any(0 in read_svmlight(block)[0].indices for block in blocks)

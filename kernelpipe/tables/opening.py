@@ -21,7 +21,9 @@ from kernelpipe.tables.kinds import find_kinds
 from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels, read_labels, refuse_header_as_row
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.source import Source, open_source
+from kernelpipe.tables.svmlight import refuse_precomputed
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
+from kernelpipe.tables.text import Lines
 from kernelpipe.tables.values import decimal_mark
 from kernelpipe.words import listed, option, quoted
 
@@ -32,15 +34,20 @@ _FOR_TABLES = ("drop", "categorical", "weight", "group", "time", "keep")
 
 
 def open_training(
-    path: Path, settings: Settings, *, labelled: bool = True
+    path: Path, settings: Settings, *, labelled: bool = True, names: Sequence[str] = ()
 ) -> tuple[Source, Reader]:
-    """A source whose columns are what the settings say, and of the kinds that their cells show."""
+    """A source whose columns are what the settings say, and of the kinds that their cells show.
+
+    A header would hold `names`.
+    """
     given = {role: name for role in _ROLES if (name := getattr(settings, role)) is not None}
     task = settings.task
-    hints = Hints(given=[*given.values(), *settings.drop, *settings.categorical])
+    hints = Hints(names, given=[*given.values(), *settings.drop, *settings.categorical])
     source = open_source(path, settings.encoding, hints)
     if source.format == "svmlight":
         refuse_column_options(source, settings)
+        if isinstance(first := next(source.batches()), Lines):
+            refuse_precomputed(first)
         target = 0 if labelled and not settings.no_target else None
         return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task)
     name, cells = str(path), next(source.cells())

@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
+from kernelpipe.paths import is_url
 from kernelpipe.tables.cells import Cells
-from kernelpipe.words import listed
+from kernelpipe.tables.folders import check_same_columns, keys_of
+from kernelpipe.tables.streams import is_system_fault, open_stored
 
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # as int64 writes it, so 007 stays text
 _BUFFER_BYTES = 1 << 16  # for each column; without one, a whole row group is read at once
 _PAGES_BYTES = 3 << 20  # what an open column holds: a dictionary, and a page packed and unpacked
 
@@ -27,7 +28,7 @@ class RowGroups:
 
     path: Path
     names: tuple[str, ...]
-    keys: dict[str, str]
+    keys: dict[str, pa.Scalar]
     groups: Sequence[int]
     first_row: int
     nbytes: int  # about, once read
@@ -40,7 +41,9 @@ class RowGroups:
 
     def batches(self) -> Iterator[Cells]:
         row = self.first_row
-        with _opened(self.path) as file:
+        # At a URL, neighbouring columns share a request, if there is room to hold them whole.
+        together = is_url(self.path) and self.nbytes <= self.working_bytes
+        with _opened(self.path, together) as file:
             stored = tuple(file.schema_arrow.names)
             for columns in self._stored_columns(file):
                 if stored != self.names:
@@ -67,31 +70,16 @@ class RowGroups:
             yield [pa.concat_arrays(c.slice(start, self.batch_rows).chunks) for c in whole]
 
 
-def files_in(folder: Path) -> list[Path]:
-    """A folder's data files, with part.2 before part.10. Names that start with _ or . are not."""
-    found = []
-    for entry in sorted(folder.iterdir(), key=_natural):
-        if not entry.name.startswith(("_", ".")) and entry != folder:
-            found += files_in(entry) if entry.is_dir() else [entry]
-    return found
-
-
 def row_groups(root: Path, files: Sequence[Path], size: int) -> Iterator[RowGroups]:
     """The files' rows in order, in runs of `size` bytes or more, read in batches of that size."""
     names: tuple[str, ...] = ()
-    for path in files:
-        pairs = (part.partition("=") for part in path.parts[len(root.parts) : -1])
-        keys = {k: "" if key == _NO_KEY else unquote(key) for k, found, key in pairs if found}
+    for path, keys in zip(files, _typed([keys_of(root, path) for path in files]), strict=True):
         with _opened(path) as file:
             metadata, schema = file.metadata, file.schema_arrow
         own = [name for name in schema.names if not _INDEX.fullmatch(name)]
         own += [name for name in keys if name not in own]
         names = names or tuple(own)
-        if odd := set(names) ^ set(own):
-            raise InputError(
-                f"{path} and {files[0]} differ in the columns {listed(sorted(odd))}. "
-                "Give every file in the folder the same ones."
-            )
+        check_same_columns(path, own, files[0], names)
         row_bytes = max(1, sum(4 if kind == pa.float32() else 8 for kind in schema.types))
         start = first_row = rows = nbytes = 0
         for number in range(metadata.num_row_groups):
@@ -105,24 +93,38 @@ def row_groups(root: Path, files: Sequence[Path], size: int) -> Iterator[RowGrou
                 start, first_row, rows, nbytes = number + 1, first_row + rows, 0, 0
 
 
+def _typed(keys: Sequence[dict[str, str]]) -> Iterator[dict[str, pa.Scalar]]:
+    """Each file's keys. A column is integers if it is so in every folder's name, and else text."""
+    texts = {
+        name for own in keys for name, key in own.items() if not _INTEGER.fullmatch(key or "0")
+    }
+    for own in keys:
+        yield {
+            name: pa.scalar(key)
+            if name in texts
+            else pa.scalar(int(key) if key else None, pa.int64())
+            for name, key in own.items()
+        }
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
-    with path.open("rb") as file:
+def _opened(path: Path, together: bool = False) -> Iterator[pyarrow.parquet.ParquetFile]:
+    with open_stored(path) as file:
         try:
             yield pyarrow.parquet.ParquetFile(
-                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                file,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=together,
+                page_checksum_verification=True,
+                # In nanoseconds, Spark's timestamps would wrap around outside 1677 to 2262.
+                coerce_int96_timestamp_unit="us",
             )
         except (pa.ArrowException, OSError) as error:
-            # Arrow reports bad content as a bare OSError; the system's errors have a number.
-            if isinstance(error, MemoryError | ConnectionError) or getattr(error, "errno", None):
+            if is_system_fault(error):
                 raise
             raise InputError(
                 f"{path} is a damaged Parquet file, or not one at all ({error}). Save it again."
             ) from None
-
-
-def _natural(path: Path) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), path.name), path.name
 
 
 def _place(name: str, first_row: int, row: int) -> str:

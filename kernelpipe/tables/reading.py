@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kernelpipe.tables.cells import Cells
+from kernelpipe.tables.cells import Cells, filled_rows
 from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.labels import coded, read_amounts, read_labels
 from kernelpipe.tables.source import Batch, cells_of
-from kernelpipe.tables.svmlight import read_svmlight
+from kernelpipe.tables.svmlight import blank_lines, read_svmlight
 from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
 from kernelpipe.tables.text import Lines
 from kernelpipe.tables.values import read_categories, read_numbers
@@ -22,6 +22,7 @@ class Read(NamedTuple):
     # Numbers, for regression.
     labels: Coded | np.ndarray | None
     cells: Cells | None
+    blank_lines: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,15 @@ class Reader:
         if self.schema.format == "svmlight":
             assert isinstance(batch, Lines)
             rows, given = read_svmlight(batch)
-            return Read(Parsed(rows), self._labels(given), None) if len(given) else None
+            blank = blank_lines(batch, len(given))
+            return Read(Parsed(rows), self._labels(given), None, blank) if len(given) else None
         if not len(cells := cells_of(batch, self.dialect)):
             return None
         lines = [self._numbers(cells, *one) for one in self.features if one[1].kind != CATEGORY]
         numbers = np.array(lines).T if lines else np.empty((len(cells), 0), np.float32)
         texts = (read_categories(cells, at) for at, one in self.features if one.kind == CATEGORY)
         parsed = Parsed(numbers.astype(np.result_type(numbers, "f4"), copy=False), tuple(texts))
-        return Read(parsed, self._labels(cells), cells)
+        return Read(parsed, self._labels(cells), cells, cells.blank)
 
     def _labels(self, given: Cells | np.ndarray) -> Coded | np.ndarray | None:
         if self.target is None:
@@ -86,7 +88,10 @@ class Reader:
     def weights(self, read: Read) -> np.ndarray | None:
         if self.weight is None or read.cells is None:
             return None
-        weights = self._numbers(read.cells, self.weight, Column(""), whole=True)
+        weights = read_numbers(read.cells, self.weight, Column(""), self.decimal)
+        if self.dialect and self.dialect.keeps_empty:
+            weights = np.where(filled_rows(read.cells.columns), weights, 0)
+        _refuse_gaps(read.cells, self.weight, weights)
         if (weights < 0).any():
             row = int(weights.argmin())
             raise read.cells.fault(row, self.weight, "is negative", "Give weights from 0 up.")
@@ -107,7 +112,12 @@ class Reader:
     def _numbers(self, cells: Cells, at: int, column: Column, whole: bool = False) -> np.ndarray:
         is_feature = self.training and not whole
         numbers = read_numbers(cells, at, column, self.decimal, training=is_feature)
-        if column.fill is None and not is_feature and np.isnan(numbers).any():
-            row = int(np.isnan(numbers).argmax())
-            raise cells.fault(row, at, "is empty or NaN", "Fill the cell in, or delete the row.")
+        if column.fill is None and not is_feature:
+            _refuse_gaps(cells, at, numbers)
         return numbers
+
+
+def _refuse_gaps(cells: Cells, at: int, numbers: np.ndarray) -> None:
+    if np.isnan(numbers).any():
+        row = int(np.isnan(numbers).argmax())
+        raise cells.fault(row, at, "is empty or NaN", "Fill the cell in, or delete the row.")

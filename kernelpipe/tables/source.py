@@ -5,17 +5,23 @@ Where the parts begin and end follows from the source alone, never from limits o
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells
+from kernelpipe.paths import is_url
+from kernelpipe.tables.cells import Cells, as_arrow
 from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.dialect import Hints, find_dialect
-from kernelpipe.tables.parquet import RowGroups, files_in, row_groups
+from kernelpipe.tables.folders import check_same_columns, files_in, keys_of
+from kernelpipe.tables.parquet import RowGroups, row_groups
+from kernelpipe.tables.streams import open_stored
 from kernelpipe.tables.svmlight import is_svmlight
 from kernelpipe.tables.text import Lines, blocks, count_of
 
@@ -29,27 +35,51 @@ type Part = Lines | RowGroups
 
 
 @dataclass(frozen=True)
+class FolderLines(Lines):
+    """Lines of one CSV file among several, with its own layout and its folders' columns."""
+
+    dialect: Dialect
+    keys: dict[str, str]
+
+    def cells(self, shared: Dialect) -> Cells:
+        """The cells, in the order of the folder's columns."""
+        own = replace(self.dialect, keeps_empty=shared.keeps_empty).cells(self)
+        if own.names == shared.names:
+            return own
+        keys = {
+            name: pa.repeat(as_arrow(np.array([key]))[0], len(own))
+            for name, key in self.keys.items()
+        }
+        by_name = keys | dict(zip(own.names, own.columns, strict=True))
+        return replace(own, names=shared.names, columns=[by_name[name] for name in shared.names])
+
+
+@dataclass(frozen=True)
 class Source:
     path: Path
     format: str  # "csv", "parquet" or "svmlight"
     files: tuple[Path, ...]
-    stamps: tuple[tuple[int, Any], ...]  # each file's size and time when it was opened
+    stamps: dict[Path, tuple[Any, ...]]  # each file's size, times and version when it was opened
     encoding: str
     dialect: Dialect | None = None
     swell: float = 1.0  # how many times its size a block of text takes while it is parsed
+    hints: Hints = Hints()
 
     def parts(self, size: int = BATCH_BYTES) -> Iterator[Part]:
-        if self.format == "parquet":
-            return row_groups(self.path, self.files, size)
-        size = max(1, int(size / self.swell))
-        if self.dialect:
-            skip, is_cut = self.dialect.skip, self.dialect.is_cut
-            return blocks(self.path, self.encoding, size, skip, is_cut)
-        return blocks(self.path, self.encoding, size)
+        with self.unchanged():
+            if self.format == "parquet":
+                yield from row_groups(self.path, self.files, size)
+                return
+            for path in self.files:
+                yield from self._checked(path, self._blocks(path, max(1, int(size / self.swell))))
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
-        for part in self.parts(size):
-            yield from batches_of(part)
+        with self.unchanged():
+            for part in self.parts(size):
+                if isinstance(part, RowGroups):
+                    yield from self._checked(part.path, part.batches())
+                else:
+                    yield part
 
     def cells(self) -> Iterator[Cells]:
         """A table's batches that hold rows, of which there is at least one."""
@@ -66,26 +96,34 @@ class Source:
     def nbytes(self) -> int:
         """Roughly what the rows take once read."""
         if self.format == "parquet":
-            return sum(part.nbytes for part in row_groups(self.path, self.files, BATCH_BYTES))
-        return self.stamps[0][0]
+            return sum(part.nbytes for part in self.parts() if isinstance(part, RowGroups))
+        return sum(size for size, *_ in self.stamps.values())
 
     @property
     def working_bytes(self) -> int:
         """About the memory that it takes to read any one part of a Parquet source."""
-        parts = row_groups(self.path, self.files, BATCH_BYTES)
-        return max(part.working_bytes for part in parts)
+        return max(part.working_bytes for part in self.parts() if isinstance(part, RowGroups))
 
     def digest(self) -> str:
         """A name for the content, which must not have changed since the source was opened."""
         digest = hashlib.sha256()
-        for path in self.files:
-            digest.update(repr(path.parts[len(self.path.parts) :]).encode())
-            with path.open("rb") as file:
-                while content := file.read(BATCH_BYTES):
-                    digest.update(content)
-        if _stamps(self.files) != self.stamps:
-            raise self.changed()
+        with self.unchanged():
+            for path in self.files:
+                digest.update(repr(path.parts[len(self.path.parts) :]).encode())
+                with open_stored(path) as file:
+                    while content := file.read(BATCH_BYTES):
+                        digest.update(content)
         return digest.hexdigest()
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Fails if a file has changed by the end. That also replaces any error that it caused."""
+        try:
+            yield
+        except Exception:
+            self._check_stamps(self.files)
+            raise
+        self._check_stamps(self.files)
 
     def changed(self) -> OSError:
         """Not bad input, since the same job may well pass next time."""
@@ -93,6 +131,33 @@ class Source:
 
     def no_rows(self) -> InputError:
         return InputError(f"{self.path} has no rows. Give a file with at least one.")
+
+    def _check_stamps(self, files: Iterable[Path]) -> None:
+        try:
+            if all(_stamp(path) == self.stamps[path] for path in files):
+                return
+        except FileNotFoundError:
+            pass
+        raise self.changed() from None
+
+    def _checked[Item](self, path: Path, items: Iterable[Item]) -> Iterator[Item]:
+        """Each item once its file is known to be unchanged, so that none mixes two versions."""
+        for item in items:
+            self._check_stamps([path])
+            yield item
+
+    def _blocks(self, path: Path, size: int) -> Iterator[Lines]:
+        if not (shared := self.dialect):
+            yield from blocks(path, self.encoding, size)
+        elif path == self.path:
+            yield from blocks(path, self.encoding, size, shared.skip, shared.is_cut)
+        elif opening := _opening(path, self.encoding):
+            keys, first = keys_of(self.path, path), self.files[0]
+            names = [name for name in shared.names if name not in keys] if shared.header else []
+            own = find_dialect(opening, replace(self.hints, names=names))
+            check_same_columns(path, [*own.names, *keys], first, shared.names)
+            for lines in blocks(path, self.encoding, size, own.skip, own.is_cut):
+                yield FolderLines(lines.name, lines.first, lines.content, own, keys)
 
     def _check_width(self, width: int) -> None:
         if width > MOST_COLUMNS:
@@ -106,24 +171,32 @@ def open_source(
     path: Path, encoding: str, hints: Hints, *, expect_svmlight: bool = False
 ) -> Source:
     try:
-        if path.is_dir():
-            files = tuple(files_in(path))
-            return Source(path, "parquet", files, _stamps(files), encoding)
-        source = Source(path, "parquet", (path,), _stamps((path,)), encoding)
-        if not path.is_file():
+        is_folder = path.is_dir()
+        stamps = {file: _stamp(file) for file in (files_in(path) if is_folder else [path])}
+        if not is_folder and not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
-        mark = _first_bytes(path)
+        source = Source(path, "parquet", tuple(stamps), stamps, encoding, hints=hints)
+        with source.unchanged():
+            return _recognised(source, expect_svmlight)
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         cause = error.strerror or "No such file, or no right to read it"
         raise InputError(f"{path}: {cause}. Give the path of a data file.") from None
-    if mark.startswith(b"PAR1") and not mark[4:].decode("latin-1").isprintable():
-        return source
-    stream: Any = blocks(path, encoding, _OPENING_BYTES)
-    with closing(stream):
-        opening = next(stream, Lines(str(path), 1, b""))
+
+
+def _recognised(source: Source, expect_svmlight: bool) -> Source:
+    """The source with the format of its first file that is not empty."""
+    for path in source.files:
+        if _is_parquet(path):
+            return source
+        if opening := _opening(path, source.encoding):
+            break
+    else:
+        raise source.no_rows()
     if is_svmlight(opening.content, expected=expect_svmlight):
         return replace(source, format="svmlight", swell=_swell(opening, ":", 48))
-    dialect = find_dialect(opening, hints)
+    dialect = find_dialect(opening, source.hints)
+    keys = [name for name in keys_of(source.path, path) if name not in dialect.names]
+    dialect = replace(dialect, names=(*dialect.names, *keys))
     source._check_width(len(dialect.names))
     return replace(
         source, format="csv", dialect=dialect, swell=_swell(opening, dialect.separator, 16)
@@ -138,11 +211,18 @@ def cells_of(batch: Batch, dialect: Dialect | None) -> Cells:
     if isinstance(batch, Cells):
         return batch
     assert dialect is not None
-    return dialect.cells(batch)
+    return batch.cells(dialect) if isinstance(batch, FolderLines) else dialect.cells(batch)
 
 
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
+def _opening(path: Path, encoding: str) -> Lines | None:
+    """The first lines of a text file, or None if it has only blank ones."""
+    stream: Any = blocks(path, encoding, _OPENING_BYTES)
+    with closing(stream):
+        return next((lines for lines in stream if not lines.content.isspace()), None)
+
+
+def _is_parquet(path: Path) -> bool:
+    with open_stored(path) as file:
         mark = file.read(5)
         try:
             file.seek(-len(mark), os.SEEK_END)
@@ -151,7 +231,7 @@ def _first_bytes(path: Path) -> bytes:
             raise InputError(
                 f"The server of {path} cannot send parts of a file. Download it, and give the copy."
             ) from None
-    return mark
+    return mark.startswith(b"PAR1") and not mark[4:].decode("latin-1").isprintable()
 
 
 def _swell(opening: Lines, mark: str, bytes_per_cell: int) -> float:
@@ -159,5 +239,8 @@ def _swell(opening: Lines, mark: str, bytes_per_cell: int) -> float:
     return max(2.0, bytes_per_cell * cells / len(opening.content))
 
 
-def _stamps(files: tuple[Path, ...]) -> tuple[tuple[int, Any], ...]:
-    return tuple((found.st_size, found.st_mtime) for found in (path.stat() for path in files))
+def _stamp(path: Path) -> tuple[Any, ...]:
+    """A copy may keep a file's size and time, but not its ctime or, on S3, its ETag."""
+    found: Any = path.stat()
+    version = found.as_info().get("ETag") if is_url(path) else found.st_ctime_ns
+    return found.st_size, found.st_mtime, version

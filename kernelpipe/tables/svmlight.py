@@ -14,7 +14,7 @@ from scipy import sparse
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import as_numpy, cast_or_locate
-from kernelpipe.tables.text import Lines
+from kernelpipe.tables.text import Lines, count_of
 from kernelpipe.words import quoted
 
 # Layouts and scaling hold a few numbers for every feature, used or not.
@@ -24,6 +24,7 @@ _OPENING = re.compile(
     rb"(?:[ \t]*+[-+.\deE]*+[ \t]*+(?:#[^\r\n]*+)?+[\r\n])*+"
     rb"[ \t]*[^\s;|\"]+[ \t]+(?:qid|\d+):[^\s:,;]+(?:\s|#|\Z)"
 )
+_KERNEL_ROWS = 100  # enough to tell a kernel matrix from features
 _ONLY_LABELS = re.compile(rb"(?:\s*+[-+.\deE]++[ \t]*+(?:[\r\n]|\Z))++\s*+")
 
 
@@ -71,6 +72,33 @@ def read_svmlight(block: Lines) -> tuple[sparse.csr_array, np.ndarray]:
         rows.sort_indices()
     is_whole = (labels == np.round(labels)).all() and np.abs(labels).max(initial=0) < 2**53
     return rows, labels.astype(np.int64 if is_whole else np.float64)
+
+
+def refuse_precomputed(block: Lines) -> None:
+    """LIBSVM's precomputed kernel has each row's serial number as feature 0, and is symmetric."""
+    if not re.search(rb"\s0:", block.content):
+        return
+    rows = read_svmlight(block)[0][:_KERNEL_ROWS]
+    held = rows.tocoo()
+    serials = held.data[held.col == 0]
+    is_serial = (serials % 1 == 0) & (serials >= 1) & (serials < rows.shape[1])
+    if not 1 < rows.shape[0] == len(np.unique(serials)) or not is_serial.all():
+        return
+    kernel = rows[:, serials.astype(np.intp)].toarray()
+    is_symmetric = np.abs(kernel - kernel.T).max() <= 1e-3 * np.abs(kernel).max()
+    if is_symmetric and 2 * np.count_nonzero(kernel.diagonal()) > len(kernel):
+        raise InputError(
+            f"{block.name} is a LIBSVM precomputed kernel: feature 0 is each row's serial number, "
+            "and the others are kernel values. Give the rows' features or, in Python, fit "
+            'KernelSVC(kernel="precomputed") to the matrix without its first column.'
+        )
+
+
+def blank_lines(block: Lines, rows: int) -> int:
+    """How many of the lines are blank, given the number of rows among them."""
+    if rows == count_of(b"\n", block.content):
+        return 0
+    return len(re.findall(rb"(?m)^[ \t]*\n", block.content))
 
 
 def chosen_lines(block: Lines, chosen: np.ndarray) -> bytes:

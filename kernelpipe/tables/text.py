@@ -1,22 +1,19 @@
-"""A text file, gzipped or not, as blocks of whole lines in UTF-8."""
+"""A text file, compressed or not, as blocks of whole lines in UTF-8."""
 
-import gzip
 import io
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.tables.streams import decompressed
 
 LONGEST_LINE = 16_000_000
-GZIP = b"\x1f\x8b"
 _CURE = (
     'Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as "CSV UTF-8", '
-    "Parquet or svmlight; only gzip is unpacked."
+    "Parquet or svmlight."
 )
 
 
@@ -56,10 +53,11 @@ def blocks(
             whole = whole.removeprefix("\ufeff")
         try:
             content, cause = whole.encode(), None
-            if b"\0" in content:
-                raise UnicodeEncodeError(encoding, whole, whole.index("\0"), 0, "")
         except UnicodeEncodeError as error:
             whole, cause = whole[: error.start], f"this is not {encoding.upper()} text. {_CURE}"
+        if (nul := whole.find("\0")) >= 0:
+            cause = _nul_cause(whole if line == 1 and not before else "", encoding, cause)
+            whole = whole[:nul]
         if len(last) == LONGEST_LINE and not cause:
             whole = whole.removesuffix("\n")
             cause = f"it has over {LONGEST_LINE:,} characters, the limit. Save the data as Parquet."
@@ -68,12 +66,9 @@ def blocks(
             raise InputError(f"{name}, line {at:,}: {cause}")
         return content if content[-1:] in b"\n" else content + b"\n"
 
-    with path.open("rb") as file:
-        is_packed = file.read(2) == GZIP
-        file.seek(0)
-        unpacked: Any = gzip.GzipFile(fileobj=file) if is_packed else file
+    with decompressed(path) as file:
         # Bytes that do not decode become lone surrogates, whose line encoding then reveals.
-        text = io.TextIOWrapper(unpacked, encoding, errors="surrogateescape")
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
         try:
             for _ in range(skip):
                 text.readline()
@@ -86,5 +81,13 @@ def blocks(
                 line += count_of(b"\n", content)
         except UnicodeError:
             raise InputError(f"{name} is not {encoding.upper()} text. {_CURE}") from None
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{name} is a damaged gzip file ({error}). Copy it again.") from None
+
+
+def _nul_cause(start: str, encoding: str, undecoded: str | None) -> str:
+    """Why there is a NUL byte. `start` is the text around it, if that opens the file."""
+    if start[257:262] == "ustar":
+        return "this is a tar archive. Unpack it, and give the file or the folder with the data."
+    # Read a byte at a time, UTF-16 has a NUL beside every Latin letter.
+    if "\0" in start[:2] or (start and undecoded):
+        return f"this is not {encoding.upper()} text. {_CURE}"
+    return "there is a NUL byte, which is no part of text. Remove it, or save the file again."

@@ -98,8 +98,8 @@ def ingest_like(
     weighted: bool = False,
     model: StoredModel | None = None,
 ) -> Encoded:
-    """All the rows of a file, as `open_like` reads them."""
-    source, reader, preprocessing = open_like(path, preprocessing, settings, weighted, model)
+    """All the rows of a file, as `open_like` reads them, but for those with every cell empty."""
+    source, reader, preprocessing = _open_like(path, preprocessing, settings, weighted, model)
     identity = _identity(source, settings, preprocessing.to_json(), weighted)
     if stored := _stored([folder / LATER], identity):
         return stored[1][0]
@@ -124,8 +124,22 @@ def open_like(
 ) -> tuple[Source, Reader, Preprocessing]:
     """A file for a given preprocessing or, with None, as the plain numbers that `model` takes.
 
-    `weighted` also reads the column that weighted training.
+    `weighted` also reads the column that weighted training. A line of empty cells is a row, so
+    that predictions line up with the rows that pandas would read.
     """
+    source, reader, preprocessing = _open_like(path, preprocessing, settings, weighted, model)
+    if reader.dialect:
+        reader = replace(reader, dialect=replace(reader.dialect, keeps_empty=True))
+    return source, reader, preprocessing
+
+
+def _open_like(
+    path: Path,
+    preprocessing: Preprocessing | None,
+    settings: Settings,
+    weighted: bool,
+    model: StoredModel | None,
+) -> tuple[Source, Reader, Preprocessing]:
     if preprocessing:
         schema, columns = preprocessing.schema, preprocessing.columns
         return *open_later(path, schema, columns, settings, weighted), preprocessing

@@ -89,9 +89,11 @@ def parse(
 
     results: list[_Result] = []
     work = partial(_parse_part, name, reader, seed)
-    for found in mapped(work, jobs(), client, "ingest-parse"):
-        results += found
-        held += sum(_size(r.batch.held) for r in found if isinstance(r.batch.held, Parsed))
+    # Workers may still be reading their parts of a Parquet source after the last is listed.
+    with source.unchanged():
+        for found in mapped(work, jobs(), client, "ingest-parse"):
+            results += found
+            held += sum(_size(r.batch.held) for r in found if isinstance(r.batch.held, Parsed))
     if not results:
         raise source.no_rows()
     batches, labels, *others = zip(*results, strict=True)
