@@ -21,7 +21,7 @@ _SEPARATORS = "\t;|,"  # a tie goes to the earlier, which is less likely to be p
 _RECORDS, _CELLS = 60, 100
 _TYPED = re.compile(f"{NUMBERS}|{BOOLEANS}", re.IGNORECASE)
 _NO_VALUE = re.compile(f"{MISSING}|-?inf", re.IGNORECASE)
-_MARKDOWN = re.compile(r"(?:```|~~~)[\w`~ ]*|\|?(?: *:?---+:? *\|)+(?: *:?---+:?)?")
+_MARKDOWN = re.compile(r"(?:```|~~~)[\w`~ ]*|(?=.*---)\|?(?: *:?-+:? *\|)+(?: *:?-+:?)?")
 _QUOTED_ROW_NAME = re.compile(rb'"[^"\n]+"\n"[^"\n]+" +[^\s,;|]')  # under a lone column's name
 
 

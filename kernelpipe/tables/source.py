@@ -61,9 +61,9 @@ class Source:
     files: tuple[Path, ...]
     stamps: dict[Path, tuple[Any, ...]]  # each file's size, times and version when it was opened
     encoding: str
+    hints: Hints
     dialect: Dialect | None = None
     swell: float = 1.0  # how many times its size a block of text takes while it is parsed
-    hints: Hints = Hints()
 
     def parts(self, size: int = BATCH_BYTES) -> Iterator[Part]:
         with self.unchanged():
@@ -175,7 +175,7 @@ def open_source(
         stamps = {file: _stamp(file) for file in (files_in(path) if is_folder else [path])}
         if not is_folder and not path.is_file():
             raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
-        source = Source(path, "parquet", tuple(stamps), stamps, encoding, hints=hints)
+        source = Source(path, "parquet", tuple(stamps), stamps, encoding, hints)
         with source.unchanged():
             return _recognised(source, expect_svmlight)
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
