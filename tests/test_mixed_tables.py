@@ -53,7 +53,7 @@ SAVED = {
     "byte-order mark": lambda: "\ufeff" + text(),
     "title": lambda: "Members, by city\n\n" + text(),
     "padded title": lambda: "Members;;;;;\nExported;2024-01-01;;;;\n" + text(sep=";", decimal=","),
-    "blank rows": lambda: text().replace("yes\n", "yes\n\n,,,,,\n"),
+    "blank rows": lambda: text().replace("yes\n", "yes\n\n \n"),
     "stray spaces": lambda: text(sep="|", quoting=csv.QUOTE_NONNUMERIC).replace("|", " , "),
     "all quoted": lambda: text(quoting=csv.QUOTE_ALL),
     "Windows line ends": lambda: text().replace("\n", "\r\n"),

@@ -30,7 +30,7 @@ from kernelpipe.words import listed, option, quoted
 log = logging.getLogger("kernelpipe")
 
 _ROLES = ("target", "weight", "group", "time")
-_FOR_TABLES = ("drop", "categorical", "weight", "group", "time", "keep")
+_FOR_TABLES = ("drop", "categorical", "numeric", "weight", "group", "time", "keep")
 
 
 def open_training(
@@ -42,7 +42,8 @@ def open_training(
     """
     given = {role: name for role in _ROLES if (name := getattr(settings, role)) is not None}
     task = settings.task
-    hints = Hints(names, given=[*given.values(), *settings.drop, *settings.categorical])
+    columns = [*given.values(), *settings.drop, *settings.categorical, *settings.numeric]
+    hints = Hints(names, columns)
     source = open_source(path, settings.encoding, hints)
     if source.format == "svmlight":
         refuse_column_options(source, settings)
@@ -64,10 +65,16 @@ def open_training(
     dropped = positions(name, cells, settings, "drop")
     _refuse_two_roles(cells, roles, dropped)
     as_text = positions(name, cells, settings, "categorical")
+    measured = positions(name, cells, settings, "numeric")
+    for at in set(measured) & set(as_text):
+        raise InputError(
+            f"{quoted(cells.names[at])} is given to both --numeric and --categorical. Choose one."
+        )
     candidates = [at for at in range(len(cells.names)) if at not in {*dropped, *roles.values()}]
     timed = [roles["time"]] if "time" in roles else []
     found = find_kinds(cells, source.cells, [*(set(candidates) - set(as_text)), *timed])
     found |= {at: Column(cells.names[at], CATEGORY) for at in as_text if at in candidates}
+    found |= {at: Column(cells.names[at]) for at in measured if at in candidates and at in found}
     features = tuple((at, found[at]) for at in candidates if at in found)
     if not features:
         raise InputError(f"{name} has no column left to be a feature. Give it at least one.")
@@ -81,7 +88,8 @@ def open_training(
     if empty := [cells.names[at] for at in candidates if at < width and at not in found]:
         log.warning("%s: columns with no values are left out: %s.", name, listed(empty))
     if labelled and target is not None and source.dialect and task == "classification":
-        refuse_header_as_row(cells, target, read_labels(cells, target, typed=False, training=True))
+        labels = read_labels(cells, target, typed=False, training=True, exact=settings.exact_labels)
+        refuse_header_as_row(cells, target, labels)
     numeric = [at for at, column in found.items() if column.kind == NUMBER]
     numeric += [roles["weight"]] if "weight" in roles else []
     numeric += [target] if target is not None and task == "regression" else []
@@ -105,6 +113,8 @@ def open_training(
         group=roles.get("group"),
         time=(timed[0], found[timed[0]]) if timed else None,
         task=task,
+        measured=measured,
+        exact_labels=settings.exact_labels,
     )
 
 

@@ -40,6 +40,9 @@ class Reader:
     time: tuple[int, Column] | None = None
     keep: tuple[tuple[int, str], ...] = ()
     task: str = "classification"
+    # The columns given to --numeric, which are never taken for identifiers.
+    measured: tuple[int, ...] = ()
+    exact_labels: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -83,7 +86,13 @@ class Reader:
             return given.astype(np.float64) if self.task == "regression" else coded(given)
         if self.task == "regression":
             return read_amounts(given, self.target, self.decimal, training=self.training)
-        return read_labels(given, self.target, typed=self.typed, training=self.finds_classes)
+        return read_labels(
+            given,
+            self.target,
+            typed=self.typed,
+            training=self.finds_classes,
+            exact=self.exact_labels,
+        )
 
     def weights(self, read: Read) -> np.ndarray | None:
         if self.weight is None or read.cells is None:

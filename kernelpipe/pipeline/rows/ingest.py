@@ -43,7 +43,7 @@ QUICK_BYTES = 64_000_000
 # The settings that decide the rows, or what is stored beside them.
 _DECIDING = (
     *("target", "no_target", "drop", "categorical", "weight", "group", "time"),
-    *("task", "encoding", "scale", "seed"),
+    *("task", "encoding", "scale", "seed", "numeric", "exact_labels"),
 )
 
 

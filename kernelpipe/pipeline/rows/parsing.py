@@ -16,7 +16,7 @@ from kernelpipe.runtime.batches import mapped, seen_by_workers
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.tables.holdout import hashed_keys
-from kernelpipe.tables.kinds import check_categories, warn_of_identifiers
+from kernelpipe.tables.kinds import check_categories
 from kernelpipe.tables.labels import check_classes, joined_amounts, joined_labels
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.source import BATCH_BYTES, Batch, Part, Source, batches_of
@@ -110,10 +110,12 @@ def parse(
             check_classes(name, reader.schema.target, len(distinct), len(per_row["fold_keys"]))
         if distinct != {""}:
             per_row["labels"] = joined_labels(
-                name, labels, typed=reader.typed, training=reader.finds_classes
+                name,
+                labels,
+                typed=reader.typed,
+                training=reader.finds_classes,
+                exact=reader.exact_labels,
             )
-    if reader.training and reader.features:
-        warn_of_identifiers(reader.columns, batches[0].load().numbers)
     is_stored = any(not isinstance(batch.held, Parsed) for batch in batches)
     return Table(list(batches), per_row, client if is_stored else None)
 
