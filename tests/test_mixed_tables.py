@@ -114,13 +114,13 @@ def test_what_differs_at_prediction_is_counted_and_named(command):
     save(text())
     command(TRAIN)
     later = mixed(5).assign(city="Rome", member=None, extra=1, label=["yes", "no", "", "?", "no"])
-    save(later.to_csv(index=False) + ",,,,,,\n")
+    save(later.to_csv(index=False) + "\n")
     done = command(PREDICT)
     assert done.record["unseen_categories"] == {"city": 5}
     assert done.record["missing_cells"]["member"] == 5
     assert (done.record["scored_rows"], done.record["unmatched_labels"]) == (3, ["?"])
     assert '"Rome"' in done.messages and '"extra"' in done.messages
-    assert "every cell empty get no prediction: 1 " in done.messages
+    assert done.record["blank_lines"] == 1 and "Blank lines are skipped" in done.messages
 
 
 @pytest.mark.parametrize("classes", [2, 3])
