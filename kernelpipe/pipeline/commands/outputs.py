@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kernelpipe.errors import InputError
-from kernelpipe.paths import is_url
+from kernelpipe.paths import is_file, is_url
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import check_writable
 from kernelpipe.tables.writing import PARQUET
@@ -20,7 +20,7 @@ def check_output(settings: Settings, kind: str, is_earlier: Callable[[Path], boo
     """
     out = settings.path("out")
     check_writable(out)
-    if out.exists() and not out.is_file():
+    if out.exists() and not is_file(out):
         raise InputError(f"{out} is not a plain file. Give --out the name of a file.")
     refuse_inputs(out, filter(None, (settings.model, settings.data, settings.test)))
     if not out.exists():
