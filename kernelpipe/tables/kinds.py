@@ -1,7 +1,5 @@
 """What kind of values a column holds, judged from the first batch in which it has any."""
 
-import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -15,8 +13,6 @@ from kernelpipe.tables.stacks import stacks
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
 from kernelpipe.tables.values import BOOLEANS, NUMBERS, is_numeric, present
 from kernelpipe.words import option, quoted
-
-log = logging.getLogger("kernelpipe")
 
 # Reads a source from its start.
 type Batches = Callable[[], Iterable[Cells]]
@@ -79,22 +75,6 @@ def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> 
         f"{source}: the text column {quoted(column)} has {cause}. Leave it out with "
         f"{option('--drop', column)}, or keep its rows together with {option('--group', column)}."
     )
-
-
-def warn_of_identifiers(columns: Sequence[Column], numbers: np.ndarray) -> None:
-    """A row's number can give its label away, in a file that is sorted by label."""
-    if len(numbers) < MANY_ROWS:
-        return
-    sample = numbers[:_SAMPLE]
-    counts_up = (np.diff(sample, axis=0) == 1).all(axis=0)
-    for at, column in enumerate(c for c in columns if c.kind != CATEGORY):
-        is_named = re.search(r"(?i:(?:^|[_ .])id)$|[a-z]I[dD]$", column.name)
-        if column.kind == NUMBER and (counts_up[at] or is_named):
-            log.warning(
-                "Column %s looks like an identifier, yet is a feature. If it is one, give %s.",
-                quoted(column.name),
-                option("--drop", column.name),
-            )
 
 
 def _evident_kinds(cells: Cells, places: Sequence[int]) -> Iterator[str | None]:

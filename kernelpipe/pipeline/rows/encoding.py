@@ -15,12 +15,13 @@ from kernelpipe.runtime.batches import mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import write_shard
 from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.identifiers import check_identifiers
 from kernelpipe.tables.kinds import check_categories
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.statistics import Summary, fitted_columns, summarise
 from kernelpipe.tables.svmlight import rebased
-from kernelpipe.tables.table import CATEGORY, Column, Parsed, Schema
+from kernelpipe.tables.table import CATEGORY, NUMBER, Column, Parsed, Schema
 
 
 class Side(NamedTuple):
@@ -43,6 +44,8 @@ def fit(
         if scale == "none":
             return Preprocessing(schema)
         columns = tuple(Column(str(base + at)) for at in range(schema.width))
+    else:
+        _check_identifiers(name, table, reader)
     texts = [column.name for column in columns if column.kind == CATEGORY]
     jobs = ((batch, masks[0]) for batch, masks in _with_masks(table, [training]) if masks[0].any())
     summary = None
@@ -98,6 +101,21 @@ def encode(
                 shards[str(number)] = result[0]
                 gaps.add(result[1])
     return found
+
+
+def _check_identifiers(name: str, table: Table, reader: Reader) -> None:
+    numeric = [(at, column) for at, column in reader.features if column.kind != CATEGORY]
+    names = {
+        place: column.name
+        for place, (at, column) in enumerate(numeric)
+        if column.kind == NUMBER and at not in reader.measured
+    }
+
+    def batches() -> Iterator[np.ndarray]:
+        return (batch.load().numbers for batch in table.batches)
+
+    target = None if reader.task == "novelty" else table.per_row.get("labels")
+    check_identifiers(name, names, batches, target, reader.task, len(reader.features) == 1)
 
 
 def _with_masks(
