@@ -66,7 +66,7 @@ class Predictor:
         if (read := self.reader.read(batch)) is None:
             return None
         rows, gaps = self.preprocessing.encode(read.rows, self.model.n_features)
-        gaps.blank_lines = read.cells.blank if read.cells else 0
+        gaps.blank_lines = read.blank_lines
         kept = [read.cells.columns[at] for at, _ in self.reader.keep] if read.cells else []
         ranks = self.ranks and read.labels is not None
         output, answers, gaps.escaped = self.predicted(rows, kept, ranks)
