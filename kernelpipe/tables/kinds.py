@@ -78,15 +78,17 @@ def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> 
 
 
 def _evident_kinds(cells: Cells, places: Sequence[int]) -> Iterator[str | None]:
-    """The kind of each text column whose first cells are all of one, judged many at a time."""
+    """The kind of each column whose first cells are all of one, judged many at a time."""
     for count, stack in stacks(cells.plain(at)[:_SAMPLE] for at in places):
-        kinds = np.full(count, None)
-        if is_text(stack):
-            values, held = present(stack)
+        kinds, (values, held) = np.full(count, None), present(stack)
+        has_values = held.reshape(count, -1).any(axis=1)
+        if is_numeric(stack):
+            kinds[has_values] = BOOLEAN if stack.type == "bool" else NUMBER
+        elif is_text(stack):
             encoded, owners = values.dictionary_encode(), held.nonzero()[0] // (len(held) // count)
             for kind, fits in _fitting(encoded.dictionary).items():
                 misfits = np.bincount(owners, ~fits[as_numpy(encoded.indices)], count)
-                kinds[(misfits == 0) & held.reshape(count, -1).any(axis=1)] = kind
+                kinds[(misfits == 0) & has_values] = kind
         yield from kinds
 
 
