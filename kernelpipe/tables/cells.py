@@ -30,7 +30,8 @@ class Cells:
 
     def plain(self, column: int) -> pa.Array:
         """A column with one type for all that is text, however the file stores it."""
-        values = self.columns[column]
+        if is_text(values := self.columns[column]):
+            return values
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         if not re.match("(large_)?(string|binary)|null|decimal", str(values.type)):

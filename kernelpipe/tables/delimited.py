@@ -124,8 +124,9 @@ class Dialect:
                 newlines_in_values=b'"' in content,
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
+            # Without words for null, Arrow builds no table of them, of 7 kB for each column.
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False, null_values=[]
             ),
         )
 

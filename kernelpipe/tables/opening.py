@@ -70,7 +70,7 @@ def open_training(
         raise InputError(
             f"{quoted(cells.names[at])} is given to both --numeric and --categorical. Choose one."
         )
-    candidates = [at for at in range(len(cells.names)) if at not in {*dropped, *roles.values()}]
+    candidates = sorted(set(range(len(cells.names))) - {*dropped, *roles.values()})
     timed = [roles["time"]] if "time" in roles else []
     found = find_kinds(cells, source.cells, [*(set(candidates) - set(as_text)), *timed])
     found |= {at: Column(cells.names[at], CATEGORY) for at in as_text if at in candidates}

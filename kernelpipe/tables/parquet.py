@@ -14,6 +14,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.tables.cells import Cells
 from kernelpipe.tables.folders import check_same_columns, keys_of
+from kernelpipe.tables.stacks import LEAST_COLUMN_BYTES
 from kernelpipe.tables.streams import is_system_fault, open_stored
 
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
@@ -80,6 +81,7 @@ def row_groups(root: Path, files: Sequence[Path], size: int) -> Iterator[RowGrou
         own += [name for name in keys if name not in own]
         names = names or tuple(own)
         check_same_columns(path, own, files[0], names)
+        size = max(size, LEAST_COLUMN_BYTES * len(names))
         row_bytes = max(1, sum(4 if kind == pa.float32() else 8 for kind in schema.types))
         start = first_row = rows = nbytes = 0
         for number in range(metadata.num_row_groups):

@@ -11,6 +11,7 @@ from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.labels import coded, read_amounts, read_labels
 from kernelpipe.tables.source import Batch, cells_of
+from kernelpipe.tables.stacks import stacked_numbers
 from kernelpipe.tables.svmlight import blank_lines, read_svmlight
 from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
 from kernelpipe.tables.text import Lines
@@ -73,10 +74,10 @@ class Reader:
             return Read(Parsed(rows), self._labels(given), None, blank) if len(given) else None
         if not len(cells := cells_of(batch, self.dialect)):
             return None
-        lines = [self._numbers(cells, *one) for one in self.features if one[1].kind != CATEGORY]
-        numbers = np.array(lines).T if lines else np.empty((len(cells), 0), np.float32)
+        numeric = [one for one in self.features if one[1].kind != CATEGORY]
+        numbers = stacked_numbers(cells, numeric, self._numbers)
         texts = (read_categories(cells, at) for at, one in self.features if one.kind == CATEGORY)
-        parsed = Parsed(numbers.astype(np.result_type(numbers, "f4"), copy=False), tuple(texts))
+        parsed = Parsed(numbers, tuple(texts))
         return Read(parsed, self._labels(cells), cells, cells.blank)
 
     def _labels(self, given: Cells | np.ndarray) -> Coded | np.ndarray | None:

@@ -21,6 +21,7 @@ from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.dialect import Hints, find_dialect
 from kernelpipe.tables.folders import check_same_columns, files_in, keys_of
 from kernelpipe.tables.parquet import RowGroups, row_groups
+from kernelpipe.tables.stacks import LEAST_COLUMN_BYTES
 from kernelpipe.tables.streams import open_stored
 from kernelpipe.tables.svmlight import is_svmlight
 from kernelpipe.tables.text import Lines, blocks, count_of
@@ -149,7 +150,9 @@ class Source:
     def _blocks(self, path: Path, size: int) -> Iterator[Lines]:
         if not (shared := self.dialect):
             yield from blocks(path, self.encoding, size)
-        elif path == self.path:
+            return
+        size = max(size, LEAST_COLUMN_BYTES * len(shared.names))
+        if path == self.path:
             yield from blocks(path, self.encoding, size, shared.skip, shared.is_cut)
         elif opening := _opening(path, self.encoding):
             keys, first = keys_of(self.path, path), self.files[0]
