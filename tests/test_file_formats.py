@@ -241,6 +241,12 @@ def test_a_table_format_is_refused_by_name_from_above_and_within(save, tmp_path,
             read(tmp_path / folder, target="y")
 
 
+def test_scaling_is_refused_where_the_indices_would_fill_memory(save, monkeypatch):
+    monkeypatch.setattr("kernelpipe.pipeline.rows.ingest.available_memory", lambda: 8e9)
+    with pytest.raises(InputError, match=r"100,000,000.*--scale none"):
+        read(save("1 1:1 100000000:2\n-1 2:1\n"), scale="minmax")
+
+
 def test_a_folder_of_csv_files_is_one_table(save, tmp_path):
     save("", "data/part-0.csv")
     save("u,v,y\n0.1,2,a\n", "data/part-1.csv")

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from kernelpipe.errors import InputError
-from kernelpipe.paths import is_url
+from kernelpipe.paths import is_file, is_url
 from kernelpipe.tables.cells import Cells, as_arrow
 from kernelpipe.tables.delimited import Dialect
 from kernelpipe.tables.dialect import Hints, find_dialect
@@ -176,7 +176,7 @@ def open_source(
     try:
         is_folder = path.is_dir()
         stamps = {file: _stamp(file) for file in (files_in(path) if is_folder else [path])}
-        if not is_folder and not path.is_file():
+        if not is_folder and not is_file(path):
             raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
         source = Source(path, "parquet", tuple(stamps), stamps, encoding, hints)
         with source.unchanged():

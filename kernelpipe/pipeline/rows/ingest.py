@@ -13,6 +13,8 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
+from kernelpipe.limits import available_memory
+from kernelpipe.paths import is_file
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows import example
 from kernelpipe.pipeline.rows.encoding import Side, encode, encoded_bytes, fit
@@ -40,6 +42,7 @@ log = logging.getLogger("kernelpipe")
 TRAINING, HELD_OUT, LATER, _PARSED = "training", "held-out", "later", "parsed"
 # A source up to this size is read in less time than a server takes to start.
 QUICK_BYTES = 64_000_000
+_SCALED_FEATURE_BYTES = 500  # for its statistics and its record in the model
 # The settings that decide the rows, or what is stored beside them.
 _DECIDING = (
     *("target", "no_target", "drop", "categorical", "weight", "group", "time"),
@@ -154,7 +157,7 @@ def check(settings: Settings, folder: Path) -> None:
     """Refuse bad input before a slow start: all of a small source, or a large one's opening."""
     with example.or_data(settings) as own, silenced():
         source, reader = open_training(own.path("data"), own)
-        sizes = source.nbytes, own.test.stat().st_size if own.test and own.test.is_file() else 0
+        sizes = source.nbytes, own.test.stat().st_size if own.test and is_file(own.test) else 0
         if sum(sizes) <= min(QUICK_BYTES, room(own.memory_limit, None) / 64):
             ingest(own, folder, None, hold_out=True)
         else:
@@ -180,6 +183,8 @@ def _training(
     space = room(settings.memory_limit, client)
     try:
         table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
+        if source.format == "svmlight" and scale != "none":
+            _check_scalable(path, table, scale)
         held = _held_out(table, share, settings)
         preprocessing = fit(str(path), table, ~held, reader, settings)
         masks = {folder / TRAINING: ~held} | ({folder / HELD_OUT: held} if held.any() else {})
@@ -190,6 +195,15 @@ def _training(
     for message in (message for later in gaps[1:] for message in later.messages()):
         log.info("Held out: %s", message)
     return preprocessing, list(sides)
+
+
+def _check_scalable(path: Path, table: Table, scale: str) -> None:
+    highest = max(batch.indices[1] for batch in table.batches) - 1
+    if (needed := _SCALED_FEATURE_BYTES * highest) > available_memory() / 2:
+        raise InputError(
+            f"{path} has indices up to {highest:,}, and --scale {scale} would take "
+            f"{needed / 1e9:.1f} GB to describe each. Use --scale none, or renumber the features."
+        )
 
 
 def _held_out(table: Table, share: float, settings: Settings) -> np.ndarray:
