@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
 from aiobotocore.client import AioBaseClient
 from botocore.exceptions import ClientError
@@ -123,3 +124,12 @@ def test_a_run_folder_loads_as_its_promoted_model(tmp_path):
     promote(runs[0])
     for path, model in zip([str(tmp_path), runs[1].path], models, strict=True):
         np.testing.assert_array_equal(load_model(path).predict(X), model.predict(X))
+
+
+def test_no_failed_call_of_a_prediction_is_called_bad_input(bucket, command):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    KernelSVC().fit(frame, X[:, 0] > 0).save("model")
+    (located(bucket) / "rows.parquet").write_bytes(frame.to_parquet())
+    line = f"predict model {bucket}/rows.parquet --no-target --out {bucket}/out.csv"
+    *failed, last = each_call_failing("503", lambda: command(line))
+    assert [each.messages for each in failed if each.status == 2] == [] and last.status == 0
