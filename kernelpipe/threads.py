@@ -12,15 +12,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from kernelpipe.interrupts import reported_to
 from kernelpipe.limits import available_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Cancelled(BaseException):
@@ -94,27 +91,45 @@ def _pool(size: int) -> _Pool:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def process_lock() -> threading.Lock:
+    """A lock for the life of the process. A fork waits for it, so that it is free in the child."""
+    lock = threading.Lock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
 class _SingleThreadedBlas:
     """Holds BLAS to one thread while any thread is inside: the pool is the parallelism."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
+        self.lock = process_lock()
+        # The threads that are inside, each once for every time that it has entered.
+        self.users: list[int] = []
         self.controller: Any = None
         self.limit: Any = None
+        os.register_at_fork(after_in_child=self._forget_other_threads)
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
                 self.controller = self.controller or ThreadpoolController().select(user_api="blas")
                 self.limit = self.controller.limit(limits=1)
-            self.users += 1
+            self.users.append(threading.get_ident())
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
-            self.users -= 1
+            self.users.remove(threading.get_ident())
             if not self.users:
                 self.limit.restore_original_limits()
+
+    def _forget_other_threads(self) -> None:
+        """Only the thread that forked lives on in the child, so the others will never leave."""
+        own = [user for user in self.users if user == threading.get_ident()]
+        if self.users and not own:
+            self.limit.restore_original_limits()
+        self.users = own
 
 
 _blas = _SingleThreadedBlas()

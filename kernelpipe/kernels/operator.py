@@ -1,7 +1,6 @@
 """The kernel operator: all that the solver and the model know of the rows."""
 
 import copy
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ class Tally:
 
     computed: int = 0
     read: int = 0
-    _lock = threading.Lock()
+    _lock = threads.process_lock()
 
     def add(self, computed: int = 0, read: int = 0) -> None:
         with self._lock:
