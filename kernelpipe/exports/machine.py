@@ -1,7 +1,8 @@
 """A model in LIBSVM's layout, and scikit-learn's estimator around it.
 
 Its SVMs have no public way to take fitted values. This is the only module that sets their private
-ones, and `check_scores` catches a release in which they have changed.
+ones, and `check_scores` catches a release in which they have changed. pyproject.toml caps the
+version for their sake.
 """
 
 from dataclasses import replace
@@ -91,11 +92,7 @@ def fitted_svm(machine: Machine, classes: np.ndarray, n_features: int, **paramet
     sign = -1 if len(classes) == 2 else 1
     svm._dual_coef_, svm.dual_coef_ = lines, sign * lines
     svm._intercept_, svm.intercept_ = machine.intercepts.copy(), sign * machine.intercepts
-    sigmoids = np.empty((0, 2)) if machine.sigmoids is None else machine.sigmoids
-    svm._probA, svm._probB = sigmoids.T.copy()
-    svm._effective_probability = machine.sigmoids is not None
-    if svm._effective_probability:
-        svm.probability = True
+    svm._probA, svm._probB, svm._effective_probability = np.empty(0), np.empty(0), False
     if machine.task == "classification":
         svm.classes_ = classes.copy()
     if machine.task == "novelty":

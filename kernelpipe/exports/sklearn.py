@@ -22,6 +22,7 @@ from kernelpipe.exports.machine import (
     machine_of,
     probe_rows,
 )
+from kernelpipe.exports.probabilities import add_probabilities
 from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel
 from kernelpipe.model.fitted import Model
@@ -45,11 +46,13 @@ def to_sklearn(
         # SVR scales no target, so these are what would give it the same optimum.
         shared |= {"C": model.outcome.C * model.outcome.unit, "tol": model.tol * model.outcome.unit}
     svm = fitted_svm(machine, model.classes, model.n_features, **shared)
+    if model.sigmoids is not None:
+        add_probabilities(svm, model.sigmoids)
     last = type(svm).__name__.lower(), svm
     if preprocessing and preprocessing.schema.format != "svmlight":
         steps = table_steps(preprocessing, sparse.issparse(machine.vectors))
         _check_steps(steps, preprocessing, probe_frame(preprocessing))
-        return Pipeline([*steps, last])
+        return _pipeline([*steps, last])
     densify = sparse.issparse(model.vectors) and not sparse.issparse(machine.vectors)
     steps = matrix_steps(preprocessing, model.n_features, densify)
     if preprocessing and steps:
@@ -60,7 +63,12 @@ def to_sklearn(
         steps.insert(0, ("check", FunctionTransformer(floats, validate=True, accept_sparse=True)))
     if feature_names is not None:
         (steps[0][1] if steps else svm).feature_names_in_ = np.asarray(feature_names, object)
-    return Pipeline([*steps, last]) if steps else svm
+    return _pipeline([*steps, last]) if steps else svm
+
+
+def _pipeline(steps: Steps) -> Pipeline:
+    """Each step hands the next what it expects, whatever scikit-learn's `transform_output` is."""
+    return Pipeline(steps).set_output(transform="default")
 
 
 def _held(machine: Machine) -> Machine:
@@ -84,7 +92,7 @@ def _held(machine: Machine) -> Machine:
 
 def _check_steps(steps: Steps, preprocessing: Preprocessing, X: Any) -> None:
     with warnings.catch_warnings(action="ignore"):
-        own, found = preprocessing.transform(X), Pipeline(steps).transform(X)
+        own, found = preprocessing.transform(X), _pipeline(steps).transform(X)
     # The model's rows may be float32.
     if own.shape != found.shape or not abs(own - found).max() <= 1e-6 * max(abs(own).max(), 1):
         raise InputError(

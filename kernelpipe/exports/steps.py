@@ -21,6 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.utils.extmath import safe_sparse_dot
 
 from kernelpipe.errors import InputError
+from kernelpipe.tables.frames import PANDAS_BLANKS
 from kernelpipe.tables.labels import match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, Column, Schema
@@ -31,8 +32,6 @@ Steps = list[tuple[str, Any]]
 
 _BLANKS = {rf"(?i)^\s*(?:{MISSING})\s*$": np.nan}
 _BOOLEANS = {r"(?i)^\s*true\s*$": "1", r"(?i)^\s*false\s*$": "0"}
-# The words that pandas.read_csv takes for a missing cell, in any column.
-_PANDAS_BLANKS = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 
 
 def matrix_steps(preprocessing: Preprocessing | None, width: int, densify: bool) -> Steps:
@@ -42,7 +41,7 @@ def matrix_steps(preprocessing: Preprocessing | None, width: int, densify: bool)
     if densify or any(column.offset for column in columns):
         # A product with the identity is the one library call that takes both kinds of matrix.
         same = sparse.eye_array(width, format="csr")
-        steps = _steps(densify=partial(safe_sparse_dot, b=same, dense_output=True))
+        steps = function_steps(densify=partial(safe_sparse_dot, b=same, dense_output=True))
     return steps + (_scaling(preprocessing, columns) if preprocessing else [])
 
 
@@ -69,6 +68,8 @@ def probe_frame(preprocessing: Preprocessing) -> Any:
             values = moments.strftime(one.date_format or "%Y-%m-%d %H:%M")
         elif one.kind in (BOOLEAN, CATEGORY):
             values = generator.choice(one.categories or [False, True], size)
+            # Beside a missing cell, a word such as "None" shows that the frame has kept such words.
+            values[-1] = min(PANDAS_BLANKS.intersection(one.categories), default=values[-1])
         cells[one.name] = [None, *values.tolist()[1:]]
     frame = pandas.DataFrame(cells)
     return frame if preprocessing.schema.header else frame.set_axis(range(len(cells)), axis=1)
@@ -81,16 +82,18 @@ def _naming(schema: Schema) -> Steps:
     names = [name for name in schema.columns if name != schema.target]
     places = list(map(int, names))
     pick = call("take", places, axis=1) if places[-1] < len(places) else itemgetter(places)
-    return _steps(frame=_pandas().DataFrame, pick=pick, name=call("set_axis", names, axis=1))
+    return function_steps(
+        frame=_pandas().DataFrame, pick=pick, name=call("set_axis", names, axis=1)
+    )
 
 
 def _numbers(preprocessing: Preprocessing, columns: Sequence[Column]) -> Steps:
     pandas, first = _pandas(), columns[0]
-    steps = _steps(
+    steps = function_steps(
         pick=itemgetter([c.name for c in columns]), blanks=call("replace", regex=_BLANKS)
     )
     if first.kind == DATE:
-        steps += _steps(
+        steps += function_steps(
             trim=call("replace", regex={r"^\s+|\s+$": ""}),
             parse=call(
                 "apply", pandas.to_datetime, format=first.date_format or "ISO8601", utc=True
@@ -99,8 +102,8 @@ def _numbers(preprocessing: Preprocessing, columns: Sequence[Column]) -> Steps:
             days=call("div", pandas.Timedelta(days=1).as_unit("s")),
         )
     else:
-        steps += _steps(booleans=call("replace", regex=_BOOLEANS))
-    steps += _steps(
+        steps += function_steps(booleans=call("replace", regex=_BOOLEANS))
+    steps += function_steps(
         floats=call("astype", "float64"),
         fill=call("fillna", {c.name: c.fill for c in columns if c.fill is not None}),
         array=call("to_numpy"),
@@ -114,12 +117,12 @@ def _scaling(preprocessing: Preprocessing, columns: Sequence[Column]) -> Steps:
     offsets, spreads = np.array([(column.offset, column.spread) for column in columns]).T
     scaler = StandardScaler(with_mean=bool(offsets.any()))
     scaler.mean_, scaler.scale_, scaler.n_features_in_ = offsets, spreads, len(columns)
-    floor = _steps(floor=partial(np.maximum, 0)) if preprocessing.nonnegative else []
+    floor = function_steps(floor=partial(np.maximum, 0)) if preprocessing.nonnegative else []
     return [("scale", scaler), *floor]
 
 
 def _categories(columns: Sequence[Column], is_sparse: bool) -> Steps:
-    if lost := [column.name for column in columns if _PANDAS_BLANKS & set(column.categories)]:
+    if lost := [column.name for column in columns if PANDAS_BLANKS & set(column.categories)]:
         warnings.warn(
             f'The categories of {listed(lost)} include words such as "NA" or "None", which '
             "pandas.read_csv turns into missing cells. Read with keep_default_na=False.",
@@ -129,7 +132,7 @@ def _categories(columns: Sequence[Column], is_sparse: bool) -> Steps:
     encoder = OneHotEncoder(categories=known, handle_unknown="ignore", sparse_output=is_sparse)
     encoder.fit(np.array([[column.categories[0] for column in columns]], object))
     spellings = {column.name: found for column in columns if (found := _spellings(column))}
-    steps = _steps(
+    steps = function_steps(
         pick=itemgetter([column.name for column in columns]),
         text=call("astype", "string"),
         blanks=call("fillna", ""),
@@ -153,7 +156,7 @@ def _spellings(column: Column) -> dict[str, str]:
     return {text: category for text, category in found.items() if text not in column.categories}
 
 
-def _steps(**functions: Callable[[Any], Any]) -> Steps:
+def function_steps(**functions: Callable[[Any], Any]) -> Steps:
     return [(name, FunctionTransformer(function)) for name, function in functions.items()]
 
 
