@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from kernelpipe.errors import InputError
 from kernelpipe.estimators.saving import stored_parameters
@@ -20,9 +20,9 @@ from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.checkpoint import Checkpoint
+from kernelpipe.storage.files import check_writable, own_folder
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram import open_gram
-from kernelpipe.storage.locking import writing
 
 ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -39,6 +39,11 @@ def opened(X: Any) -> Any:
     return open_gram(X) if isinstance(X, str | os.PathLike) else X
 
 
+def computed(values: Any) -> Any:
+    """Labels or weights in memory. A Dask array may not know its length until then."""
+    return np.asarray(values) if is_lazy(values) else values
+
+
 def training_set(
     described: BaseEstimator, task: Task, X: Any, y: Any, sample_weight: Any
 ) -> TrainingSet:
@@ -48,6 +53,7 @@ def training_set(
         raise InputError(
             'X is a Gram store. Use kernel="precomputed", or give the rows as X and it as gram=.'
         )
+    y = computed(y)
     if is_lazy(X) and kernel == "precomputed":
         X = np.asarray(X)
     if is_lazy(X) or isinstance(X, Store):
@@ -60,10 +66,20 @@ def training_set(
     if task == "classification" and y.dtype.kind not in "biu":
         check_classification_targets(y)
     if sample_weight is not None:
-        sample_weight = _check_sample_weight(sample_weight, X if y is None else y, dtype=np.float64)
+        sample_weight = _weights(computed(sample_weight))
     if kernel == "precomputed" and not isinstance(X, Store):
         X = as_matrix(X)
     return TrainingSet(X, y, sample_weight, getattr(described, "feature_names_in_", None))
+
+
+def _weights(given: Any) -> np.ndarray:
+    """A weight for each row, or one number for them all."""
+    weights = check_array(
+        given, ensure_2d=False, dtype=np.float64, ensure_min_samples=0, input_name="sample_weight"
+    )
+    if weights.ndim > 1:
+        raise InputError(f"sample_weight has shape {weights.shape}. Give one number for each row.")
+    return weights
 
 
 @contextmanager
@@ -72,18 +88,21 @@ def laid_out(
 ) -> Iterator[tuple[AnyRows | Store, Checkpoint | None]]:
     """The rows as a fit takes them, and its checkpoint if the parameters ask for one."""
     with ExitStack() as held:
-        folder, rows = None, given.X
+        folder, spill, rows = None, None, given.X
         if parameters["checkpoint"] is not None:
-            # A folder for each fit, so that those of a search can share one checkpoint.
+            # The fits of a search share the checkpoint without a lock: each has a folder that is
+            # named for its content, and files there are replaced whole.
             name = fingerprint(given.y, given.weights, stored_parameters(parameters))[:16]
             folder = located(parameters["checkpoint"]).absolute() / name
-            held.enter_context(writing(folder))
+            check_writable(folder)
+            spill = held.enter_context(own_folder(folder.parent))
         if parameters["kernel"] != "precomputed":
-            rows = held.enter_context(as_rows(rows, client, folder, parameters["memory_limit"]))
-        if given.y is not None and rows.shape[0] != len(given.y):
-            raise InputError(
-                f"X has {rows.shape[0]:,} rows and y has {len(given.y):,}. Match them."
-            )
+            rows = held.enter_context(as_rows(rows, client, spill, parameters["memory_limit"]))
+        for name, values in (("y", given.y), ("sample_weight", given.weights)):
+            if values is not None and values.ndim and len(values) != rows.shape[0]:
+                raise InputError(
+                    f"X has {rows.shape[0]:,} rows and {name} has {len(values):,}. Match them."
+                )
         if folder is None:
             yield rows, None
         else:

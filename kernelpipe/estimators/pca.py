@@ -22,6 +22,7 @@ from kernelpipe.kernels.mercer import check_sample
 from kernelpipe.kernels.precomputed import PrecomputedKernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.kernels.store import Store
+from kernelpipe.kernels.symmetry import check_symmetry
 from kernelpipe.model.projection import Projection, moved, origin_for
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows
@@ -100,7 +101,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             count, kernel = self._count(rows.shape[0]), self._kernel(rows)
             origin, memory = origin_for(kernel, rows), working_memory(self.memory_limit, client)
             with placed(kernel, moved(rows, origin), memory, client) as operator:
-                if not operator.is_fixed:
+                if kernel.name == "precomputed":
+                    check_symmetry(rows)
+                elif not operator.is_fixed:
                     check_sample(operator)
                 limits = rows.dtype, self.tol, self.max_iter or MOST_PASSES
                 found = leading_components(operator, count, self._seed(), *limits)

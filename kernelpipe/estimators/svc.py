@@ -9,7 +9,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from kernelpipe.errors import InputError
-from kernelpipe.estimators.svm import KernelSVM, from_model
+from kernelpipe.estimators.inputs import computed
+from kernelpipe.estimators.svm import KernelSVM, from_model, recorded
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
@@ -70,6 +71,7 @@ class KernelSVC(ClassifierMixin, KernelSVM):
         self.random_state = random_state
 
     classes_ = from_model(lambda model: model.classes)
+    class_weight_ = from_model(lambda model: np.array(recorded(model, "class_weights")))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row."""
@@ -85,6 +87,10 @@ class KernelSVC(ClassifierMixin, KernelSVM):
         check_is_fitted(self)
         is_ovr = self.decision_function_shape == "ovr"
         return self._each_row(partial(_decisions, self.model_, is_ovr), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are given their own class."""
+        return super().score(X, computed(y), computed(sample_weight))
 
     @available_if(lambda self: self.model_.sigmoids is not None)
     def predict_proba(self, X: Any) -> np.ndarray:

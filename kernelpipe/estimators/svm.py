@@ -1,5 +1,6 @@
 """What the support vector estimators share: fitting, fitted attributes, scoring and saving."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -18,8 +19,9 @@ from kernelpipe.kernels.formulas import Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.history import Progress
-from kernelpipe.model.options import FitOptions, Task
+from kernelpipe.model.options import HARD_MARGIN, FitOptions, Task
 from kernelpipe.model.stores import GramOrigin
+from kernelpipe.model.unscaled import check_scaling
 from kernelpipe.model.votes import by_other_class
 from kernelpipe.runtime.arrays import is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows
@@ -36,9 +38,17 @@ def from_model(read: Callable[[Model], Any]) -> Any:
 
     def get(self: KernelSVM) -> Any:
         check_is_fitted(self)
-        return read(self.model_)
+        found = read(self.model_)
+        return self._sparse_type(found) if sparse.issparse(found) else found
 
     return property(get)
+
+
+def recorded(model: Model, name: str) -> Any:
+    """A fact about the fit that older files lack."""
+    if (value := getattr(model.outcome, name)) is None:
+        raise AttributeError(f"This model was saved without its {name}. Train it again.")
+    return value
 
 
 def _sign(model: Model) -> int:
@@ -104,6 +114,8 @@ class KernelSVM(KernelEstimator):
     coef0: float
     verbose: bool | int
     warm_start: bool
+    # Sparse attributes are matrices if the training rows were, and arrays otherwise.
+    _sparse_type: Any = sparse.csr_array
 
     def __init_subclass__(cls, **named: Any) -> None:
         super().__init_subclass__(**named)
@@ -116,6 +128,7 @@ class KernelSVM(KernelEstimator):
     dual_coef_ = from_model(_dual_coef)
     intercept_ = from_model(lambda model: _sign(model) * model.intercepts)
     coef_ = from_model(_coef)
+    shape_fit_ = from_model(lambda model: (recorded(model, "rows"), model.n_features))
     gamma_ = from_model(lambda model: model.kernel.gamma)
     objective_ = from_model(lambda model: model.outcome.objective)
     kkt_gap_ = from_model(lambda model: model.outcome.kkt_gap)
@@ -152,9 +165,13 @@ class KernelSVM(KernelEstimator):
                 shelf=checkpoint,
                 earlier=getattr(self, "model_", None) if self.warm_start else None,
             )
+            check_scaling(fit.model, rows, given.y, given.weights, options)
         self._adopt(fit.model, given.names, None)
         self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
         self.resumed_ = fit.resumed
+        self._sparse_type = (
+            sparse.csr_matrix if isinstance(X, sparse.spmatrix) else sparse.csr_array
+        )
         if self.verbose:
             print(*filter(None, [fit.warm.note, fit.model.outcome.route]), file=sys.stderr)
         if self.cause_:
@@ -196,6 +213,8 @@ class KernelSVM(KernelEstimator):
             for one in fields(FitOptions)
             if hasattr(self, one.name)
         }
+        if given.get("C") == math.inf:
+            given["C"] = HARD_MARGIN
         given["random_state"] = self._seed()
         return FitOptions(task=self._task, **given)
 

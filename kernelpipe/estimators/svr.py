@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
+from kernelpipe.estimators.inputs import computed
 from kernelpipe.estimators.svm import KernelSVM
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.storage.files import PathLike
@@ -56,3 +57,7 @@ class KernelSVR(RegressorMixin, KernelSVM):
         self.checkpoint = checkpoint
         self.warm_start = warm_start
         self.random_state = random_state
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the targets' variance that the predictions explain."""
+        return super().score(X, computed(y), computed(sample_weight))

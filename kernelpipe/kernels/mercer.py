@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelpipe.errors import InputError
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.rounding import FLOAT32, FLOAT64
+from kernelpipe.kernels.symmetry import ASYMMETRY, asymmetry_error
 
 # Rows that training looks at. Their eigenvalues take about a millisecond.
 TRAINING_SAMPLE = 128
-# The share of the largest entry by which k(x, y) and k(y, x) may differ.
-ASYMMETRY = 1e-4
 # The relative error allowed in entries. An eigenvalue moves by at most the norm of those errors.
 # They are far above one rounding, because a kernel's formula may cancel.
 ENTRY_ERROR = {FLOAT32: 4e-6, FLOAT64: 1e-11}
@@ -42,10 +40,7 @@ def check_sample(operator: KernelOperator) -> Mercer:
     found = _verdict(operator, tile)
     if not found.is_symmetric:
         i, j = np.unravel_index(np.abs(tile - tile.T).argmax(), tile.shape)
-        raise InputError(
-            f"The kernel is not symmetric: rows {rows[i]} and {rows[j]} give {tile[i, j]:.6g} one "
-            f"way round and {tile[j, i]:.6g} the other. Use the mean of the two."
-        )
+        raise asymmetry_error(rows[i], rows[j], tile[i, j], tile[j, i])
     return found
 
 

@@ -38,6 +38,9 @@ class Outcome:
     unit: float = 1.0
     # Below 1 where the scores are so small that the fit went on to this share of tol.
     fineness: float = 1.0
+    # The count of training rows, and each class's factor on C. Older files lack them.
+    rows: int | None = None
+    class_weights: list[float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,8 @@ class Model:
     keys: np.ndarray | None = None
     route: Route = None
     task: Task = "classification"
+    # The count of each class's training rows. Older files lack it.
+    class_rows: np.ndarray | None = None
 
     @property
     def allowance(self) -> float:
@@ -108,9 +113,7 @@ class Model:
         """The model as JSON and arrays."""
         meta = {"kernel": self.kernel.to_json(), "features": self.n_features, "tol": self.tol}
         arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
-        arrays |= {
-            n: getattr(self, n) for n in ("sigmoids", "keys") if getattr(self, n) is not None
-        }
+        arrays |= {n: getattr(self, n) for n in _OPTIONAL_ARRAYS if getattr(self, n) is not None}
         for name, matrix in (("vectors", self.vectors), ("coefficients", self.coefficients)):
             if isinstance(matrix, np.ndarray):
                 arrays[name] = matrix
@@ -144,8 +147,6 @@ class Model:
             task=meta["task"],
             route=None,
             origin=origin,
-            keys=arrays.get("keys"),
-            sigmoids=arrays.get("sigmoids"),
             kernel=Kernel.from_json(meta["kernel"], function),
             n_features=meta["features"],
             vectors=matrix("vectors", meta["features"]),
@@ -153,8 +154,10 @@ class Model:
             tol=meta["tol"],
             outcome=Outcome(**meta["outcome"]),
             **{name: arrays[name] for name in _PLAIN_ARRAYS},
+            **{name: arrays[name] for name in _OPTIONAL_ARRAYS if name in arrays},
         )
 
 
 _PLAIN_ARRAYS = ("classes", "support", "n_support", "intercepts")
+_OPTIONAL_ARRAYS = ("sigmoids", "keys", "class_rows")
 _SPARSE_PARTS = ("data", "indices", "indptr")

@@ -16,6 +16,7 @@ from kernelpipe.kernels.mercer import check_sample
 from kernelpipe.kernels.operator import KernelOperator
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
+from kernelpipe.kernels.symmetry import check_symmetry
 from kernelpipe.model.fitted import Model, Outcome
 from kernelpipe.model.history import History, Progress
 from kernelpipe.model.options import FitOptions
@@ -31,6 +32,8 @@ from kernelpipe.solver.refine import OUT_OF_TIME, Budget
 
 # What two snapshots take for each variable.
 SNAPSHOT_BYTES = 66
+# A regression that aims below this share of tol may find that out of reach, and settle for tol.
+FAR_FINER = 0.1
 
 
 class Fit(NamedTuple):
@@ -78,6 +81,9 @@ def fit_model(
     history = History(len(targets.pairs), progress)
     journal = Journal(shelf) if shelf and options.refine else None
     tally, before = operator.tally, replace(operator.tally)
+    if kernel.name == "precomputed":
+        assert isinstance(X, np.ndarray | Store)
+        check_symmetry(X)
     indefinite = not kernel.is_psd and not check_sample(operator).is_psd
     twins = Twins(operator.first_twins(targets.groups), targets.bounds)
     pairs, fineness = Pairs(operator, targets, twins), targets.fineness(operator)
@@ -107,13 +113,14 @@ def fit_model(
         variables = pairs.typical_size * len(pairs.names)
         keeps = keep_snapshots and SNAPSHOT_BYTES * variables < options.block_memory
         space, seed = Space(options.block_memory), int(options.random_state)
-        budget = Budget(options.tol * fineness, space, stop, seed, keeps)
+        enough = options.tol if options.task == "regression" and fineness < FAR_FINER else 0.0
+        budget = Budget(options.tol * fineness, space, stop, seed, keeps, enough)
         with journal or nullcontext():
             fits = refine_pairs(operator, pairs, twins, starts, budget, history, journal)
         starts = [fit.coefficients for fit in fits]
     seconds["refine"] = history.seconds - seconds["nystrom"]
 
-    # Where rounding bars a gap finer than tol, tol will do. Lack of time is no excuse.
+    # Accept a gap of tol when the tighter target is out of reach, but not when time ran out.
     short = (f for f in fits if f.cause == OUT_OF_TIME or not (f.gap or 0.0) <= options.tol)
     cause = next((fit.cause for fit in short), None)
     outcome = Outcome(
@@ -129,6 +136,8 @@ def fit_model(
         C=float(options.C),
         unit=float(options.unit),
         fineness=fineness,
+        rows=X.shape[0],
+        class_weights=targets.class_weights,
     )
     model = _assemble(X, kernel, targets, fits, outcome)
     model = model if keys is None else replace(model, keys=keys[model.support])
@@ -160,5 +169,6 @@ def _assemble(
         tol=float(options.tol),
         route=options.route,
         task=options.task,
+        class_rows=np.bincount(codes, minlength=len(classes)) if len(classes) else None,
         outcome=outcome,
     )

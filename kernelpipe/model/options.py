@@ -17,6 +17,8 @@ from kernelpipe.limits import available_memory, parse_bytes
 MOST_CLASSES = 1000
 # What each thread's block needs to be of any use.
 LEAST_MEMORY = 1_000_000
+# Stands in for an infinite C, which asks for a hard margin. No coefficient comes near this bound.
+HARD_MARGIN = 1e100
 
 type Task = Literal["classification", "regression", "novelty"]
 

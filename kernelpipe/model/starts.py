@@ -7,12 +7,14 @@ import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.model.options import FitOptions
+from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.model.options import HARD_MARGIN, FitOptions
 from kernelpipe.model.pairs import PairFit, Pairs, Start, Stop
 from kernelpipe.model.twins import Coefficients, Twins, stacked
 from kernelpipe.solver import nystrom
 from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.landmarks import random_landmarks, starting_size, useful_count
+from kernelpipe.solver.problem import DualProblem
 
 
 def choose_landmarks(
@@ -52,10 +54,24 @@ def approximate_pairs(
     def fit(pair: int) -> tuple[PairFit, RoughModel]:
         problem = pairs.problem(pair)
         model, objective = nystrom.approximate(problem, factor, not options.refine, seed, stop)
+        if options.C >= HARD_MARGIN:  # A guide would start rows at a bound that is infinite.
+            model = model._replace(is_guide=False)
+        if options.task == "novelty" and not options.refine:
+            model = _past_the_boundary(model, problem, operator, options.tol)
         return PairFit(Coefficients(model.rows, model.weights), model.intercept, objective), model
 
     fits, models = zip(*threads.parallel_map(fit, range(len(pairs.names))), strict=True)
     return fits, models
+
+
+def _past_the_boundary(
+    model: RoughModel, problem: DualProblem, operator: KernelOperator, tol: float
+) -> RoughModel:
+    """The novelty model that leaves at most a share ν outside, however many rows tie there."""
+    scores, errors = operator.product(problem.rows, model.rows, model.weights, FLOAT64)
+    share = min(1.0, problem.total / problem.upper.sum())
+    edge = np.quantile(scores - 2 * errors, share, weights=problem.upper, method="inverted_cdf")
+    return model._replace(intercept=float(tol / 2 * min(1.0, abs(scores).max() or 1.0) - edge))
 
 
 def _sample(rows: np.ndarray, count: int, options: FitOptions) -> np.ndarray:

@@ -30,6 +30,7 @@ class Targets(NamedTuple):
     # A regression's targets, less their centre and over options.unit.
     values: np.ndarray | None = None
     centre: float = 0.0
+    class_weights: list[float] | None = None
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -74,15 +75,16 @@ def targets_of(
     """For so many rows. A bound is C times the row's own weight and its class's."""
     if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError("A sample weight is negative or not finite. Use 0 to leave a row out.")
-    weights = np.ones(size) if weights is None else np.asarray(weights, float)
+    weights = np.full(size, 1.0 if weights is None else weights, float)
     if options.task == "classification":
         classes, codes = find_classes(np.asarray(y))
-        bounds = (options.C * class_weights(options, classes, codes))[codes] * weights
+        by_class = class_weights(options, classes, codes)
+        bounds = (options.C * by_class)[codes] * weights
         if not bounds.all() and len(np.unique(codes[bounds > 0])) < 2:
             raise InputError(
                 "The weights are zero for all but one class, or for all. Two must count."
             )
-        return Targets(options, classes, codes, bounds)
+        return Targets(options, classes, codes, bounds, class_weights=by_class.tolist())
     if not weights.any():
         raise InputError("The weights are zero for every row. At least one must count.")
     none, codes = np.empty(0, np.int64), np.zeros(size, np.int64)

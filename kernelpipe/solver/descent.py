@@ -61,6 +61,15 @@ class Descent:
     stop: Callable[[], bool]
     seed: int
     steps: int = 0
+    # The count of steps at which descent ends, whatever the gap.
+    last_step: float = math.inf
+
+    def allow(self, steps: int) -> None:
+        self.last_step = self.steps + steps
+
+    @property
+    def is_out_of_steps(self) -> bool:
+        return self.steps >= self.last_step
 
     def propose(self, point: Point, now: Survey, target: float) -> Step:
         """Optimise the most promising part of a whole problem, leaving the point as it is."""
@@ -79,7 +88,7 @@ class Descent:
         size = len(point.beta)
         for _ in range(MOST_ROUNDS):
             now = survey(point)
-            if now.gap <= target or self.stop():
+            if now.gap <= target or self._must_stop():
                 return
             if size <= self._block_size(now):
                 return self._solve_block(point, target)
@@ -118,17 +127,18 @@ class Descent:
 
     def _solve_block(self, point: Point, target: float) -> None:
         size = len(point.beta)
-        if self.stop():
+        if self._must_stop():
             return
         block = self.kernel.block(
             point.rows, self.dtype, self.space, smo.likely_rows(point, target)
         )
         spare = self.space.flat("packed", smo.spare_size(size), self.dtype)
-        budget, known = BURST // (size + 100), block.slots[-1]
+        budget = int(min(BURST // (size + 100), max(1, self.last_step - self.steps)))
+        known = block.slots[-1]
         for _ in range(10 + size // 100):
             steps = threads.aside(smo.optimise, block, point, target, budget, spare)
             self.steps += steps
-            if steps < budget or self.stop():
+            if steps < budget or self._must_stop():
                 break
         self.kernel.tally.add(computed=(block.slots[-1] - known) * size)
 
@@ -176,6 +186,9 @@ class Descent:
             # One more round of this set costs less than to solve many free variables twice.
             goal = max(goal, SWEEP_GAP * now.gap)
         return index, goal
+
+    def _must_stop(self) -> bool:
+        return self.stop() or self.is_out_of_steps
 
     def _next_seed(self) -> int:
         self.seed += 1

@@ -47,6 +47,7 @@ class PassDescent(Descent):
         inner = Descent(
             local, dtype, self.space, order is not None, self.allowance, self.stop, self.seed
         )
+        inner.last_step = self.last_step - self.steps
         inner.solve(part, target)
         self.steps, self.seed = self.steps + inner.steps, inner.seed
         return Step(index[rows], part)

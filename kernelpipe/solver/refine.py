@@ -12,6 +12,7 @@ from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
+from kernelpipe.solver.fallback import ROUND_STEPS, Fallback
 from kernelpipe.solver.guess import RoughModel, guess_from, loneliest
 from kernelpipe.solver.passes import PassDescent
 from kernelpipe.solver.problem import DualProblem, Survey, survey
@@ -55,6 +56,8 @@ class Budget(NamedTuple):
     seed: int
     # Whether the caller wants the last snapshot, to start another solve from.
     keeps_snapshot: bool = False
+    # The user's tol, if a regression's `tol` is far finer. It will do if `tol` is out of reach.
+    enough: float = 0.0
 
 
 def refine(
@@ -71,6 +74,7 @@ def refine(
     tol, target, cause = budget.tol, AIM * budget.tol, None
     ledger, descent = _begin(problem, kernel, start, budget, near)
     patience, now = _Patience(len(problem.rows)), survey(ledger.point)
+    fallback = Fallback(problem, descent, budget.enough) if budget.enough else None
     while True:
         if now.gap <= tol or cause:
             now, bound = ledger.certify(ledger.without_stray(now), tol)
@@ -85,9 +89,15 @@ def refine(
             break
         yield State(ledger.snapshot(), now.intercept, ledger.objective(), now.gap)
         goal = target if descent.dtype == FLOAT64 else max(target, REACH * now.gap)
+        if fallback:
+            descent.allow(ROUND_STEPS * len(problem.rows))
         index, part = descent.propose(ledger.point, now, goal)
         decrease = ledger.move(index, part.beta, descent.dtype)
         is_stuck = patience.has_run_out(now, descent.steps) or not decrease > 0
+        if fallback:
+            fallback.offer(ledger)
+            if descent.is_out_of_steps and ledger.gap_bound() > now.gap / 2:
+                is_stuck |= fallback.will_do()
         is_noisy = not np.abs(part.residual - ledger.point.residual[index]).max() < NOISE * now.gap
         if descent.dtype != FLOAT64 and (is_stuck or is_noisy) and not budget.stop():
             descent.dtype, patience = FLOAT64, _Patience(len(problem.rows), descent.steps)
@@ -96,7 +106,22 @@ def refine(
             cause = ROUNDING if ledger.errors.max() > tol / 2 else CRAWLING
         now = survey(ledger.point)
     cause = None if bound <= tol else cause
-    yield State(ledger.snapshot(), now.intercept, ledger.objective(), bound, True, cause)
+    intercept = now.intercept
+    if cause and fallback:
+        fallback.offer(ledger)
+        intercept, bound = fallback.settle(ledger)
+    elif problem.total and cause != OUT_OF_TIME:
+        intercept = _past_the_boundary(now, bound, tol)
+    yield State(ledger.snapshot(), intercept, ledger.objective(), bound, True, cause)
+
+
+def _past_the_boundary(now: Survey, bound: float, tol: float) -> float:
+    """A novelty model's intercept, under which only rows at their upper bound score below 0.
+
+    Those are at most a share ν. At the optimum any number of rows can score exactly 0, and rounding
+    would decide their sign. So the intercept clears them, by half of the room that tol leaves.
+    """
+    return max(now.intercept, min(now.top, now.bottom) + max(bound, (bound + tol) / 2))
 
 
 def _begin(
@@ -106,7 +131,7 @@ def _begin(
     budget: Budget,
     near: bool,
 ) -> tuple[Ledger, Descent]:
-    tol, space, stop, seed, _ = budget
+    tol, space, stop, seed, *_ = budget
     is_local = isinstance(kernel, LocalKernel)
     cached = kernel
     if isinstance(kernel, LocalKernel) and not stop():
