@@ -37,6 +37,7 @@ class Layout:
 
     A place from 1 to `dense` is a dense feature's line in a panel; one up to `lines` is a common
     sparse feature's; 0 marks a rare feature. With `wide`, every feature is dense and has no line.
+    Wide sparse rows are not shifted, and their `shifts` is empty.
     """
 
     places: np.ndarray
@@ -46,45 +47,61 @@ class Layout:
     wide: bool
     rare: bool
     direct: bool
+    dense_features: np.ndarray
     # Multiply-adds per kernel entry, each as costly as one of wide rows.
     work: float
 
 
 def plan(formula: Formula, X: Matrix, heavy: np.ndarray) -> Layout:
+    """A layout for X, in which the features listed in `heavy` are dense."""
     size, width = X.shape
     # Steps of the golden ratio spread evenly, and fall in with no period of the rows.
     sample: Any = (
         X[(np.arange(SAMPLE) * 0.6180339887 % 1 * size).astype(int)] if size > SAMPLE else X
     )
-    shifts = np.zeros(width)
     if isinstance(sample, np.ndarray) or width <= SHIFTABLE:
+        features, shifts = np.arange(width), np.zeros(width)
         sample = sample if isinstance(sample, np.ndarray) else sample.toarray()
         if formula.kind <= LAPLACIAN:
             shifts += np.sort(sample, axis=0)[len(sample) // 2]
         density = (sample != shifts).mean(axis=0)
     else:
-        density = np.bincount(sample.indices, minlength=width) / sample.shape[0]
+        # Only the features in use are looked at, as hashed ones may be numbered in the millions.
+        features, counts = np.unique(np.append(sample.indices, heavy), return_counts=True)
+        density, shifts = (counts - np.isin(features, heavy)) / sample.shape[0], np.zeros(0)
 
     # Only under the RBF kernel is there a choice of form, which turns on how far the rows spread.
-    direct = formula.kind in (LAPLACIAN, CHI2) or bool(heavy.any())
-    if width > SMALL_PANEL and density.mean() > WIDE_DENSITY and not direct:
+    direct = formula.kind in (LAPLACIAN, CHI2) or len(heavy) > 0
+    if width > SMALL_PANEL and density.sum() / width > WIDE_DENSITY and not direct:
         if formula.kind == RBF and isinstance(sample, np.ndarray):
             shifts = sample.mean(axis=0, dtype=np.float64)
         places = np.arange(1, width + 1, dtype=np.uint32)
-        return Layout(places, shifts, width, 1, True, False, False, width)
-    dense = (density > DENSE) | heavy
+        return Layout(places, shifts, width, 1, True, False, False, np.arange(width), width)
+    dense = (density > DENSE) | np.isin(features, heavy)
     if formula.kind == RBF and not direct:
         direct = dense.sum() < FEWEST_IN_NORM or formula.gamma * _spread(sample, shifts) > LIGHT
     common = ~dense & ((density >= RARE) | (width <= 4 * SMALL_PANEL))
-    lined = np.concatenate([np.flatnonzero(dense), np.flatnonzero(common)])
+    lined = np.concatenate([features[dense], features[common]])
     places = np.zeros(width, np.uint32)
     places[lined] = np.arange(1, len(lined) + 1)
     if direct and X.dtype == np.float32:
-        shifts[dense] = 0  # Differences need no centring, unless the rows are to be narrowed.
+        # Differences need no centring, unless the rows are to be narrowed.
+        shifts[dense[: len(shifts)]] = 0
     work = (dense.sum() + density[common].sum()) * (2 if len(lined) > SMALL_PANEL else 1)
-    work += 2 * density[places == 0].sum() + 40 * np.square(density[places == 0]).sum()
+    unlined = density[~dense & ~common]
+    work += 2 * unlined.sum() + 40 * np.square(unlined).sum()
     rare = len(lined) < width
-    return Layout(places, shifts, int(dense.sum()), len(lined) + 1, False, rare, bool(direct), work)
+    return Layout(
+        places,
+        shifts,
+        int(dense.sum()),
+        len(lined) + 1,
+        False,
+        rare,
+        bool(direct),
+        features[dense],
+        work,
+    )
 
 
 def _spread(sample: Any, shifts: np.ndarray) -> float:
@@ -95,10 +112,12 @@ def _spread(sample: Any, shifts: np.ndarray) -> float:
 
 
 def heavy_features(formula: Formula, X: Matrix) -> np.ndarray:
+    """The features whose values are large enough for the norm form to cancel."""
     if isinstance(X, np.ndarray) or X.shape[1] <= MOST_HEAVY:
-        return np.ones(X.shape[1], bool)
-    reach = np.zeros(X.shape[1])
-    np.maximum.at(reach, X.indices, np.abs(X.data))
-    heavy = formula.gamma * reach ** (1 if formula.kind in (LAPLACIAN, CHI2) else 2) > HEAVY / 100
-    heavy[np.argsort(reach)[:-MOST_HEAVY]] = False
-    return heavy
+        return np.arange(X.shape[1])
+    sizes = np.abs(X.data, dtype=np.float64)
+    large = formula.gamma * sizes ** (1 if formula.kind in (LAPLACIAN, CHI2) else 2) > HEAVY / 100
+    features, which = np.unique(X.indices[large], return_inverse=True)
+    reach = np.zeros(len(features))
+    np.maximum.at(reach, which, sizes[large])
+    return np.asarray(features[np.argsort(reach)[-MOST_HEAVY:]])

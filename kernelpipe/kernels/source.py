@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 def arrange(formula: Formula, X: Matrix) -> tuple[Layout, Source]:
     """A layout that suits X, and X split by it."""
-    layout = plan(formula, X, np.zeros(X.shape[1], bool))
+    layout = plan(formula, X, np.zeros(0, np.intp))
     source = split(formula, layout, X)
     if formula.kind <= CHI2 and formula.gamma * source.norms.max() > HEAVY:
         layout = plan(formula, X, heavy_features(formula, X))
@@ -41,36 +41,38 @@ def arrange(formula: Formula, X: Matrix) -> tuple[Layout, Source]:
 def split(formula: Formula, layout: Layout, X: Matrix) -> Source:
     """X by the layout. Features of sparse rows beyond the layout's width count as rare."""
     size, places, shifts = X.shape[0], layout.places, layout.shifts
-    is_dense = (places > 0) & (places <= layout.dense)
+    dense_features = layout.dense_features
+    if isinstance(X, np.ndarray):
+        shifts = np.pad(shifts, (0, len(places) - len(shifts)))
+    shifted = np.setdiff1d(np.flatnonzero(shifts), dense_features, assume_unique=True)
     if X.dtype == np.float32 and not np.array_equal(
-        shifts[~is_dense], shifts[~is_dense].astype(X.dtype)
+        shifts[shifted], shifts[shifted].astype(X.dtype)
     ):
         X = X.astype(np.float64)  # The layout came from wider rows than these.
-    if isinstance(X, np.ndarray) and is_dense.all():
+    if isinstance(X, np.ndarray) and layout.dense == len(places):
         dense, starts = X, np.zeros(2 * size + 1, np.int64)
         features, values = np.zeros(0, np.uint32), np.zeros(0)
     else:
         dense, starts = np.zeros((size, layout.dense), X.dtype), np.zeros(2 * size + 1, np.int64)
         if isinstance(X, np.ndarray):
             # NaN differs from nothing here, which keeps the dense features and the padding out.
-            typical = np.append(np.where(is_dense, np.nan, shifts), [np.nan] * 64)
+            typical = np.append(shifts, [np.nan] * 64)
+            typical[dense_features] = np.nan
             features, values = _split_dense(
                 frozen(X),
                 places,
                 typical.astype(X.dtype),
-                np.flatnonzero(is_dense),
+                dense_features,
                 layout.rare,
                 dense,
                 starts,
             )
         else:
             parts = frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.int64)
-            shifted = np.flatnonzero((shifts != 0) & ~is_dense)
             features, values = _split_sparse(*parts, places, shifts, shifted, dense, starts)
     norms, extents = np.empty(size), np.empty(size)
-    source = Source(
-        frozen(dense), shifts[is_dense], starts, features, values, norms, extents, layout.direct
-    )
+    centre = shifts[dense_features] if len(shifts) else np.zeros(layout.dense)
+    source = Source(frozen(dense), centre, starts, features, values, norms, extents, layout.direct)
     _measure(formula.kind, source)
     return source
 
