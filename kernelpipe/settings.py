@@ -40,9 +40,11 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "classification": Task(_OF_CLASSES, "accuracy", ("C", "C_grid", "class_weight", "calibrate")),
+    "classification": Task(
+        _OF_CLASSES, "accuracy", ("C", "C_grid", "class_weight", "calibrate", "positive")
+    ),
     "regression": Task(("r2", "rmse", "mae"), "r2", ("C", "C_grid", "epsilon")),
-    "novelty": Task(_OF_CLASSES, "balanced_accuracy", ("nu", "nu_grid")),
+    "novelty": Task(_OF_CLASSES, "balanced_accuracy", ("nu", "nu_grid", "positive")),
 }
 
 
@@ -104,7 +106,10 @@ class Settings:
     )
     holdout: float = _option(0.2, _SHARE, "The share of rows to score on, without a test file")
     metric: str | None = _option(
-        None, _METRIC, "The score: by default accuracy, r2, or for novelty balanced_accuracy"
+        None,
+        _METRIC,
+        "The score: by default accuracy or r2; balanced_accuracy for novelty, and in run and tune "
+        "where one class has over four fifths of the rows",
     )
     positive: str | None = _option(
         None, text("LABEL"), "The class that f1 and average_precision score; by default the rarer"

@@ -12,6 +12,7 @@ from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.training.fitting import earlier_model, fit_once, work_identity
+from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings, flag
 from kernelpipe.storage.gram import GramStore, open_gram
@@ -36,10 +37,15 @@ def train(settings: Settings) -> Record:
         if gram is not None:
             data = replace(data, kernel=_kernel_of(gram, data, settings))
         trained = fit_once(out, work_identity(data, settings), data, settings, client, gram=gram)
+        missed = never_predicted(trained.model, data, gram)
         work.is_done = trained.finished
     log.info("The model is in %s.", out)
     seconds |= {"nystrom": 0.0, "refine": 0.0} | trained.seconds
-    return trained.record(settings) | {"model": str(out), "seconds": seconds}
+    return trained.record(settings) | {
+        "model": str(out),
+        "never_predicted": missed,
+        "seconds": seconds,
+    }
 
 
 def _as_in(gram: GramStore, settings: Settings) -> Settings:

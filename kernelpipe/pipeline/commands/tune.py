@@ -12,9 +12,16 @@ from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.scoring.metrics import OF_AMOUNTS, shown
+from kernelpipe.pipeline.scoring.imbalance import (
+    label_at,
+    positive_place,
+    training_classes,
+    with_scoring_defaults,
+)
+from kernelpipe.pipeline.scoring.metrics import OF_A_CLASS, OF_AMOUNTS, guess_for, of_class, shown
 from kernelpipe.pipeline.training.fitting import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.training.folds import Folds
+from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.training.search import search_grid
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings, flag
@@ -49,12 +56,15 @@ def tune(settings: Settings) -> Record:
             data = ingest(settings, work.path / "data", client)
         if data.task == "novelty" and (data.labels is None or np.ptp(data.labels) == 0):
             raise InputError(NO_LABELS)
+        settings, classes = with_scoring_defaults(settings, data), training_classes(data)
+        positive = positive_place(settings.positive, classes)
         steps, kernels = _steps(settings), _kernels(data, settings)
         identity = fingerprint(
             work_identity(data, settings),
             data.labels,
             data.fold_keys,
             [settings.folds, settings.chosen_metric, steps, [kernel.gamma for kernel in kernels]],
+            *([positive] if settings.chosen_metric in OF_A_CLASS else []),
         )
         checkpoint = Checkpoint.within(work.path, fingerprint(identity, "search"))
         resumed, entries = bool(checkpoint.names()), 0
@@ -62,11 +72,11 @@ def tune(settings: Settings) -> Record:
             search = earlier.meta["search"]
         else:
             with timed(seconds, "search"):
-                folds = Folds.of(data, settings, client, checkpoint)
+                folds = Folds.of(data, settings, client, checkpoint, positive=positive)
                 # Groups and periods can differ so much that one fold says little of another.
                 keys = None if settings.group or settings.time else data.fold_keys
                 search, entries = search_grid(folds, steps, kernels, keys, client)
-        best = search["best"]
+        search, best = search | {"positive": label_at(positive, classes)}, search["best"]
         stepped = "nu" if "nu" in best else "C"
         log.info("%s", "\n".join(_lines(search, stepped)))
         settings = replace(settings, **{stepped: best[stepped]}, gamma=best["gamma"])
@@ -74,13 +84,14 @@ def tune(settings: Settings) -> Record:
         in_time = not settings.max_time or all(one["converged"] for one in search["results"])
         cause, about = None if in_time else CUT_SHORT, {"search": search}
         trained = fit_once(out, identity, data, settings, client, about=about, cause=cause)
+        missed = never_predicted(trained.model, data)
         work.is_done = trained.finished
     log.info("The model is in %s.", out)
     spent = {
         "kernel_entries": entries + trained.kernel_entries,
         "seconds": seconds | trained.seconds,
     }
-    done = {"model": str(out), "resumed": resumed or trained.resumed}
+    done = {"model": str(out), "resumed": resumed or trained.resumed, "never_predicted": missed}
     return trained.record(settings) | search | spent | done
 
 
@@ -110,7 +121,7 @@ def _lines(search: Record, stepped: str) -> Iterator[str]:
         is_dropped = one["folds"] < search["folds"]
         return "?" if not one["converged"] else "*" if one == best else "-" if is_dropped else " "
 
-    yield f"Mean {metric} over {search['folds']} folds:"
+    yield f"Mean {metric}{of_class(metric, search['positive'])} over {search['folds']} folds:"
     yield f"{stepped + '  |  gamma':>12}" + "".join(f"{gamma:>12.3g} " for gamma in gammas)
     for step in steps:
         line = (one for one in results if one[stepped] == step)
@@ -119,6 +130,7 @@ def _lines(search: Record, stepped: str) -> Iterator[str]:
         f"{sign} {meaning}" for sign, meaning in MARKS.items() if sign in map(mark, results)
     )
     guess = "the mean" if metric in OF_AMOUNTS else "the commonest class"
+    guess = guess_for(metric, guess, None if search["positive"] is None else "the positive class")
     yield (
         f"Best: {flag(stepped)} {best[stepped]:g} --gamma {best['gamma']:g}, with "
         f"{shown(metric, best['score'])} ± {shown(metric, best['spread'])}. "

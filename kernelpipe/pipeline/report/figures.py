@@ -15,7 +15,9 @@ from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
 from kernelpipe.pipeline.report.sample import Sample, r2_margin, training_scores
 from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.scoring.imbalance import positive_of
 from kernelpipe.pipeline.scoring.scores import decide, expected_of
+from kernelpipe.settings import Settings
 from kernelpipe.solver.eigen import leading_components
 
 # More points hide each other, and each adds some 80 bytes to the page.
@@ -31,13 +33,14 @@ BINS, TAIL = 30, 0.005
 
 
 def gather(
-    model: Model, data: Prepared, held: Prepared | None, metric: str, seed: int
+    model: Model, data: Prepared, held: Prepared | None, settings: Settings
 ) -> tuple[Record, Record]:
     """The figures, and the metrics that come from samples: training scores, and R²'s margins."""
+    seed, positive = settings.seed, positive_of(model, settings.positive)
     # Training is scored as the held-out rows are, and a --test file may have no weights.
     sample = Sample.of(replace(data, weights=None) if held and held.weights is None else data, seed)
     figures, sides = _rows(model, sample, seed), {"training": sample.to_score(model)}
-    metrics = training_scores(model, sides["training"], metric)
+    metrics = training_scores(model, sides["training"], settings.chosen_metric, positive)
     if model.task == "classification":
         return figures, metrics
     if held and (model.task == "novelty" or np.isfinite(np.asarray(held.labels)).any()):

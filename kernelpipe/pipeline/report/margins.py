@@ -1,10 +1,10 @@
 """A run's scores beside guessing, and how much of a lead could be chance."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES
+from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class
 
 
 class Score(NamedTuple):
@@ -25,10 +25,12 @@ class Scores(NamedTuple):
     metric: str
     training: Score | None
     held_out: Score | None
+    # The label of the positive class.
+    positive: Any = None
 
     @property
     def name(self) -> str:
-        return METRIC_NAMES[self.metric]
+        return METRIC_NAMES[self.metric] + of_class(self.metric, self.positive)
 
     @property
     def beats_guessing(self) -> bool:
@@ -57,7 +59,7 @@ def scores_of(run: Record) -> Scores:
         margin = run[f"{name}_r2_margin"] if metric == "r2" else share_margin(value, rows)
         return Score(value, run[f"{prefix}baseline_{key}"], margin)
 
-    return Scores(metric, side("training", "training_"), side("held_out", ""))
+    return Scores(metric, side("training", "training_"), side("held_out", ""), run.get("positive"))
 
 
 def tells_classes_apart(run: Record) -> bool:

@@ -77,7 +77,9 @@ def affordable_rows(model: Model) -> int:
     return int(SCORING_NANOSECONDS / (model.cost + VOTE_NANOSECONDS * len(model.intercepts)))
 
 
-def training_scores(model: Model, sample: Sample, metric: str) -> dict[str, Any]:
+def training_scores(
+    model: Model, sample: Sample, metric: str, positive: int | None
+) -> dict[str, Any]:
     """The task's scores and the run's metric on the sample, and the same for guessing."""
     predicted, values = decide(model, sample.rows, metric in RANKING)
     scores: dict[str, Any] = {"training_scored_rows": len(predicted)}
@@ -90,9 +92,11 @@ def training_scores(model: Model, sample: Sample, metric: str) -> dict[str, Any]
     names = ("accuracy",) if classes else ("r2", "rmse", "mae")
     guessed = guess(expected, classes, weights)
     for key, name in (*zip(names, names, strict=True), ("score", metric)):
-        scores[f"training_{key}"] = score(name, expected, predicted, classes, values, weights)
+        scores[f"training_{key}"] = score(
+            name, expected, predicted, classes, values, weights, positive
+        )
         scores[f"training_baseline_{key}"] = guessed_score(
-            name, expected, classes, guessed, weights
+            name, expected, classes, guessed, weights, positive
         )
     return scores
 

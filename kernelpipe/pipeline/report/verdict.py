@@ -4,6 +4,9 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.diagnosis import Finding, fit_finding, flags_finding
 from kernelpipe.pipeline.report.margins import Scores, scores_of, shown, tells_classes_apart
+from kernelpipe.pipeline.scoring.metrics import guess_for
+from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
+from kernelpipe.words import listed, quoted
 
 _PROMOTIONS = {
     "first": ("good", "Promoted"),
@@ -14,9 +17,10 @@ _PROMOTIONS = {
     "alike": ("good", "Promoted"),
     "differs": ("bad", "Not promoted: it flags a different share than the model in use"),
     "other task": ("bad", "Not promoted: the model in use has another task"),
+    "no better than guessing": ("bad", "Not promoted: no better than guessing"),
     "rolled back": ("doubt", "Not promoted: it was replaced by hand"),
 }
-GUESSES = {
+_GUESSES = {
     "classification": "the commonest class",
     "regression": "the training mean",
     "novelty": "the commoner label",
@@ -29,9 +33,25 @@ def findings(run: Record) -> list[Finding]:
     found: list[Finding | None] = [_optimum(run), _against_guessing(run, scores)]
     # An unfinished model's scores say nothing of its settings.
     if not run["stopped_short"]:
+        found.append(_missed_classes(run))
         found.append(flags_finding(run) if run["task"] == "novelty" else fit_finding(run, scores))
     found.insert(len(found) if run["promoted"] else 0, _promotion(run["promotion"]))
     return [finding for finding in found if finding]
+
+
+def guess_in_words(run: Record, scores: Scores) -> str:
+    """The one answer that the run's scores are set against."""
+    positive = None if scores.positive is None else quoted(scores.positive)
+    return guess_for(scores.metric, _GUESSES[run["task"]], positive)
+
+
+def _missed_classes(run: Record) -> Finding | None:
+    if not (missed := run.get("never_predicted")):
+        return None
+    detail = f"No row that was scored is predicted as {listed(missed)}. {WEIGHT_CURE}"
+    return Finding(
+        "bad", f"It never predicts {'some classes' if missed[1:] else 'a class'}", detail
+    )
 
 
 def _promotion(promotion: Record) -> Finding | None:
@@ -76,7 +96,7 @@ def _against_guessing(run: Record, scores: Scores) -> Finding:
     rows = f"{run['scored_rows']:,} {'weighted ' * run['weighted_scores']}held-out rows"
     detail = (
         f"Its {scores.name} on {rows} is {scores.shown(held.value)}. "
-        f"Always guessing {GUESSES[run['task']]} gives {scores.shown(held.baseline)}."
+        f"Always guessing {guess_in_words(run, scores)} gives {scores.shown(held.baseline)}."
     )
     if run["task"] == "regression":
         errors = shown(run["mae"], "mae"), shown(run["baseline_mae"], "mae")

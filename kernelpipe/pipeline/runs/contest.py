@@ -14,6 +14,7 @@ from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.predict import batch_bytes
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.runs.folders import RunFolder
+from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
 from kernelpipe.pipeline.scoring.metrics import ERRORS, RANKING, score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide
 from kernelpipe.runtime.batches import if_several, mapped
@@ -69,16 +70,16 @@ class _Answers(NamedTuple):
     def only(self, chosen: np.ndarray) -> _Answers:
         return _Answers(*(values[chosen] for values in self))
 
-    def scored(self, metric: str, classes: int) -> float | None:
+    def scored(self, metric: str, classes: int, positive: int | None) -> float | None:
         if metric == "flagged":
             total = self.weights.sum()
             return float(self.weights @ self.predicted / total) if total else None
         expected = self.expected.astype(np.intp) if classes else self.expected
-        return score(metric, expected, self.predicted, classes, self.scores, self.weights)
+        return score(metric, expected, self.predicted, classes, self.scores, self.weights, positive)
 
 
 def contest(
-    new: Entrant, old: Entrant, owner: Entrant, rows: Path, metric: str, client: MaybeClient
+    new: Entrant, old: Entrant, owner: Entrant, rows: Path, settings: Settings, client: MaybeClient
 ) -> Record:
     """Both models' scores, on the rows that `owner` held out.
 
@@ -87,6 +88,7 @@ def contest(
     """
     ours, theirs, task = classes_of(new.model), classes_of(old.model), new.model.task
     classes = [*ours.tolist(), *theirs[match_labels(theirs, ours) < 0].tolist()]
+    metric, positive = settings.chosen_metric, positive_of(new.model, settings.positive)
     schema, ranks = owner.preprocessing.schema, metric in RANKING
     both = [_answers(one, classes, rows, schema, ranks, client) for one in (new, old)]
     chosen = ~np.isnan(both[0].expected) & ~np.isnan(both[1].expected)
@@ -101,9 +103,10 @@ def contest(
         chosen &= ~unfair
     both = [own.only(chosen) for own in both]
     for name in (metric, metric if metric == "flagged" else "accuracy" if classes else "rmse"):
-        if None not in (scores := [own.scored(name, len(classes)) for own in both]):
+        if None not in (scores := [own.scored(name, len(classes), positive) for own in both]):
             counts = {"rows": int(chosen.sum()), "trained_on": int((chosen & unfair).sum())}
-            return counts | {"metric": name, "score": scores[0], "promoted_score": scores[1]}
+            about = {"metric": name, "positive": label_at(positive, ours)}
+            return counts | about | {"score": scores[0], "promoted_score": scores[1]}
     raise InputError("All of their weights are 0.")
 
 

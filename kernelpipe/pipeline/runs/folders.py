@@ -144,8 +144,9 @@ def find_model(path: Path) -> Path:
         return RunFolder(path, promoted).model
     if (path / "runs").is_dir():
         raise InputError(
-            f"No run in {path} has been promoted, since none finished converged. "
-            f"Run again, or name a model: {path / 'runs' / '<id>' / 'model'}."
+            f"No run in {path} has been promoted, since none both finished and did better than "
+            f"guessing. Run again, choose one with `kernelpipe promote`, or name a model: "
+            f"{path / 'runs' / '<id>' / 'model'}."
         )
     run = RunFolder(path.parent.parent, path.name)
     return run.model if run.path == path and run.model.exists() else path

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
-from kernelpipe.pipeline.runs.contest import Entrant, contest, loss
+from kernelpipe.pipeline.runs.contest import FEWEST_FAIR_ROWS, Entrant, contest, loss
 from kernelpipe.pipeline.runs.folders import (
     Pointer,
     RunFolder,
@@ -18,7 +18,7 @@ from kernelpipe.pipeline.runs.folders import (
 )
 from kernelpipe.pipeline.runs.held_out import as_read
 from kernelpipe.pipeline.runs.history import lines, stored_metrics
-from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, shown
+from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class, shown
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.words import quoted
@@ -40,14 +40,14 @@ _VERDICTS = {
 }
 
 
-def judge(run: Run, stopped_short: bool, pointer: Pointer, client: MaybeClient) -> Record:
-    """The metrics `promoted` and `promotion`, for the folder as that pointer has it."""
+def judge(run: Run, metrics: Record, pointer: Pointer, client: MaybeClient) -> Record:
+    """The metrics `promoted` and `promotion`, from the others, for the folder at that pointer."""
     own, margin = run.folder, run.settings.margin
     cure = f"To use it anyway: kernelpipe promote DIR {own.id}"
     sets: list[Record] = []
     if pointer.run == own.id:
         outcome, reason = "already", "The same work made the promoted model, which stays in use."
-    elif stopped_short:
+    elif metrics["stopped_short"]:
         outcome, reason = "unfinished", "The fit stopped short."
     elif pointer.run is None:
         outcome, reason = "first", "This is the folder's first finished model, so it is promoted."
@@ -57,6 +57,8 @@ def judge(run: Run, stopped_short: bool, pointer: Pointer, client: MaybeClient) 
     else:
         outcome, sets, reason = _contested(run, RunFolder(own.out, pointer.run), pointer, client)
         reason += " It takes that run's place." if outcome in _PROMOTING else f" {cure}"
+    if outcome in _PROMOTING and outcome != "already" and (words := _like_guessing(metrics)):
+        outcome, reason = "no better than guessing", f"{words} {cure}"
     return {
         "promoted": outcome in _PROMOTING,
         "promotion": {
@@ -70,6 +72,27 @@ def judge(run: Run, stopped_short: bool, pointer: Pointer, client: MaybeClient) 
             "sets": sets,
         },
     }
+
+
+def _like_guessing(metrics: Record) -> str | None:
+    """The reason to refuse a model, if enough held-out rows show that it does not beat guessing."""
+    metric, own, guessed = metrics["metric"], metrics["score"], metrics["baseline_score"]
+    if own is None or guessed is None or metrics["scored_rows"] < FEWEST_FAIR_ROWS:
+        return None
+    # Where all the rows have one class or one value, a guess of it cannot be beaten.
+    if metrics["task"] == "regression":
+        differ = metrics["r2"] is not None
+    else:
+        differ = sum(one["recall"] is not None for one in metrics["per_class"]) > 1
+    if not differ or (guessed - own if metric in ERRORS else own - guessed) > _ROUNDING * abs(
+        guessed
+    ):
+        return None
+    name = METRIC_NAMES[metric] + of_class(metric, metrics["positive"])
+    return (
+        f"It is no better than guessing: its {name} on {metrics['scored_rows']:,} held-out rows is "
+        f"{shown(metric, own)}, and one answer for every row scores {shown(metric, guessed)}."
+    )
 
 
 def is_current(promotion: Record, pointer: Pointer) -> bool:
@@ -123,7 +146,7 @@ def _contested(
         (promoted, old, _rows_to_match(promoted, pointer)),
     ):
         try:
-            scores = contest(new, old, owner, as_read(folder, name), settings.chosen_metric, client)
+            scores = contest(new, old, owner, as_read(folder, name), settings, client)
             sets.append({"rows_of": folder.id, "against": promoted.id} | scores)
         except InputError as error:
             obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
@@ -132,7 +155,7 @@ def _contested(
         with suppress(InputError):  # It may have been deleted, or need a column that is gone.
             best = Entrant.of(RunFolder(promoted.out, str(pointer.best)))
             rows = as_read(run.folder, run.held_out_as_read)
-            scores = contest(new, best, new, rows, settings.chosen_metric, client)
+            scores = contest(new, best, new, rows, settings, client)
             sets.append({"rows_of": run.folder.id, "against": pointer.best} | scores)
     lost = [one for one in sets if loss(one) > settings.margin + _ROUNDING]
     if lost:
@@ -158,7 +181,8 @@ def _scores_in_words(one: Record, own: RunFolder, promoted: RunFolder) -> str:
     metric, seen = one["metric"], one["trained_on"]
     rival = "" if one["against"] == promoted.id else f" by the best so far, run {one['against']},"
     return (
-        f"{METRIC_NAMES[metric]} {shown(metric, one['score'])} against "
+        f"{METRIC_NAMES[metric]}{of_class(metric, one['positive'])} "
+        f"{shown(metric, one['score'])} against "
         f"{shown(metric, one['promoted_score'])}{rival} on {_whose(one['rows_of'], own)} "
         f"{one['rows']:,} held-out rows"
     ) + (f" (the other run trained on {seen:,} of them, which flatters it)" if seen else "")

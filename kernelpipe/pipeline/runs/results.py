@@ -22,12 +22,15 @@ from kernelpipe.pipeline.runs.history import first_training, history
 from kernelpipe.pipeline.runs.promotion import is_current, judge
 from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.pipeline.runs.run import Run, Stored
+from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
+from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.batches import map_rows
 from kernelpipe.runtime.cluster import MaybeClient
+from kernelpipe.settings import Settings
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.labels import coded
 
@@ -44,9 +47,13 @@ def evaluate(
     """The run's metrics, with its scores and whether they earn promotion. It stores figures."""
     data, folder, settings, model = run.data(), run.folder, run.settings, final.model
     held = run.held_out() if run.held_out_as_read else None
-    figures, sampled = gather(model, data, held, settings.chosen_metric, settings.seed)
+    figures, sampled = gather(model, data, held, settings)
     _write_json(folder.figures, figures)
-    return {
+    scores = _scores(run, data, nystrom, final, client)
+    # The held-out rows have shown whether their own classes are ever predicted.
+    shown = [place for place, one in enumerate(scores.get("per_class", [])) if one["rows"]]
+    missed = scores.get("never_predicted", []) + never_predicted(model, data, settled=shown)
+    metrics = {
         "run": folder.id,
         "data": settings.data.name if settings.data else "Concentric rings",
         "scale": data.preprocessing.scale,
@@ -55,16 +62,18 @@ def evaluate(
         "landmarks": len(stored.landmarks),
         "metric": settings.chosen_metric,
         **sampled,
-        **_scores(run, data, nystrom, final, client),
+        "positive": label_at(positive_of(model, settings.positive), classes_of(model)),
+        **scores,
+        "never_predicted": missed,
         "gram_shape": stored.shape,
         "model": str(folder.model),
         "gram": str(folder.gram) if stored.shape else None,
         "costs": str(folder.costs),
         "report": str(folder.report),
         "held_out_as_read": run.held_out_as_read,
-        **judge(run, not final.finished, read_pointer(folder.out), client),
-        "history": model.outcome.history,
     }
+    judged = judge(run, metrics, read_pointer(folder.out), client)
+    return metrics | judged | {"history": model.outcome.history}
 
 
 def costs(run: Run) -> Record:
@@ -83,7 +92,7 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
     while True:
         # Someone may promote a run by hand at any moment, and then that is the one to match.
         if not is_current(metrics["promotion"], pointer):
-            metrics |= judge(run, metrics["stopped_short"], pointer, None)
+            metrics |= judge(run, metrics, pointer, None)
         with timed(metrics["seconds"], "report"):
             figures, runs = (
                 json.loads(folder.figures.read_text()),
@@ -109,8 +118,8 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
 def _scores(
     run: Run, data: Prepared, nystrom: Trained | None, final: Trained, client: MaybeClient
 ) -> Record:
-    metric, model = run.settings.chosen_metric, final.model
-    headline = tally_for(model, metric).headline
+    settings, model = run.settings, final.model
+    headline = tally_for(model, settings.chosen_metric).headline
     compared = dict.fromkeys(["accuracy", "score", headline])
     blank = [*compared, *(f"nystrom_{name}" for name in compared)]
     scores: Record = dict.fromkeys([*blank, "baseline_accuracy", "baseline_score"])
@@ -125,17 +134,18 @@ def _scores(
     if data.labels is not None:
         answer = guess(expected_of(model, data.labels), len(classes_of(model)), data.weights)
     log.info("On the held-out rows:")
-    scores |= _tallied(model, held, metric, client).report(answer)
+    scores |= _tallied(model, held, settings, client).report(answer)
     if nystrom:
-        is_final = run.settings.no_refine
-        own = scores if is_final else _tallied(nystrom.model, held, metric, client).record()
+        is_final = settings.no_refine
+        own = scores if is_final else _tallied(nystrom.model, held, settings, client).record()
         scores |= {f"nystrom_{name}": own.get(name) for name in compared}
         if not is_final and own.get(headline) is not None:
             log.info("The Nyström model's %s: %.4f.", METRIC_NAMES[headline], own[headline])
     return scores | {"held_out_rows": len(held.rows)}
 
 
-def _tallied(model: Model, held: Prepared, metric: str, client: MaybeClient) -> Tally:
+def _tallied(model: Model, held: Prepared, settings: Settings, client: MaybeClient) -> Tally:
+    metric = settings.chosen_metric
     lines = map_rows(partial(_decided, model, metric in RANKING), held.rows, client, model.cost)
     predicted, labels = lines[:, 0], held.labels
     scores = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
@@ -143,7 +153,7 @@ def _tallied(model: Model, held: Prepared, metric: str, client: MaybeClient) -> 
     if len(classes_of(model)):
         places = None if labels is None else coded(labels)
         answers = answers._replace(predicted=predicted.astype(np.intp), labels=places)
-    tally = tally_for(model, metric)
+    tally = tally_for(model, metric, settings.positive)
     tally.add(answers)
     return tally
 

@@ -31,12 +31,13 @@ from kernelpipe.pipeline.runs.folders import (
 )
 from kernelpipe.pipeline.runs.held_out import keep_as_read
 from kernelpipe.pipeline.runs.pruning import prune
+from kernelpipe.pipeline.scoring.imbalance import with_scoring_defaults
 from kernelpipe.pipeline.training.fitting import fit_once, work_identity
 from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
-from kernelpipe.solver.landmarks import random_landmarks
+from kernelpipe.solver.landmarks import FEWEST_ROWS, random_landmarks
 from kernelpipe.storage.dataset import read_dataset, write_dataset
 from kernelpipe.storage.files import SCRATCH, remove_tree, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
@@ -50,6 +51,9 @@ log = logging.getLogger("kernelpipe")
 
 # Where rows too large for memory wait until they have named their run, and for a resume.
 INGESTED = f"{SCRATCH}ingested"
+# A Nyström model takes a millisecond or more for each class pair, and a weight for each pair and
+# landmark. Up to this many pairs, the report's comparison with it is worth that.
+MOST_NYSTROM_PAIRS = 1000
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,7 @@ def ingest(settings: Settings, client: MaybeClient) -> Run:
     out = (settings.out or DEFAULT_OUT).absolute()
     check_run_folder(out)
     data = ingesting.ingest(settings, out / INGESTED, client, hold_out=True)
+    settings = with_scoring_defaults(settings, data)
     if settings.landmarks != 0 and not _columns_that_fit(data, settings, 1):
         raise InputError(
             f"--disk-limit {settings.disk_limit} cannot hold one column of the Gram matrix of "
@@ -132,7 +137,8 @@ def gram(run: Run, client: MaybeClient) -> Stored:
     most = _columns_that_fit(data, settings, rows)
     memory = working_memory(settings.memory_limit, client)
     options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
-    landmarks = random_landmarks(rows, landmarks_for(options, rows, most), settings.seed)
+    count = 0 if _starts_cold(data, settings) else landmarks_for(options, rows, most)
+    landmarks = random_landmarks(rows, count, settings.seed)
     stored = _columns_that_fit(data, settings, len(landmarks))
     columns = None if most == rows else landmarks[:stored]
     if columns is not None and not len(columns):
@@ -156,6 +162,7 @@ def gram(run: Run, client: MaybeClient) -> Stored:
 def nystrom(run: Run, stored: Stored, client: MaybeClient) -> Trained | None:
     """Fit the Nyström model on the store's landmark columns. A cold start has none."""
     if not len(stored.landmarks):
+        log.info("There are no landmarks, so the exact fit starts cold.")
         return None
     data, is_final = run.data(), run.settings.no_refine
     # Whatever the limits now allow: the finished model may be in use, and must stay as it is.
@@ -201,6 +208,14 @@ def refine(run: Run, stored: Stored, start: Trained | None, client: MaybeClient)
         kernel_entries=exact.kernel_entries + (start.kernel_entries if start else 0),
         entries_read=exact.entries_read + (start.entries_read if start else 0),
     )
+
+
+def _starts_cold(data: Prepared, settings: Settings) -> bool:
+    """Whether the class pairs are so many and small that a Nyström model would only cost time."""
+    classes = int(data.codes.max()) + 1
+    is_optional = settings.landmarks == "auto" and not settings.no_refine
+    are_small = 2 * len(data.codes) // classes < FEWEST_ROWS
+    return is_optional and are_small and math.comb(classes, 2) > MOST_NYSTROM_PAIRS
 
 
 def _finished(path: Path, rows: int) -> Trained | None:

@@ -1,17 +1,21 @@
 """The scores that --metric names, as scikit-learn defines them, with its sample weights.
 
-With two classes, the second is the positive one. With more, F1, ROC AUC and average precision are
-the plain mean over the classes, each against the rest.
+F1, ROC AUC and average precision score the class whose place is `positive` against the rest.
+Without that place, they score the second of two classes, and are the plain mean over more.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from kernelpipe.settings import TASKS
+from kernelpipe.words import quoted
 
 # These rank the rows by their scores. The others need only the predictions.
 RANKING = ("roc_auc", "average_precision")
+# These depend on which class is the positive one.
+OF_A_CLASS = ("f1", *RANKING)
 OF_AMOUNTS = TASKS["regression"].metrics
 # Lower is better for these, and higher for the others.
 ERRORS = ("rmse", "mae")
@@ -35,6 +39,7 @@ def score(
     classes: int,
     scores: np.ndarray | None = None,
     weights: np.ndarray | None = None,
+    positive: int | None = None,
 ) -> float | None:
     """The metric, or None where it is undefined. Classes are given by their places, from 0.
 
@@ -44,9 +49,9 @@ def score(
         of_mean = error_sums(expected, guess(expected, 0, weights), weights)
         return from_errors(metric, error_sums(expected, predicted, weights), of_mean)
     if metric not in RANKING:
-        return from_confusion(metric, confusion(expected, predicted, classes, weights))
+        return from_confusion(metric, confusion(expected, predicted, classes, weights), positive)
     assert scores is not None
-    return from_scores(metric, expected, scores, weights)
+    return from_scores(metric, expected, scores, weights, positive)
 
 
 def guess(expected: np.ndarray, classes: int, weights: np.ndarray | None = None) -> float:
@@ -60,16 +65,28 @@ def guess(expected: np.ndarray, classes: int, weights: np.ndarray | None = None)
     return float(first + np.average(expected - first, weights=weights))
 
 
+def guess_for[Answer](metric: str, usual: Answer, positive: Answer | None) -> Answer:
+    """The guess that a metric is set against. Any but the positive class would get an F1 of 0."""
+    return positive if metric == "f1" and positive is not None else usual
+
+
 def guessed_score(
     metric: str,
     expected: np.ndarray,
     classes: int,
     answer: float,
     weights: np.ndarray | None = None,
+    positive: int | None = None,
 ) -> float | None:
-    """The score of giving that answer for every row."""
+    """The score of giving one answer for every row, as `guess_for` chooses it."""
+    answers = np.full(len(expected), guess_for(metric, answer, positive))
     level = np.zeros((len(expected), classes) if classes > 2 else len(expected))
-    return score(metric, expected, np.full(len(expected), answer), classes, level, weights)
+    return score(metric, expected, answers, classes, level, weights, positive)
+
+
+def of_class(metric: str, label: Any) -> str:
+    """The words that follow a metric's name, if it scores the positive class with this label."""
+    return f" of {quoted(label)}" if metric in OF_A_CLASS and label is not None else ""
 
 
 def shown(metric: str, value: float | None) -> str:
@@ -104,24 +121,37 @@ def confusion(
     return np.bincount(pairs, weights, minlength=classes**2).reshape(classes, classes)
 
 
-def from_confusion(metric: str, counts: np.ndarray) -> float | None:
+def from_confusion(metric: str, counts: np.ndarray, positive: int | None = None) -> float | None:
     right, true, guessed = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
     if metric == "accuracy":
         right, true = right.sum(keepdims=True), true.sum(keepdims=True)
     elif metric == "f1":
-        first = int(len(counts) == 2)
-        right, true = 2 * right[first:], (true + guessed)[first:]
+        scored = _scored_classes(len(counts), positive)
+        right, true = 2 * right[scored], (true + guessed)[scored]
     return float(np.mean(right[true > 0] / true[true > 0])) if true.any() else None
 
 
 def from_scores(
-    metric: str, expected: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
+    metric: str,
+    expected: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray | None = None,
+    positive: int | None = None,
 ) -> float | None:
-    columns = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
+    columns = (-scores, scores) if scores.ndim == 1 else scores.T
     own = np.ones(len(expected)) if weights is None else weights
-    found = [_ranked(metric, expected == place, column, own) for place, column in columns]
+    found = [
+        _ranked(metric, expected == place, columns[place], own)
+        for place in _scored_classes(len(columns), positive)
+    ]
     defined = [value for value in found if value is not None]
     return float(np.mean(defined)) if defined else None
+
+
+def _scored_classes(classes: int, positive: int | None) -> list[int]:
+    if positive is not None:
+        return [positive]
+    return [1] if classes == 2 else list(range(classes))
 
 
 def _ranked(

@@ -10,6 +10,7 @@ import numpy as np
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring import metrics
+from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
 from kernelpipe.pipeline.scoring.scores import classes_of
 from kernelpipe.tables.labels import match_labels, unusable_labels
@@ -22,6 +23,10 @@ log = logging.getLogger("kernelpipe")
 MOST_UNMATCHED = 100
 # The confusion matrix of more classes than this is too wide for a log, and is only in the record.
 MOST_SHOWN = 26
+WEIGHT_CURE = (
+    "To make a rare class count for more, train with --class-weight balanced, or give it a larger "
+    "weight with --class-weight LABEL=W."
+)
 
 
 class Answers(NamedTuple):
@@ -37,8 +42,8 @@ class Tally(ABC):
     # The figure by which two models are set side by side.
     headline: ClassVar[str]
 
-    def __init__(self, classes: np.ndarray, metric: str) -> None:
-        self.classes, self.metric = classes, metric
+    def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
+        self.classes, self.metric, self.positive = classes, metric, positive
         self.scored = self.unlabelled = 0
         self.weighted = False
 
@@ -59,6 +64,10 @@ class Tally(ABC):
             log.warning("%s rows have no label, and are not scored.", f"{self.unlabelled:,}")
         if lines := list(self.lines(record)):
             log.info("%s", "\n".join(lines))
+        if missed := record.get("never_predicted"):
+            log.warning(
+                "The model never predicts %s on these rows. %s", listed(missed), WEIGHT_CURE
+            )
         return record
 
     def _summary(self, own: Record, baseline: Record) -> Record:
@@ -78,8 +87,8 @@ class AmountTally(Tally):
 
     headline = "r2"
 
-    def __init__(self, classes: np.ndarray, metric: str) -> None:
-        super().__init__(classes, metric)
+    def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
+        super().__init__(classes, metric, positive)
         self.sums = np.zeros(3)
         self.targets: list[tuple[np.ndarray, np.ndarray | None]] = []
 
@@ -134,8 +143,8 @@ class ClassTally(Tally):
 
     headline = "accuracy"
 
-    def __init__(self, classes: np.ndarray, metric: str) -> None:
-        super().__init__(classes, metric)
+    def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
+        super().__init__(classes, metric, positive)
         self.counts = np.zeros((len(classes), len(classes)), np.int64)
         self.weights = np.zeros(self.counts.shape)
         self.labelled = 0
@@ -165,20 +174,20 @@ class ClassTally(Tally):
             self.ranked.append((pairs[0].astype(np.int16), answers.scores[known], own))
 
     def record(self, guess: float | None = None) -> Record:
+        record = {"positive": label_at(self.positive, self.classes)}
         if not self.labelled:
-            return {}
-        record = {"scored_rows": self.scored, "unmatched_labels": sorted(self.unmatched, key=str)}
+            return record
+        record |= {"scored_rows": self.scored, "unmatched_labels": sorted(self.unmatched, key=str)}
         if not self.scored:
             return record
         true = self.weights.sum(axis=1)
         commonest = int(true.argmax() if guess is None else guess)
-        guessed = np.zeros_like(self.weights)
-        guessed[:, commonest] = true
-        own, baseline = self._metrics(self.weights, 1), self._metrics(guessed, 0)
+        own, baseline = self._metrics(None), self._metrics(commonest)
         return record | {
             **self._summary(own, baseline),
             "baseline_class": self.classes.tolist()[commonest],
             "baseline_accuracy": baseline["accuracy"],
+            "never_predicted": self._never_predicted(),
             "per_class": list(self._per_class()),
             "confusion_matrix": self.counts.tolist(),
         }
@@ -192,24 +201,42 @@ class ClassTally(Tally):
             )
         if not self.scored:
             return
-        guess = f"Always guessing {quoted(record['baseline_class'])} gives"
+
+        def guessing(metric: str) -> str:
+            answer = metrics.guess_for(metric, record["baseline_class"], record["positive"])
+            return f"Always guessing {quoted(answer)} gives"
+
         yield (
             f"Accuracy: {shown('accuracy', record['accuracy'])} on {self._rows()}. "
-            f"{guess} {shown('accuracy', record['baseline_accuracy'])}."
+            f"{guessing('accuracy')} {shown('accuracy', record['baseline_accuracy'])}."
         )
         if self.metric != "accuracy":
             own, baseline = (shown(self.metric, record[key]) for key in ("score", "baseline_score"))
-            yield f"{self.metric}: {own}. {guess} {baseline}."
+            name = self.metric + metrics.of_class(self.metric, record["positive"])
+            yield f"{name}: {own}. {guessing(self.metric)} {baseline}."
         yield from _class_table(record["per_class"], record["confusion_matrix"])
 
-    def _metrics(self, weights: np.ndarray, trust: int) -> Record:
-        """With a `trust` of 0, every row has the same score."""
-        names = "accuracy", "balanced_accuracy", "f1"
-        found = {name: metrics.from_confusion(name, weights) for name in names}
+    def _metrics(self, commonest: int | None) -> Record:
+        """The model's scores or, given the commonest class, those of guessing."""
+        found = {}
+        for name in ("accuracy", "balanced_accuracy", "f1"):
+            weights = self.weights
+            if commonest is not None:
+                weights = np.zeros_like(weights)
+                weights[:, metrics.guess_for(name, commonest, self.positive)] = self.weights.sum(
+                    axis=1
+                )
+            found[name] = metrics.from_confusion(name, weights, self.positive)
         if self.ranked:
             expected, scores, own = map(np.concatenate, zip(*self.ranked, strict=True))
-            found |= {m: metrics.from_scores(m, expected, trust * scores, own) for m in RANKING}
+            scores = scores if commonest is None else np.zeros_like(scores)
+            for name in RANKING:
+                found[name] = metrics.from_scores(name, expected, scores, own, self.positive)
         return found
+
+    def _never_predicted(self) -> list[Any]:
+        """The classes that some rows have, and that no row is given."""
+        return list(self.classes[self.weights.any(axis=1) & ~self.counts.any(axis=0)].tolist())
 
     def _per_class(self) -> Iterator[Record]:
         totals = self.weights.diagonal(), self.weights.sum(axis=1), self.weights.sum(axis=0)
@@ -229,8 +256,8 @@ class NoveltyTally(ClassTally):
 
     headline = "flagged"
 
-    def __init__(self, classes: np.ndarray, metric: str) -> None:
-        super().__init__(classes, metric)
+    def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
+        super().__init__(classes, metric, positive)
         self.rows = self.flagged = 0
         self.by_answer = np.zeros(2)
 
@@ -258,11 +285,15 @@ class NoveltyTally(ClassTally):
         else:
             yield "There are no labels of 1 (normal) and -1 (novel), so there is no score."
 
+    def _never_predicted(self) -> list[Any]:
+        return []  # Novelty detection has no class weights, and its first line gives the share.
 
-def tally_for(model: Model, metric: str) -> Tally:
+
+def tally_for(model: Model, metric: str, positive: str | None = None) -> Tally:
+    """`positive` is a class's label, as --positive gives it."""
     kinds = {"classification": ClassTally, "regression": AmountTally, "novelty": NoveltyTally}
     kind: Any = kinds[model.task]
-    tally: Tally = kind(classes_of(model), metric)
+    tally: Tally = kind(classes_of(model), metric, positive_of(model, positive))
     return tally
 
 

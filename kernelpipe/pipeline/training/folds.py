@@ -18,11 +18,12 @@ from kernelpipe.kernels.store import Store
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.fitting import Fit, fit_model
-from kernelpipe.model.options import FitOptions, class_weights, find_classes
+from kernelpipe.model.options import FitOptions, class_weights
 from kernelpipe.model.resuming import Arrays
 from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
+from kernelpipe.pipeline.scoring.imbalance import training_classes
 from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.runtime.batches import mapped
@@ -34,7 +35,7 @@ from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.holdout import folds
-from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.labels import match_labels
 
 # Pair scores that are held at a time.
 SCORE_CELLS = 1 << 24
@@ -67,6 +68,7 @@ class Folds:
     sides: list[tuple[np.ndarray, np.ndarray]]
     options: FitOptions
     metric: str
+    positive: int | None
     checkpoint: Checkpoint
 
     @classmethod
@@ -77,13 +79,11 @@ class Folds:
         client: MaybeClient,
         checkpoint: Checkpoint,
         gram: Store | None = None,
+        positive: int | None = None,
     ) -> Folds:
         assert data.labels is not None and data.fold_keys is not None
-        options, expected, classes = fit_options(settings, data), data.labels, np.empty(0)
-        if data.task == "novelty":
-            classes, expected = NORMAL_NOVEL, match_labels(data.labels, NORMAL_NOVEL)
-        elif data.task == "classification":
-            classes, expected = find_classes(data.labels)
+        options, classes = fit_options(settings, data), training_classes(data)
+        expected = match_labels(data.labels, classes) if len(classes) else data.labels
         if isinstance(options.class_weight, dict):
             by_code = dict(enumerate(class_weights(options, classes, expected)))
             options = replace(options, class_weight=by_code)
@@ -103,8 +103,10 @@ class Folds:
         rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
         options = replace(options, memory_limit=memory)
         shelf = checkpoint.lent() if client else checkpoint
-        metric = settings.chosen_metric
-        return cls(rows, gram, expected, len(classes), data.weights, sides, options, metric, shelf)
+        scoring = settings.chosen_metric, positive
+        return cls(
+            rows, gram, expected, len(classes), data.weights, sides, options, *scoring, shelf
+        )
 
     @property
     def stepped(self) -> str:
@@ -141,7 +143,7 @@ class Folds:
                 guesses, scores = zip(*map(each, _in_parts(operator, held, fit.model)), strict=True)
                 ranked = None if scores[0] is None else np.concatenate(scores)
                 answers = self.expected[held], np.concatenate(guesses), self.classes, ranked
-                found = score(self.metric, *answers, self._weights_of(held))
+                found = score(self.metric, *answers, self._weights_of(held), self.positive)
                 line = np.nan if found is None else found, fit.model.outcome.cause is None
                 lines = np.vstack([lines, [*line, len(fit.model.support), fit.kernel_entries]])
                 duals = fit.duals if len(lines) < len(series.steps) and self._reuses else _NO_DUALS
@@ -171,7 +173,7 @@ class Folds:
         for trains, held in self.sides:
             answer = guess(self.expected[trains], self.classes, self._weights_of(trains))
             rows = self.expected[held], self.classes, answer, self._weights_of(held)
-            found.append(guessed_score(self.metric, *rows))
+            found.append(guessed_score(self.metric, *rows, self.positive))
         return float(np.mean([value for value in found if value is not None]))
 
     @property

@@ -1,0 +1,55 @@
+"""Finding the classes that a trained model never predicts."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from kernelpipe.kernels.precomputed import PrecomputedKernel
+from kernelpipe.model.fitted import Model
+from kernelpipe.model.scoring import Scorable, TrainingRows
+from kernelpipe.pipeline.rows.prepared import Prepared
+from kernelpipe.pipeline.scoring.scores import decide
+from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
+from kernelpipe.storage.gram import GramStore
+from kernelpipe.words import listed
+
+log = logging.getLogger("kernelpipe")
+
+# Rows that are predicted at a time. One batch is enough for most models, and costs a fit little.
+BATCH_ROWS = 512
+# The memory for reading such a batch's entries from a Gram store.
+STORE_MEMORY = 1 << 26
+
+
+def never_predicted(
+    model: Model, data: Prepared, gram: GramStore | None = None, settled: Iterable[int] = ()
+) -> list[Any]:
+    """The classes that the model predicts for none of their training rows, also logged.
+
+    Classes whose places are in `settled`, and rows whose weight is 0, are passed over.
+    """
+    if model.task != "classification":
+        return []
+    codes = data.codes
+    left = np.arange(len(codes)) if data.weights is None else np.flatnonzero(data.weights)
+    missing = np.isin(np.arange(len(model.classes)), np.setdiff1d(codes[left], list(settled)))
+    left = left[_in_turns(codes[left])]
+    while len(left := left[missing[codes[left]]]):
+        batch, left = np.sort(left[:BATCH_ROWS]), left[BATCH_ROWS:]
+        if gram is None or model.kernel.name != "custom":
+            rows: Scorable = data.rows[batch]
+        else:  # Only the store has the entries of a function that the command was not given.
+            rows = TrainingRows(PrecomputedKernel(gram, STORE_MEMORY), batch)
+        missing[decide(model, rows, False)[0]] = False
+    if names := model.classes[missing].tolist():
+        log.warning("The model never predicts %s, even in training. %s", listed(names), WEIGHT_CURE)
+    return list(names)
+
+
+def _in_turns(codes: np.ndarray) -> np.ndarray:
+    """An order with the first row of every class, then the second row of every class, and so on."""
+    order = np.argsort(codes, kind="stable")
+    ranks = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return order[np.argsort(ranks, kind="stable")]
