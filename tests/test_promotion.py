@@ -79,8 +79,9 @@ def test_each_model_scores_both_sets_as_predict_does_on_the_raw_rows(nights, tmp
     orders(1000)[800:900].to_csv(tests[0], index=False)
     orders(1000)[900:].to_parquet(tests[1])
     old = nights(orders(300), test=tests[0])
-    new = nights(orders(800), test=tests[1], metric=metric, scale="minmax")
-    assert outcome(old) == (True, "first") and old["features"] < new["features"]
+    nights.promote(old["run"])  # On the late rows it is no better than guessing.
+    new = nights(orders(800), test=tests[1], metric=metric, positive="returned", scale="minmax")
+    assert old["features"] < new["features"]
     for found, path, rows in zip(new["promotion"]["sets"], tests[::-1], (900, 800), strict=True):
         truth = orders(1000)["label"][rows : rows + 100] == "returned"
         for key, metrics in (("score", new), ("promoted_score", old)):

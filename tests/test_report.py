@@ -120,7 +120,7 @@ def test_a_lead_on_few_rows_is_not_taken_for_a_finding(report):
 def test_a_weighted_model_that_finds_a_rare_class_is_not_said_to_underfit(report):
     rows, _ = noisy(2000)
     is_rare = rows[:, 0] + np.random.default_rng(1).normal(size=2000) > 2
-    page = report(rows[:, :3], is_rare, class_weight="balanced")
+    page = report(rows[:, :3], is_rare, class_weight="balanced", metric="accuracy")
     assert page.metrics["accuracy"] < page.metrics["baseline_accuracy"]
     assert "it does find rarer classes" in page.text and "underfit" not in page.text
 

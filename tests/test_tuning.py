@@ -105,7 +105,7 @@ def test_the_default_grid_and_a_job_files(command):
     table(rows=300)
     done = command("tune rows.csv --target y --out model")
     assert len(done.record["results"]) == 25 and "commonest class" in done.messages
-    assert done.record["best"]["score"] > done.record["baseline_score"] > 0.8
+    assert done.record["best"]["score"] > done.record["baseline_score"] == 0.5
     Path("job.toml").write_text('data = "rows.csv"\ntarget = "y"\nC = [1, 3]\ngamma = "auto"')
     results = command("tune --config job.toml --out other").record["results"]
     assert [(one["C"], one["gamma"]) for one in results] == [(1, 1 / 6), (3, 1 / 6)]

@@ -9,6 +9,7 @@ from typing import Any
 from kernelpipe.errors import InputError
 from kernelpipe.paths import located
 from kernelpipe.settings import GRIDS, OPTIONS, STAND_INS, Settings, converted, from_folder
+lazy from kernelpipe.pipeline.commands.outputs import refuse_inputs
 
 # A flag for one of these also silences the file's value of its rivals.
 _RIVALS = [
@@ -28,6 +29,8 @@ def combine(
             from_file = {name: value for name, value in from_file.items() if name not in other}
     settings = Settings(**{**from_file, **flags})
     object.__setattr__(settings, "_named", {*from_file, *flags})
+    if config and settings.out and "model" in taken:  # The commands that write a plain file.
+        refuse_inputs(settings.out, [located(config)])
     if "task" in taken:
         settings.check_task()
     return settings
