@@ -178,7 +178,17 @@ def test_train_names_the_classes_that_it_never_predicts(command, balanced):
     assert ("--class-weight" in found.messages) != balanced
 
 
-def test_so_does_training_from_the_store_of_a_function(command):
+def test_a_few_rows_learnt_by_heart_do_not_hide_a_missed_class(command):
+    table = parts(shift=0, rows=1000)
+    table.loc[table.index[table.y == "bad"][:2], ["a", "b"]] = [[50, 0], [0, 50]]
+    found = trained(command, table, "--scale none --gamma 0.1 -C 4")
+    theirs = SVC(gamma=0.1, C=4).fit(table[["a", "b"]], table.y)
+    assert (theirs.predict(table[["a", "b"]]) == "bad").sum() == 2
+    assert 'almost never predicts "bad"' in found.messages and "--class-weight" in found.messages
+    assert found.record["never_predicted"] == []
+
+
+def test_a_missed_class_is_found_in_training_from_the_store_of_a_function(command):
     table = parts(shift=0)
     gram_matrix(table[["a", "b"]].to_numpy(), "gram.zarr", kernel=partial(rbf_kernel, gamma=0.1))
     assert trained(command, table, "--gram gram.zarr").record["never_predicted"] == ["bad"]

@@ -21,31 +21,44 @@ log = logging.getLogger("kernelpipe")
 BATCH_ROWS = 512
 # The memory for reading such a batch's entries from a Gram store.
 STORE_MEMORY = 1 << 26
+# A model can learn this share of a class's training rows by heart, and still find no new ones.
+RARE_SHARE = 0.05
 
 
 def never_predicted(
     model: Model, data: Prepared, gram: GramStore | None = None, settled: Iterable[int] = ()
 ) -> list[Any]:
-    """The classes that the model predicts for none of their training rows, also logged.
+    """The classes that the model predicts for none of their training rows.
 
-    Classes whose places are in `settled`, and rows whose weight is 0, are passed over.
+    They are logged, as are those that it almost never predicts. Classes whose places are in
+    `settled`, and rows whose weight is 0, are passed over.
     """
     if model.task != "classification":
         return []
     codes = data.codes
     left = np.arange(len(codes)) if data.weights is None else np.flatnonzero(data.weights)
-    missing = np.isin(np.arange(len(model.classes)), np.setdiff1d(codes[left], list(settled)))
+    left = left[~np.isin(codes[left], list(settled))]
     left = left[_in_turns(codes[left])]
-    while len(left := left[missing[codes[left]]]):
+    tried, given = np.zeros((2, len(model.classes)), np.int64)
+    while len(left):
         batch, left = np.sort(left[:BATCH_ROWS]), left[BATCH_ROWS:]
         if gram is None or model.kernel.name != "custom":
             rows: Scorable = data.rows[batch]
         else:  # Only the store has the entries of a function that the command was not given.
             rows = TrainingRows(PrecomputedKernel(gram, STORE_MEMORY), batch)
-        missing[decide(model, rows, False)[0]] = False
-    if names := model.classes[missing].tolist():
-        log.warning("The model never predicts %s, even in training. %s", listed(names), WEIGHT_CURE)
-    return list(names)
+        np.add.at(tried, codes[batch], 1)
+        np.add.at(given, decide(model, rows, False)[0], 1)
+        left = left[(given <= RARE_SHARE * tried)[codes[left]]]
+    never = list(model.classes[(tried > 0) & (given == 0)].tolist())
+    if never:
+        log.warning("The model never predicts %s, even in training. %s", listed(never), WEIGHT_CURE)
+    if len(rarely := model.classes[(given > 0) & (given <= RARE_SHARE * tried)]):
+        log.warning(
+            "The model almost never predicts %s: even in training, it finds at most %s of the "
+            "rows that have that label. %s",
+            *(listed(rarely), f"{RARE_SHARE:.0%}", WEIGHT_CURE),
+        )
+    return never
 
 
 def _in_turns(codes: np.ndarray) -> np.ndarray:
