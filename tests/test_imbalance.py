@@ -188,6 +188,14 @@ def test_a_few_rows_learnt_by_heart_do_not_hide_a_missed_class(command):
     assert found.record["never_predicted"] == []
 
 
+@pytest.mark.parametrize("shift", [0, 4])
+def test_tune_names_class_weights_where_rare_rows_are_only_learnt_by_heart(command, shift):
+    parts(shift=shift).to_csv("train.csv", index=False)
+    found = command("tune train.csv --target y -C 100 --gamma 30 --out model")
+    assert "never predicts" not in found.messages
+    assert ("--class-weight" in found.messages) == (shift == 0)
+
+
 def test_a_missed_class_is_found_in_training_from_the_store_of_a_function(command):
     table = parts(shift=0)
     gram_matrix(table[["a", "b"]].to_numpy(), "gram.zarr", kernel=partial(rbf_kernel, gamma=0.1))

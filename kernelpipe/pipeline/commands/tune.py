@@ -13,12 +13,14 @@ from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.imbalance import (
+    is_dominated,
     label_at,
     positive_place,
     training_classes,
     with_scoring_defaults,
 )
 from kernelpipe.pipeline.scoring.metrics import OF_A_CLASS, OF_AMOUNTS, guess_for, of_class, shown
+from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.pipeline.training.fitting import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.training.folds import Folds
 from kernelpipe.pipeline.training.missed import never_predicted
@@ -36,6 +38,8 @@ log = logging.getLogger("kernelpipe")
 CS, LINEAR_CS = (1 / 4, 1, 4, 16, 64), (1 / 64, 1 / 16, 1 / 4, 1, 4)
 NUS = (0.01, 0.03, 0.1, 0.2, 0.5)
 DECAYING_GAMMAS, OTHER_GAMMAS = (1 / 16, 1 / 4, 1, 4, 16), (1 / 4, 1 / 2, 1)
+# A balanced accuracy that gains less than this on guessing finds few rows of the rarer classes.
+USEFUL_GAIN = 0.05
 CUT_SHORT = "The time ran out on some folds, so another setting may be better. Raise --max-time."
 NO_LABELS = (
     "A search needs a score, and so rows of both kinds. Give --target a column that is 1 for every "
@@ -79,6 +83,10 @@ def tune(settings: Settings) -> Record:
         search, best = search | {"positive": label_at(positive, classes)}, search["best"]
         stepped = "nu" if "nu" in best else "C"
         log.info("%s", "\n".join(_lines(search, stepped)))
+        if _needs_class_weights(search, data, settings):
+            log.warning(
+                "Even the best setting finds few rows of the rarer classes. %s", WEIGHT_CURE
+            )
         settings = replace(settings, **{stepped: best[stepped]}, gamma=best["gamma"])
         data = replace(data, kernel=replace(data.kernel, gamma=best["gamma"]))
         in_time = not settings.max_time or all(one["converged"] for one in search["results"])
@@ -93,6 +101,13 @@ def tune(settings: Settings) -> Record:
     }
     done = {"model": str(out), "resumed": resumed or trained.resumed, "never_predicted": missed}
     return trained.record(settings) | search | spent | done
+
+
+def _needs_class_weights(search: Record, data: Prepared, settings: Settings) -> bool:
+    """The folds show this even where the final model has learnt its rare rows by heart."""
+    if search["metric"] != "balanced_accuracy" or settings.class_weight or not is_dominated(data):
+        return False
+    return bool(search["best"]["score"] < search["baseline_score"] + USEFUL_GAIN)
 
 
 def _steps(settings: Settings) -> list[float]:

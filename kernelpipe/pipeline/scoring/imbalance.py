@@ -25,18 +25,18 @@ def with_scoring_defaults(settings: Settings, data: Prepared) -> Settings:
     """The settings, with the --metric and --positive that suit these training rows."""
     classes, metric = training_classes(data), settings.metric
     sizes = np.bincount(data.codes) if data.task == "classification" else None
-    if (
-        metric is None
-        and sizes is not None
-        and (share := sizes.max() / sizes.sum()) > DOMINANT_SHARE
-    ):
+    if metric is None and is_dominated(data):
         metric = "balanced_accuracy"
-        log.info(
-            "The class %s has %s of the training rows, so the default --metric is %s.",
-            *(quoted(classes[sizes.argmax()]), f"{share:.1%}", metric),
-        )
+        share = f"{DOMINANT_SHARE:.0%}"
+        log.info("One class has over %s of the training rows, so the metric is %s.", share, metric)
     place = positive_place(settings.positive, classes, sizes)
     return replace(settings, metric=metric, positive=None if place is None else str(classes[place]))
+
+
+def is_dominated(data: Prepared) -> bool:
+    """Whether one class has nearly all of the training rows."""
+    largest = np.bincount(data.codes).max() / len(data.codes)
+    return data.task == "classification" and bool(largest > DOMINANT_SHARE)
 
 
 def training_classes(data: Prepared) -> np.ndarray:
