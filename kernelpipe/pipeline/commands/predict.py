@@ -105,7 +105,7 @@ def predict(settings: Settings) -> Record:
     source = None
     if not (inputs[1].is_dir() and (inputs[1] / "zarr.json").exists()):
         source, predictor = _opened(settings, stored, predictor)
-    tally, gaps, rows = tally_for(model, settings.chosen_metric), Gaps(), 0
+    tally, gaps, rows = tally_for(model, settings.chosen_metric, settings.positive), Gaps(), 0
     if not predictor.parquet:
         gaps.escaped.update(filter(is_formula, predictor.names))
     with writing(out), working(settings) as client, table_writer(out, predictor.names) as write:

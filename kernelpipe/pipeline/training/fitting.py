@@ -12,6 +12,7 @@ import numpy as np
 from kernelpipe.kernels.operator import LocalKernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.options import FitOptions
+from kernelpipe.model.unscaled import check_scaling
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_of
@@ -111,6 +112,8 @@ def fit_once(
         progress=GapLog(settings.tol),
         shelf=checkpoint,
     )
+    if not keep_duals:  # A start for refinement need not be a good model.
+        check_scaling(fit.model, data.rows, data.y, data.weights, options)
     in_time = options.refine or fit.seconds["nystrom"] < (options.max_time or math.inf)
     cause = fit.model.outcome.cause or (cause if in_time else NYSTROM_CUT_SHORT)
     if folds and fit.model.outcome.cause != OUT_OF_TIME:
