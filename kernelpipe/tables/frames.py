@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.cells import Cells, is_text
+from kernelpipe.tables.columns import folded
 from kernelpipe.tables.labels import label_value
-from kernelpipe.tables.table import Column
+from kernelpipe.tables.table import Column, Schema
 from kernelpipe.tables.values import read_categories
 from kernelpipe.words import listed, quoted
 
@@ -20,8 +21,8 @@ PANDAS_BLANKS = frozenset(
 )
 
 
-def frame_cells(X: Any) -> Cells:
-    """Columns have names only if all of a frame's are text."""
+def frame_cells(X: Any, schema: Schema) -> Cells:
+    """Columns have names if all of a frame's are text, or if its numbers are training's names."""
     if len(X.shape) != 2:
         raise InputError(f"X has shape {X.shape}. Give a table of rows × features.")
     if isinstance(X, np.ndarray):
@@ -32,7 +33,9 @@ def frame_cells(X: Any) -> Cells:
         table = pa.table(X)
         names, columns = table.column_names, table.columns
     header = bool(names) and all(isinstance(name, str) for name in names)
-    names = names if header else list(map(str, range(len(columns))))
+    if not header and schema.header and names != list(range(len(names))):
+        header = not set(map(folded, schema.columns)).isdisjoint(map(folded, map(str, names)))
+    names = list(map(str, names if header else range(len(columns))))
     return Cells(tuple(names), list(map(_as_arrow, columns)), header, "X, row {:,} (from 0)".format)
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, as_matrix, stored_values
 from kernelpipe.limits import available_memory
-from kernelpipe.tables.frames import frame_cells
+from kernelpipe.tables.frames import frame_cells, refuse_merged_categories
 from kernelpipe.tables.gaps import Gaps
 from kernelpipe.tables.labels import match_labels
 from kernelpipe.tables.matching import matched_reader
@@ -69,10 +69,12 @@ class Preprocessing:
                     "Give the same columns, in the same order."
                 )
             return self._scaled(X)
-        cells = frame_cells(X.toarray() if sparse.issparse(X) else X)
-        read = replace(matched_reader("X", cells, self.schema, self.columns), target=None).read(
-            cells
-        )
+        cells = frame_cells(X.toarray() if sparse.issparse(X) else X, self.schema)
+        reader = matched_reader("X", cells, self.schema, self.columns)
+        for at, column in reader.features:
+            if column.kind == CATEGORY:
+                refuse_merged_categories(cells, at, column)
+        read = replace(reader, target=None).read(cells)
         if read is None:
             raise InputError("X has no rows. Give at least one.")
         rows, gaps = self.encode(read.rows)
