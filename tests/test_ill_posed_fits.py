@@ -70,3 +70,12 @@ def test_tiny_targets_under_a_huge_kernel_are_fitted_as_well_as_by_libsvm(centre
     ours, theirs = KernelSVR(**settings).fit(X, y), SVR(max_iter=10**5, **settings).fit(X, y)
     assert ours.score(X, y) >= max(theirs.score(X, y), -0.05)
     assert ours.converged_ and audit_regression(ours, X @ X.T, y, np.ones(100))[1] <= ours.tol
+
+
+def test_the_command_refuses_unscaled_columns_and_takes_scaled_ones(command):
+    X = points(400)
+    table = np.column_stack([X * [1, 1, 1, 2e3], X[:, 0] > 0])
+    np.savetxt("t.csv", table, "%g", ",", header="a,b,c,d,y", comments="")
+    line = "train t.csv --target y --kernel linear --no-refine --out model"
+    assert command(f"{line} --scale none").status != 0
+    assert command(line).status == 0

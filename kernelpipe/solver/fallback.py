@@ -14,8 +14,8 @@ from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.problem import DualProblem, survey
 
-# Steps for each variable in one round, after which the solve considers settling.
-ROUND_STEPS = 2000
+# Steps in one round, after which the solve considers settling: so many, and more for each variable.
+ROUND_STEPS, STEPS_EACH = 200_000, 100
 # The C of a problem that is quick to solve, for targets and kernel distances of size 1.
 EASY_C = 30
 # The most rounds for such a problem, and the share of its scale that it is solved to.
@@ -34,6 +34,7 @@ class Fallback:
     def __init__(self, problem: DualProblem, descent: Descent, tol: float) -> None:
         self.problem, self.descent, self.tol = problem, descent, tol
         self.has_tried_easy = False
+        self.round_steps = ROUND_STEPS + STEPS_EACH * len(problem.rows)
         origin = self._origin(problem)
         self.best, self.rank = origin.snapshot(), self._rank(origin)
 
@@ -75,7 +76,7 @@ class Fallback:
         residual = ledger.point.residual.copy()
         part = self._origin(DualProblem(rows, residual, share * lower, share * upper, tube))
         descent = replace(self.descent, dtype=FLOAT64)
-        descent.allow(ROUND_STEPS * len(rows))
+        descent.allow(self.round_steps)
         for _ in range(EASY_ROUNDS):
             now = survey(part.point)
             if now.gap <= target or descent.is_out_of_steps or descent.stop():

@@ -12,7 +12,7 @@ from kernelpipe.kernels.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
-from kernelpipe.solver.fallback import ROUND_STEPS, Fallback
+from kernelpipe.solver.fallback import Fallback
 from kernelpipe.solver.guess import RoughModel, guess_from, loneliest
 from kernelpipe.solver.passes import PassDescent
 from kernelpipe.solver.problem import DualProblem, Survey, survey
@@ -90,7 +90,7 @@ def refine(
         yield State(ledger.snapshot(), now.intercept, ledger.objective(), now.gap)
         goal = target if descent.dtype == FLOAT64 else max(target, REACH * now.gap)
         if fallback:
-            descent.allow(ROUND_STEPS * len(problem.rows))
+            descent.allow(fallback.round_steps)
         index, part = descent.propose(ledger.point, now, goal)
         decrease = ledger.move(index, part.beta, descent.dtype)
         is_stuck = patience.has_run_out(now, descent.steps) or not decrease > 0
