@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The benchmark's fastest peer has no build for Python 3.15, so it gets an environment of its own.
+INTELEX := .venv-intelex
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo test lint bench pins clean
@@ -20,7 +22,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(INTELEX)/.done)
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(ARGS)
 
 # Rewrites constraints.txt for every platform and Python from 3.15 up. ARGS=--upgrade moves the pins.
@@ -30,7 +32,7 @@ pins: $(BIN)/python
 		--no-annotate --custom-compile-command "make pins" -o constraints.txt $(ARGS)
 
 clean:
-	rm -rf $(VENV) data/demo
+	rm -rf $(VENV) $(INTELEX) data/demo
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("kernelpipe needs Python 3.15 or later. Name one: make PYTHON=python3.15")'
@@ -43,3 +45,8 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[$*]"
 	@touch $@ $(VENV)/.core
+
+$(INTELEX)/.done: benchmarks/intelex.txt constraints.txt | $(VENV)/.bench
+	$(BIN)/uv venv --quiet --clear --seed --no-project --python 3.14 $(INTELEX)
+	$(INTELEX)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r $<
+	@touch $@

@@ -11,12 +11,15 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+lazy from distributed import Client
+
 from benchmarks import commands
 from benchmarks.audit import audit
 from benchmarks.fits import Row, bare_product, if_exact, race
 from benchmarks.generated import VARIED, generate
 from benchmarks.trial import OURS, PEERS, Contender, best_time
 from kernelpipe import KernelSVC, load_model
+lazy from kernelpipe.runtime.cluster import local_cluster
 
 SMALL_ROWS = 1000
 # Shorter than in the other suites, to keep the whole within ten minutes.
@@ -93,10 +96,6 @@ def _load(path: Path) -> KernelSVC:
 
 def _cluster(seed: int) -> Iterator[Row]:
     """On two warm workers of one thread each."""
-    from distributed import Client
-
-    from kernelpipe.runtime.cluster import local_cluster
-
     with local_cluster(2, 1) as cluster, Client(cluster, set_as_default=False) as client:
         for name in ("defaults", "10-classes"):
             workload = generate(name, VARIED[name]._replace(test_rows=200_000), seed)

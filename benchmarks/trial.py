@@ -1,8 +1,6 @@
 """One contender on one workload, in a process of its own."""
 
 import math
-import multiprocessing
-import platform
 import resource
 import sys
 import tempfile
@@ -13,7 +11,6 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,9 +18,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.model_selection import GridSearchCV
 
-import kernelpipe
 from benchmarks.audit import gamma_of, kernel_matrix
+from benchmarks.processes import Child
 from benchmarks.workloads import Workload
 
 OURS = "kernelpipe"
@@ -53,10 +51,9 @@ class Trial:
 
 def peers(workload: Workload, chosen: list[str]) -> list[str]:
     """The chosen peers, or SVC where the others cannot run the workload."""
-    has_intelex = platform.machine() in ("x86_64", "AMD64") and find_spec("sklearnex")
     is_offered = workload.settings.get("kernel", "rbf") in PEER_KERNELS
     is_offered &= workload.task != "novelty" and not workload.matrix
-    return chosen if has_intelex and is_offered else [PEERS[-1]]
+    return chosen if is_offered else [PEERS[-1]]
 
 
 class Contender:
@@ -64,38 +61,30 @@ class Contender:
 
     def __init__(self, name: str, repeat_seconds: float = REPEAT_SECONDS) -> None:
         self.name, self.repeat_seconds = name, repeat_seconds
-        self.process: Any = None
+        self.child: Child | None = None
 
     def run(self, workload: Workload, rivals: Sequence[Trial] = ()) -> Trial | None:
         """The result, or None if the fit was still going when a rival's had ended.
 
         A prediction that is stopped likewise counts as endless.
         """
-        if self.process is None:
-            context = multiprocessing.get_context("spawn")
-            self.pipe, there = context.Pipe()
-            self.process = context.Process(
-                target=_serve, args=(self.name, self.repeat_seconds, there)
-            )
-            self.process.start()
-            there.close()
-        self.pipe.send(workload)
-        self.pipe.recv()
+        child = self.child = self.child or Child(self.name, _serve, self.repeat_seconds)
+        child.send(workload)
+        child.receive()
         trial = None
         for step in ("fit", "predict"):
             best = min((getattr(rival, step) for rival in rivals), default=None)
-            if not self.pipe.poll(best and max(best, WAITED_SECONDS)):
+            if not child.pipe.poll(best and max(best, WAITED_SECONDS)):
                 self.close()
                 break
-            self.pipe.recv()
-            trial = self.pipe.recv()
+            child.receive()
+            trial = child.receive()
         return trial
 
     def close(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.join()
-            self.process = None
+        if self.child:
+            self.child.close()
+            self.child = None
 
 
 def run_trial(name: str, workload: Workload, rivals: Sequence[Trial] = ()) -> Trial | None:
@@ -141,7 +130,7 @@ def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Calla
             return partial(matrix, rows, training)
         if workload.matrix == "store" and name == OURS:
             path, other = tempfile.mkdtemp(dir=folder), None if rows is training else rows
-            rows = kernelpipe.gram_matrix(training, path, Y=other, dtype="f8", **named)
+            rows = import_module(OURS).gram_matrix(training, path, Y=other, dtype="f8", **named)
         elif workload.matrix:
             rows = matrix(rows, training)
         return lambda: rows
@@ -165,9 +154,22 @@ def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Calla
     send(replace(trial, predict=predict, peak_bytes=peak_memory(), score=score))
 
 
+def timed_search(
+    contender: str, jobs: int, grid: dict[str, Any], sides: Any, X: Any, y: Any, parent: Connection
+) -> None:
+    """Send the seconds that GridSearchCV takes with this contender, and its best score."""
+    warnings.simplefilter("ignore")
+    estimator = _estimator(contender, "classification", {})
+    warm = slice(None if contender == OURS else 300)
+    estimator.fit(X[warm], y[warm])
+    start = time.perf_counter()
+    search = GridSearchCV(estimator, grid, cv=sides, n_jobs=jobs).fit(X, y)
+    parent.send((time.perf_counter() - start, search.best_score_))
+
+
 def _estimator(contender: str, task: str, settings: dict[str, Any]) -> Any:
     if contender == OURS:
-        return getattr(kernelpipe, f"Kernel{ESTIMATORS[task]}")(**settings)
+        return getattr(import_module(OURS), f"Kernel{ESTIMATORS[task]}")(**settings)
     name, cache = contender.split("-")
     module = import_module("sklearnex.svm" if name == "intelex" else "sklearn.svm")
     return getattr(module, ESTIMATORS[task])(cache_size=int(cache), **settings)

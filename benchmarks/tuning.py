@@ -2,19 +2,16 @@
 
 import tempfile
 import time
-import warnings
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow
 import pyarrow.parquet
-from sklearn.model_selection import GridSearchCV
-from sklearn.svm import SVC
 
 from benchmarks.fits import Row
+from benchmarks.processes import Child
+from benchmarks.trial import OURS, timed_search
 from benchmarks.workloads import Workload
 from kernelpipe import KernelSVC
 from kernelpipe.pipeline.commands.tune import tune
@@ -25,7 +22,7 @@ from kernelpipe.tables.holdout import folds
 ROWS = 20_000
 
 
-def searches(workloads: Iterable[Workload]) -> Iterator[Row]:
+def searches(workloads: Iterable[Workload], peers: list[str]) -> Iterator[Row]:
     """All get the default grid and the same five folds, and end by fitting the best setting."""
     for workload in workloads:
         X, y = workload.X[:ROWS], workload.y[:ROWS]
@@ -41,13 +38,13 @@ def searches(workloads: Iterable[Workload]) -> Iterator[Row]:
         grid = {name: sorted({one[name] for one in record["results"]}) for name in ("C", "gamma")}
         sides = folds(keys, 5)
         middle = {name: values[2:3] for name, values in grid.items()}
-        peer = min(_peers(), key=lambda peer: _search(*peer, middle, sides[:2], X, y)[0])
+        peer = min(_searchers(peers), key=lambda peer: _search(*peer, middle, sides[:2], X, y)[0])
         theirs, their_score = _search(*peer, grid, sides, X, y)
-        loop, _ = _search(KernelSVC(), 1, grid, sides, X, y)
+        loop, _ = _search(OURS, 1, grid, sides, X, y)
         yield {
             "workload": f"{workload.name}, {len(y):,} rows",
             "tune s": ours,
-            "peer": f"{type(peer[0]).__module__.partition('.')[0]}, n_jobs={peer[1]}",
+            "peer": f"{peer[0]}, n_jobs={peer[1]}",
             "peer s": theirs,
             "× peer": theirs / ours,
             "loop s": loop,
@@ -57,19 +54,14 @@ def searches(workloads: Iterable[Workload]) -> Iterator[Row]:
         }
 
 
-def _peers() -> Iterator[tuple[Any, int]]:
-    """Each with the n_jobs of its search."""
-    yield SVC(cache_size=2000), -1
-    if find_spec("sklearnex"):
-        from sklearnex import svm
-
-        yield from ((svm.SVC(cache_size=cache), jobs) for cache in (200, 2000) for jobs in (1, -1))
+def _searchers(peers: list[str]) -> Iterator[tuple[str, int]]:
+    """Each peer with the n_jobs of its search. Only intelex has threads of its own."""
+    for peer in peers:
+        yield from ((peer, jobs) for jobs in ((1, -1) if peer.startswith("intelex") else (-1,)))
 
 
-def _search(
-    estimator: Any, jobs: int, grid: dict[str, Any], sides: Any, X: np.ndarray, y: np.ndarray
-) -> tuple[float, float]:
-    with warnings.catch_warnings(action="ignore"):
-        start = time.perf_counter()
-        search = GridSearchCV(estimator, grid, cv=sides, n_jobs=jobs).fit(X, y)
-    return time.perf_counter() - start, search.best_score_
+def _search(contender: str, *arguments: Any) -> tuple[float, float]:
+    child = Child(contender, timed_search, *arguments)
+    found = child.receive()
+    child.process.wait()  # It stops the search's own processes as it ends.
+    return found

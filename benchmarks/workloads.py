@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,8 +59,7 @@ def public(folder: Path, names: list[str]) -> Iterator[Workload]:
     for name in names:
         entry = catalogue[name]
         if name == "fashion" and not FASHION.is_dir():
-            print("fashion is left out: install the dataset-fashion-mnist package.")
-            continue
+            sys.exit("Install the dataset-fashion-mnist package, or leave fashion out with --only.")
         (X, y), (X_test, y_test) = (_read(folder, entry, part) for part in ("train", "test"))
         rows, test = slice(entry.get("rows")), slice(MOST_TEST_ROWS)
         settings = {key: entry[key] for key in ("C", "gamma", "epsilon") if key in entry}

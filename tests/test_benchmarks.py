@@ -1,11 +1,16 @@
 """The benchmark's audit, by which every published gap is judged."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.svm import SVC, SVR, OneClassSVM
 
+from benchmarks import processes
 from benchmarks.audit import audit
 from benchmarks.generated import clusters, surface
+from benchmarks.trial import run_trial
 from benchmarks.workloads import Workload
 from reference import audit as reference_audit
 from reference import kernel_matrix
@@ -31,3 +36,13 @@ def test_the_gap_without_classes_follows_libsvms_tol(task):
     rough, close = (audit(workload, model.support_, model.dual_coef_) for model in models)
     assert close[1] < 1.1e-4 and 0.02 < rough[1] <= 0.1
     assert close[0] < rough[0] == pytest.approx(close[0], rel=0.05)
+
+
+def test_a_peer_that_cannot_run_fails_the_benchmark(tmp_path, monkeypatch):
+    X, y = clusters(300, 0)
+    workload = Workload("", X, y, X, y, {})
+    assert run_trial("SVC-8000", workload).score == SVC().fit(X, y).score(X, y)
+    for python, cause in ((tmp_path / "python", "cannot run"), (Path(sys.executable), "failed")):
+        monkeypatch.setattr(processes, "INTELEX_PYTHON", python)
+        with pytest.raises(SystemExit, match=cause):
+            run_trial("intelex-200", workload)
