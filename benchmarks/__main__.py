@@ -5,7 +5,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from importlib import import_module, metadata
+from importlib import metadata
 from itertools import chain
 from pathlib import Path
 
@@ -14,9 +14,10 @@ from benchmarks.fits import Row
 from benchmarks.trial import PEERS
 from benchmarks.workloads import NINE, Workload
 from kernelpipe.limits import available_cores
+lazy from benchmarks import kills, memory, pca, plans, plot, reading, stores, tuning, warm, workers
 
 SUITES: tuple[str, ...] = ("public", "large", "tasks", "sweep", "gram", "start", "nystrom")
-SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm")
+SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm", "kills")
 _LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
 # Kernels with a small lift, at C = 1.
 LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
@@ -68,7 +69,7 @@ def main() -> None:
         "large": lambda: fits.beside_peers(sets(["covtype-100k"]), options.peers),
         "tasks": lambda: fits.beside_peers(tasks(), options.peers),
         "sweep": lambda: sweep.sweep(options.only or sweep.CASES, options.seed, options.peers),
-        "gram": lambda: import_module("benchmarks.stores").gram_stores(),
+        "gram": lambda: stores.gram_stores(),
         "start": lambda: chain(
             landmarks.starts(sets(NINE, ["defaults", "C-100"])),
             landmarks.starts(sets(["connect4"], ["noisy-weighted"]), as_function=True),
@@ -76,16 +77,10 @@ def main() -> None:
         "nystrom": lambda: landmarks.unrefined(
             sets(["a9a", "ijcnn1", "connect4", "letter"], ["defaults"])
         ),
-        "workers": lambda: import_module("benchmarks.workers").on_workers(
-            sets(["fashion"], ["10-classes"]), options.seed
-        ),
-        "plans": lambda: import_module("benchmarks.plans").plans(
-            chain(sets(NINE), generated.varied(plain, options.seed))
-        ),
-        "reading": lambda: import_module("benchmarks.reading").reading(options.seed),
-        "tune": lambda: import_module("benchmarks.tuning").searches(
-            sets(["a9a", "ijcnn1"], ["defaults"])
-        ),
+        "workers": lambda: workers.on_workers(sets(["fashion"], ["10-classes"]), options.seed),
+        "plans": lambda: plans.plans(chain(sets(NINE), generated.varied(plain, options.seed))),
+        "reading": lambda: reading.reading(options.seed),
+        "tune": lambda: tuning.searches(sets(["a9a", "ijcnn1"], ["defaults"]), options.peers),
         "lifted": lambda: fits.beside_peers(
             (
                 replace(each, settings=LIFTED.get(each.name, each.settings))
@@ -93,11 +88,10 @@ def main() -> None:
             ),
             options.peers,
         ),
-        "pca": lambda: import_module("benchmarks.pca").components(options.seed),
-        "warm": lambda: import_module("benchmarks.warm").warm_starts(
-            sets([*NINE, "covtype-100k"], ["defaults", "C-100"])
-        ),
-        "memory": lambda: import_module("benchmarks.memory").large_tables(options.seed),
+        "pca": lambda: pca.components(options.seed),
+        "warm": lambda: warm.warm_starts(sets([*NINE, "covtype-100k"], ["defaults", "C-100"])),
+        "kills": lambda: kills.kills(options.seed),
+        "memory": lambda: memory.large_tables(options.seed),
     }
     versions = (
         f"{name} {metadata.version(name)}" for name in ("kernelpipe", "numba", "scikit-learn")
@@ -109,8 +103,10 @@ def main() -> None:
         rows = _print_table(suite, suites[suite]())
         failed |= any(fits.FAILED in row.values() for row in rows)
         if suite == "public" and rows and options.plot:
-            import_module("benchmarks.plot").plot_fits(rows, options.plot)
-    sys.exit("A fit of ours has a gap above tol." if failed else 0)
+            plot.plot_fits(rows, options.plot)
+    sys.exit(
+        "A fit of ours has a gap above tol, or a command did not survive a kill." if failed else 0
+    )
 
 
 def _print_table(title: str, rows: Iterable[Row]) -> list[Row]:

@@ -17,6 +17,8 @@ lazy from kernelpipe.functions.geometry import (
 lazy from kernelpipe.functions.gram import gram_matrix
 lazy from kernelpipe.storage.gram import open_gram
 
+__version__ = "0.2.0"
+
 __all__ = [
     "InputError",
     "KernelOneClassSVM",

@@ -14,7 +14,12 @@ from typing import Any
 
 _NUMERICAL = ("kernelpipe.kernels.", "kernelpipe.solver.", "kernelpipe.model.")
 # Long waits within the numerical code, which do not look: for a cluster, or for the compiler.
-_WAITING = ("distributed.", "kernelpipe.runtime.retrying", "numba.core.compiler")
+_WAITING = (
+    "distributed.",
+    "kernelpipe.runtime.tasks",
+    "kernelpipe.runtime.roster",
+    "numba.core.compiler",
+)
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """How many cores and how much memory this process may use."""
 
+import math
 import os
 import re
+import resource
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
 from kernelpipe.errors import InputError
 
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -30,23 +34,47 @@ def format_bytes(count: float) -> str:
 
 @cache
 def available_cores() -> int:
-    """The cores left to this process by its affinity and its container's quota."""
-    cores = os.process_cpu_count() or 1
-    quota = _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us")
-    return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 else cores
+    """The cores left to this process by its affinity, and by any container's or service's quota."""
+    cores = [os.process_cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        quota = _numbers(group, "cpu.max") or _numbers(
+            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        )
+        if len(quota) == 2:
+            cores.append(math.ceil(quota[0] / quota[1]))
+    return min(cores)
 
 
 @cache
 def available_memory() -> int:
-    """The machine's memory in bytes, or its container's limit if that is lower."""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *_cgroup("memory.max"), *_cgroup("memory/memory.limit_in_bytes")])
+    """The machine's memory in bytes, or the lowest limit that a container, Slurm or systemd sets.
+
+    Dask's function for this sees the root control group only, and takes long to import.
+    """
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits.append(resource.getrlimit(resource.RLIMIT_RSS)[0])
+    for group in _control_groups("memory"):
+        limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+    return min(limit for limit in limits if limit > 0)
 
 
-def _cgroup(name: str) -> list[int]:
-    """The numbers in a control group's file. "No limit" is never written as one."""
-    try:
-        words = Path("/sys/fs/cgroup", name).read_text().split()
-    except OSError:
-        return []
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and those above it, in version 1 or 2."""
+    for line in _text(_MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root, own = _CGROUPS / (controllers and controller), Path(name.lstrip("/"))
+            yield from (root / group for group in (own, *own.parents))
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """The numbers in a control group's files. "No limit" is never written as one."""
+    words = " ".join(_text(group / name) for name in files).split()
     return [int(word) for word in words if word.isdigit()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

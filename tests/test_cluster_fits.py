@@ -1,5 +1,6 @@
 """Fits on a real cluster of two worker processes."""
 
+import os
 import pickle
 import signal
 import threading
@@ -14,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from kernelpipe import KernelOneClassSVM, KernelSVC, KernelSVR
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.where import own_cluster
-from kernelpipe.runtime import retrying, workers
+from kernelpipe.runtime import roster, workers
 from kernelpipe.runtime.cluster import connect, local_cluster
 from kernelpipe.settings import Settings
 
@@ -53,19 +54,21 @@ def test_workers_serve_regression_and_novelty_detection_too(client, kind):
     assert model.objective_ == pytest.approx(kind().fit(X, np.sin(X[:, 0])).objective_, rel=1e-5)
 
 
-def test_rows_are_sent_again_when_the_workers_die(client, monkeypatch):
+def test_a_fit_outlives_every_worker_that_held_its_rows(client, monkeypatch):
     X, y = blobs(2)
-    spread, sent = workers.DaskWorkers.map, []
+    spread, products = workers.DaskWorkers.map, []
 
     def dying(self, *arguments):
-        sent.append(self.sent)
-        if len(sent) == 2:
-            client.restart_workers(list(client.nthreads()))
+        products.append(arguments[0])
+        if len(products) == 2:
+            for process in client.run(os.getpid).values():
+                os.kill(process, signal.SIGKILL)
         return spread(self, *arguments)
 
     monkeypatch.setattr(workers.DaskWorkers, "map", dying)
     model = KernelSVC(scheduler=client).fit(X, y)
-    assert sent[1].key != sent[2].key
+    client.wait_for_workers(2)
+    assert len(products) > 2
     assert model.objective_ == pytest.approx(KernelSVC().fit(X, y).objective_, rel=1e-6)
 
 
@@ -90,12 +93,14 @@ def test_a_fit_inside_a_task_stays_on_its_thread(client):
 def test_ctrl_c_ends_a_fit_that_waits_for_workers(monkeypatch):
     looks = []
 
-    def interrupting(client):
-        looks.append(client)
+    def interrupting(*message):
+        looks.append(message)
         assert len(looks) == 1, "the interrupt went unheard"
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(retrying, "_all_paused", interrupting)
+    monkeypatch.setattr(roster, "FIRST_NOTICE", 0)
+    monkeypatch.setattr(roster, "NOTICE", 0)
+    monkeypatch.setattr(roster.log, "warning", interrupting)
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
         pytest.raises(KeyboardInterrupt),

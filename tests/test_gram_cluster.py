@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import operator
 import os
 import signal
 import socket
@@ -25,7 +26,8 @@ from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.paths import located
 from kernelpipe.pipeline.gram import write_gram
 from kernelpipe.runtime.cluster import connect, local_cluster
-from kernelpipe.runtime.retrying import results_of
+from kernelpipe.runtime.keys import published
+from kernelpipe.runtime.tasks import results_of
 from kernelpipe.storage.dataset import write_dataset
 from kernelpipe.storage.gram import open_gram
 
@@ -40,7 +42,9 @@ def client():
 
 def test_workers_write_square_and_rectangular_stores(client, tmp_path):
     expected = np.exp(-cdist(X, X, "sqeuclidean"))
-    square = gram_matrix(X, tmp_path / "a", gamma=1, tile=32, scheduler=client.scheduler.address)
+    with published(client.scheduler.address, client.security):
+        address = client.scheduler.address
+        square = gram_matrix(X, tmp_path / "a", gamma=1, tile=32, scheduler=address)
     panel = gram_matrix(X, tmp_path / "b", Y=X[:40], gamma=1, tile=32, scheduler=client.cluster)
     np.testing.assert_allclose(client.compute(square.to_dask()).result(), expected, atol=1e-12)
     np.testing.assert_allclose(panel[:], expected[:, :40], atol=1e-12)
@@ -88,7 +92,7 @@ def test_everything_listens_on_loopback(client):
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
 
-def test_rows_are_sent_again_when_a_worker_dies(client, tmp_path):
+def test_every_tile_is_written_though_a_worker_dies(client, tmp_path):
     def slow_linear(A, B):
         time.sleep(0.02)
         return A @ B.T
@@ -139,10 +143,7 @@ def test_workers_read_shards_from_s3_and_write_tiles_there(client, bucket, form)
 def test_only_a_few_jobs_of_an_endless_stream_are_drawn_ahead(client):
     jobs = itertools.count()
 
-    def submit(some, again):
-        return client.map(lambda job: -job, some, pure=False)
-
-    with closing(results_of(client, jobs, submit)) as results:
+    with closing(results_of(client, "negate", operator.neg, [], jobs)) as results:
         assert all(result == -job for job, result in itertools.islice(results, 40))
     assert next(jobs) < 40 + 10
 
@@ -180,7 +181,7 @@ def test_workers_that_stay_paused_for_memory_are_reported(client, tmp_path, monk
         time.sleep(0.05)
         return A @ B.T
 
-    monkeypatch.setattr("kernelpipe.runtime.retrying.PAUSED_FOR_GOOD", 0.5)
+    monkeypatch.setattr("kernelpipe.runtime.tasks.PAUSED_FOR_GOOD", 0.5)
     kernel = Kernel("custom", function=slow_linear)
     with pytest.raises(OSError, match=r"paused.*--memory-limit"):
         write_gram(X, tmp_path, kernel, tile=5, client=client, progress=pause)

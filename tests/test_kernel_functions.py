@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 
-from kernelpipe import InputError, gram_matrix
+from kernelpipe import InputError, KernelSVC, gram_matrix
 from kernelpipe.storage.function_digest import function_digest
 
 # The first column numbers the rows.
@@ -91,3 +91,14 @@ def test_a_function_with_changing_or_hidden_state_keeps_its_store(tmp_path):
     by[0] = 1
     with pytest.raises(InputError, match="overwrite"):
         gram_matrix(X, tmp_path, kernel=locking, tile=16)
+
+
+def test_a_fit_refuses_a_store_that_differs_from_its_function_in_one_pair_of_entries(tmp_path):
+    rows = np.arange(60.0)[:, None]
+
+    def kernel_with(bump):
+        return lambda A, B: np.exp(-np.abs(A - B.T)) + bump * (A * B.T == 23 * 37)
+
+    store = gram_matrix(rows, tmp_path / "gram", kernel=kernel_with(0.0))
+    with pytest.raises(InputError, match="edited"):
+        KernelSVC(kernel=kernel_with(0.01)).fit(rows, np.arange(60) % 2, gram=store)

@@ -1,17 +1,12 @@
 """The commands that need no Prefect, and the settings that each one takes."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 
 from kernelpipe.cli.loading import loading
 from kernelpipe.cli.parser import Command
 from kernelpipe.pipeline import Record
 from kernelpipe.settings import GRIDS, Settings
-lazy from kernelpipe.pipeline.where import own_cluster
-
-log = logging.getLogger("kernelpipe")
 
 COLUMNS = ("target", "no_target", "drop", "encoding")
 KINDS = ("categorical", "numeric", "exact_labels")
@@ -22,8 +17,6 @@ MODEL = (*PROBLEM, *KERNEL, "tol", "landmarks", "no_refine", "max_time", "seed")
 CALIBRATION = ("calibrate", "folds")
 LOCAL = ("workers", "threads", "memory_limit")
 WHERE = ("scheduler", *LOCAL)
-
-DASK_PORT = 8786
 
 
 def _stage(name: str, module: str = "") -> Callable[[Settings], Record]:
@@ -37,20 +30,6 @@ def _stage(name: str, module: str = "") -> Callable[[Settings], Record]:
         return work(settings)
 
     return action
-
-
-@contextmanager
-def _cluster(settings: Settings) -> Iterator[Record]:
-    port = DASK_PORT if settings.port is None else settings.port
-    with own_cluster(settings, port, settings.dashboard_port) as cluster:
-        record = {
-            "scheduler": cluster.scheduler_address,
-            "dashboard": cluster.dashboard_link,
-            "workers": len(cluster.workers),
-        }
-        log.info("Scheduler: %(scheduler)s\nDashboard: %(dashboard)s", record)
-        log.info("%(workers)d workers. Use them with --scheduler. Ctrl-C stops them.", record)
-        yield record
 
 
 COMMANDS = (
@@ -151,6 +130,6 @@ COMMANDS = (
         "Start a local Dask cluster that stays up",
         [],
         {"cluster": (*LOCAL, "port", "dashboard_port")},
-        _cluster,
+        _stage("lasting_cluster", "where"),
     ),
 )

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
-lazy from importlib.metadata import version
 
+from kernelpipe import __version__
 from kernelpipe.pipeline import Record
 from kernelpipe.setting_kinds import SWITCH
 from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, Settings, flag
@@ -43,12 +43,6 @@ class Command:
         return {*self.arguments, *(name for names in self.options.values() for name in names)}
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        print(parser.prog, version("kernelpipe"))
-        parser.exit()
-
-
 def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     """The chosen command, and only those of its flags that were given."""
     parser = argparse.ArgumentParser(
@@ -57,7 +51,7 @@ def parse(commands: Sequence[Command], argv: Sequence[str]) -> tuple[Command, di
         epilog="Try `kernelpipe run` for an example, and `kernelpipe COMMAND --help` for options.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"kernelpipe {__version__}")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in commands:
         _add_command(choices, command)

@@ -146,7 +146,7 @@ class KernelSVM(KernelEstimator):
         options, spare = self._options(), type(self)().set_params(kernel=self.kernel)
         given, gram = training_set(spare, self._task, X, y, sample_weight), opened(gram)
         with (
-            connect(self.scheduler) as client,
+            connect(self.scheduler, options.max_time) as client,
             self._threads(),
             laid_out(given, self.get_params(), client) as (rows, checkpoint),
         ):

@@ -7,12 +7,15 @@ from contextlib import ExitStack, contextmanager, nullcontext
 lazy from multiprocessing import resource_tracker
 
 from kernelpipe import threads
+from kernelpipe.pipeline import Record
 from kernelpipe.runtime.cluster import MaybeClient, connect, local_cluster
-from kernelpipe.runtime.retrying import waiting_at_most
+from kernelpipe.runtime.keys import published
 from kernelpipe.settings import Settings
 lazy from kernelpipe.runtime.cluster import LocalCluster
 
 log = logging.getLogger("kernelpipe")
+
+DASK_PORT = 8786
 
 
 @contextmanager
@@ -22,20 +25,17 @@ def working(settings: Settings, *, start_local: bool = False) -> Iterator[MaybeC
     cores = settings.workers * settings.threads if settings.workers and settings.threads else -1
     with (
         own_cluster(settings) if is_local else nullcontext(settings.scheduler) as scheduler,
-        connect(scheduler) as client,
+        connect(scheduler, settings.max_time) as client,
         threads.using(cores),
-        waiting_at_most(settings.max_time),
     ):
         if client:
             log.info("Dask dashboard: %s", client.dashboard_link)
-            if not client.nthreads():
-                log.warning("The cluster has no workers, so its tasks will wait for one to join.")
         yield client
 
 
 @contextmanager
 def own_cluster(settings: Settings, *ports: int) -> Iterator[LocalCluster]:
-    """A local cluster that this process alone stops and, unless it is given ports, alone may use.
+    """A local cluster that this process alone stops.
 
     A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be started
     again. So they inherit a mask that blocks it.
@@ -46,7 +46,26 @@ def own_cluster(settings: Settings, *ports: int) -> Iterator[LocalCluster]:
     with ExitStack() as started:
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            cluster = started.enter_context(local_cluster(*sizes, *ports, private=not ports))
+            cluster = started.enter_context(local_cluster(*sizes, *ports))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
         yield cluster
+
+
+@contextmanager
+def lasting_cluster(settings: Settings) -> Iterator[Record]:
+    """The `cluster` command: a local cluster whose key this user's jobs find by themselves."""
+    port = DASK_PORT if settings.port is None else settings.port
+    with (
+        own_cluster(settings, port, settings.dashboard_port) as cluster,
+        published(cluster.scheduler_address, cluster.security) as key,
+    ):
+        record = {
+            "scheduler": cluster.scheduler_address,
+            "dashboard": cluster.dashboard_link,
+            "workers": len(cluster.workers),
+            "key": str(key),
+        }
+        log.info("Scheduler: %(scheduler)s\nDashboard: %(dashboard)s\nKey: %(key)s", record)
+        log.info("%(workers)d workers. Use them with --scheduler. Ctrl-C stops them.", record)
+        yield record

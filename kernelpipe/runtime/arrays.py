@@ -14,8 +14,9 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, as_matrix
 from kernelpipe.kernels.shards import SHARD_BYTES, AnyRows, Piece, bytes_of, cut
-from kernelpipe.runtime.memory import room
-from kernelpipe.runtime.retrying import explaining_failures
+from kernelpipe.runtime.memory import LEAST_ROOM, room
+from kernelpipe.runtime.roster import awaited_workers
+from kernelpipe.runtime.tasks import gathered
 from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shard
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.temporary import temporary_folder
@@ -26,7 +27,7 @@ SENT_WHOLE = 2
 
 def is_lazy(X: Any) -> bool:
     """Whether X is a Dask or Zarr array. Neither library is imported to find out."""
-    return type(X).__module__.partition(".")[0] in ("dask", "zarr") and hasattr(X, "chunks")
+    return type(X).__module__.partition(".")[0] in ("dask", "zarr") and hasattr(X, "ndim")
 
 
 @contextmanager
@@ -43,7 +44,9 @@ def as_rows(
         X = as_matrix(_loaded(X, client)) if is_small else X
     else:
         X = as_matrix(X)
-        is_small = client is None or bytes_of(X) <= SENT_WHOLE * room("auto", client)
+        # Rows that fit the smallest worker need not wait to see the real ones.
+        is_small = client is None or bytes_of(X) <= SENT_WHOLE * LEAST_ROOM
+        is_small = is_small or bytes_of(X) <= SENT_WHOLE * room("auto", client)
     if is_small:
         yield X
         return
@@ -91,7 +94,7 @@ def _each_chunk(
     """task(rows, number, first row, argument) for each run of whole rows that has any, in order."""
     if not hasattr(X, "dask"):
         # A Zarr array is read here: sent to workers, its store would carry its keys along.
-        height = X.chunks[0] if is_lazy(X) else 1
+        height = max(X.read_chunk_sizes[0]) if is_lazy(X) else 1
         size = _float_bytes(X) if is_lazy(X) else bytes_of(X)
         step = height * max(1, SHARD_BYTES * X.shape[0] // size // height)
 
@@ -130,8 +133,8 @@ def _loaded(X: Any, client: Client | None) -> Any:
 def _computed(graphs: list[Any], client: Client | None) -> Any:
     if client is None:
         return dask.compute(*graphs, scheduler="threads", num_workers=threads.count())
-    with explaining_failures(client):
-        return client.compute(graphs, sync=True)
+    awaited_workers(client)
+    return gathered(client, "array", client.compute(graphs))
 
 
 def _check_shape(X: Any) -> None:

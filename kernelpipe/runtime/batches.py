@@ -1,25 +1,22 @@
 """Independent pieces of work, on threads or on a cluster, with few of them in memory at once."""
 
-import uuid
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from operator import call
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-lazy from distributed import Client, Future
+lazy from distributed import Client
 
 from kernelpipe import threads
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
-from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import broadcast, explaining_failures, results_of
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+from kernelpipe.runtime.failures import explaining_failures
+from kernelpipe.runtime.roster import awaited_workers
+from kernelpipe.runtime.shared import Shared
+from kernelpipe.runtime.tasks import results_of
 
 # A task of this length hides its round trip. Longer ones leave workers idle at the end.
 TASK_SECONDS = 0.25
@@ -35,20 +32,10 @@ def mapped[Job, Result](
     if client is None:
         yield from _on_threads(function, jobs)
         return
-    sent: list[Future] = []
-
-    def submit(some: list[tuple[int, Job]], again: bool) -> list[Future]:
-        if again or not sent:
-            sent[:] = [broadcast(client, f"{stage}-setup", function)]
-        name = f"{stage}-{uuid.uuid4().hex}"
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # Only a few are in flight.
-            # In a partial, so that Dask does not search the job for futures and keys.
-            return [client.submit(partial(_run, job), sent[0], key=(name, n)) for n, job in some]
-
     early: dict[int, Any] = {}
     following = 0
-    for (number, _), result in results_of(client, enumerate(jobs), submit):
+    setup = Shared(client, f"{stage}-setup", function)
+    for number, result in results_of(client, stage, call, [setup], jobs):
         early[number] = result
         while following in early:
             yield early.pop(following)
@@ -67,7 +54,7 @@ def if_several[Job](
 def seen_by_workers(path: Path, client: Client) -> bool:
     """Whether every worker finds a file of that name and size."""
     with explaining_failures(client):
-        sizes = client.run(_size, path, on_error="ignore")
+        sizes = client.run(_size, path, workers=list(awaited_workers(client)), on_error="ignore")
     return bool(sizes) and set(sizes.values()) == {_size(path)}
 
 
@@ -104,11 +91,6 @@ def _on_threads[Job, Result](
         steps: list[Any] = [draw, *(partial(function, job) for job in some)]
         some, *results = threads.parallel_map(call, steps)
         yield from results
-
-
-def _run[Job, Result](job: Job, function: Callable[[Job], Result]) -> Result:
-    with on_worker():
-        return function(job)
 
 
 def _on_shard(function: Callable[[Matrix], np.ndarray], rows: Shards, number: int) -> np.ndarray:

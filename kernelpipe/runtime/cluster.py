@@ -14,23 +14,27 @@ lazy from distributed.utils import silence_logging_cmgr
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import available_cores, available_memory, parse_bytes
-from kernelpipe.runtime.retrying import explaining_failures
+from kernelpipe.runtime.failures import explaining_failures
+from kernelpipe.runtime.keys import LOOPBACK, with_key
+from kernelpipe.runtime.roster import waiting_at_most
 from kernelpipe.threads import using
 lazy from kernelpipe.runtime.memory import check_worker
+lazy from kernelpipe.runtime.nanny import PersistentNanny
+lazy from kernelpipe.runtime.tls import ClusterKey
 
 # Without a client, work runs on threads.
 type MaybeClient = Client | None
 
-LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10  # long enough for a busy scheduler, short enough for a mistyped address
 _ORIGINS = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
 
 
 @contextmanager
-def connect(scheduler: Any = None) -> Iterator[MaybeClient]:
+def connect(scheduler: Any = None, max_time: float | None = None) -> Iterator[MaybeClient]:
     """A client of scheduler (an address, client or cluster), else the active one, else None.
 
-    Inside a Dask task there is none: waiting on its own cluster can hang.
+    Inside a Dask task there is none: waiting on its own cluster can hang. A cluster without
+    workers is waited for no longer than `max_time` at a stretch.
     """
     with ExitStack() as started:
         if inside_task():
@@ -41,6 +45,7 @@ def connect(scheduler: Any = None) -> Iterator[MaybeClient]:
             client = _active_client()
         if client is not None:
             started.enter_context(explaining_failures(client))
+            started.enter_context(waiting_at_most(max_time))
         yield client
 
 
@@ -50,12 +55,10 @@ def local_cluster(
     memory_limit: str | int | None = None,
     port: int | None = None,
     dashboard_port: int | None = None,
-    *,
-    private: bool = False,
 ) -> LocalCluster:
     """Worker processes that share this machine's cores. Everything listens on loopback only.
 
-    Whoever joins a cluster can run code as its user, so a `private` one wants a one-off TLS key.
+    Whoever joins a cluster can run code as its user, so it takes only those with its TLS key.
     """
     if port and port == dashboard_port:
         raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
@@ -66,6 +69,8 @@ def local_cluster(
     if memory_limit is None or memory_limit == "auto":
         memory_limit = available_memory() // workers
     check_worker(parse_bytes(memory_limit))
+    # This imports distributed, whose defaults would be undone if that happened inside `config.set`.
+    key = ClusterKey.temporary()
     # Dask would let any page in the user's browser read the dashboard's live data.
     with dask.config.set({_ORIGINS: [f"{h}:{dashboard_port}" for h in (LOOPBACK, "localhost")]}):
         return LocalCluster(
@@ -73,7 +78,8 @@ def local_cluster(
             threads_per_worker=threads or max(1, cores // workers),
             memory_limit=parse_bytes(memory_limit),
             processes=True,
-            security=private or None,
+            worker_class=PersistentNanny,
+            security=key,
             host=LOOPBACK,
             scheduler_port=port or 0,
             dashboard_address=f"{LOOPBACK}:{dashboard_port}",
@@ -121,7 +127,8 @@ def _client_for(scheduler: Any, started: ExitStack) -> Client:
     if isinstance(scheduler, Client):
         return scheduler
     try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        target, key = with_key(scheduler) if isinstance(scheduler, str) else (scheduler, None)
+        client = Client(target, security=key, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {scheduler} ({error}). "

@@ -1,5 +1,7 @@
 """A whole fit, wherever its rows are: the one way in for the estimator and the commands."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,10 +18,18 @@ from kernelpipe.kernels.store import Store
 from kernelpipe.model.fitting import Fit, fit_model
 from kernelpipe.model.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
+from kernelpipe.runtime import workers
 from kernelpipe.runtime.memory import check_fits, working_memory
 from kernelpipe.runtime.placing import placed
+from kernelpipe.runtime.roster import NoWorkers, awaited_workers, present_workers
 from kernelpipe.runtime.tile_tasks import agrees
 from kernelpipe.storage.fingerprint import rows_fingerprint
+from kernelpipe.storage.function_digest import function_digest
+
+# A max_time that has run out. Zero would mean no limit.
+_NO_TIME = 1e-9
+# Entries of a Gram store that are compared with its function at a time.
+_COMPARED_ENTRIES = 1 << 24
 
 
 def fit_anywhere(
@@ -34,6 +44,8 @@ def fit_anywhere(
     **rest: Any,
 ) -> Fit:
     """fit_model, with the entries read from `gram`, or from X if that is a store itself."""
+    if client is not None and not present_workers(client):
+        client, options = _once_staffed(client, X, kernel, options)
     check_fits(X.shape[0], 0 if isinstance(X, Store) else bytes_of(X) / X.shape[0], client)
     options = replace(options, memory_limit=working_memory(options.memory_limit, client))
     if isinstance(X, Store):
@@ -48,14 +60,15 @@ def fit_anywhere(
     with placed(kernel, source, options.memory, client, *how) as operator:
         if gram is not None and kernel.function and not isinstance(X, Store):
             with placed(kernel, X, options.memory, client, max_time=options.max_time) as computed:
-                _check_same(operator, computed, gram.dtype)
+                is_known = gram.attrs.get("function") == function_digest(kernel.function)
+                _check_same(operator, computed, gram.dtype, 3 if is_known else operator.size)
         fit = fit_model(X, y, kernel, options, operator, **rest)
     if gram is None:
         return fit
     if kernel.name in KERNELS and gram.dtype != np.float64 and fit.model.outcome.converged:
         # The model will compute its kernel, so its proof may not rest on rounded entries.
         spent = sum(fit.seconds.values())
-        left = options.max_time and max(options.max_time - spent, 1e-9)
+        left = options.max_time and max(options.max_time - spent, _NO_TIME)
         options, rest = (
             replace(options, max_time=left),
             rest | {"start": fit.duals, "earlier": None},
@@ -69,12 +82,33 @@ def fit_anywhere(
     return fit._replace(model=replace(fit.model, origin=GramOrigin.of(gram)))
 
 
-def _check_same(stored: KernelOperator, computed: KernelOperator, dtype: np.dtype) -> None:
-    """Recompute a few columns, which between them involve every row."""
-    rows, columns = np.arange(stored.size), np.arange(min(stored.size, 3))
-    theirs, ours = (each.tile(rows, columns, FLOAT64) for each in (stored, computed))
-    if not agrees(theirs, ours, dtype):
-        raise InputError(
-            "The Gram store was made by another kernel function than this one, or before it was "
-            "edited. Make the store again, with overwrite=True."
-        )
+def _once_staffed(
+    client: Client, X: AnyRows | Store, kernel: Kernel, options: FitOptions
+) -> tuple[Client | None, FitOptions]:
+    """Wait for an empty cluster's first worker, and take that time from `max_time`.
+
+    Gives no client for a fit that is too small to need workers, or if none comes in time.
+    """
+    if kernel.name in KERNELS and X.shape[0] ** 2 * X.shape[1] < workers.WORTH_SENDING:
+        return None, options
+    deadline = time.monotonic() + (options.max_time or math.inf)
+    try:
+        awaited_workers(client, deadline)
+    except NoWorkers:
+        return None, replace(options, max_time=_NO_TIME)
+    left = options.max_time and max(deadline - time.monotonic(), _NO_TIME)
+    return client, replace(options, max_time=left)
+
+
+def _check_same(
+    stored: KernelOperator, computed: KernelOperator, dtype: np.dtype, columns: int
+) -> None:
+    """Recompute so many columns: a few if the function's digest is the store's, and else all."""
+    rows, step = np.arange(stored.size), max(1, _COMPARED_ENTRIES // stored.size)
+    for some in np.array_split(rows[:columns], math.ceil(min(columns, stored.size) / step)):
+        theirs, ours = (each.tile(rows, some, FLOAT64) for each in (stored, computed))
+        if not agrees(theirs, ours, dtype):
+            raise InputError(
+                "The Gram store was made by another kernel function than this one, or before it "
+                "was edited. Make the store again, with overwrite=True."
+            )

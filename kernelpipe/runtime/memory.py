@@ -1,12 +1,14 @@
 """How much a process may hold: the driver by its limit, and a worker by its own."""
 
 import math
+from contextlib import suppress
 
 lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.outofcore import LEAST_HELD
 from kernelpipe.limits import available_memory, parse_bytes
+from kernelpipe.runtime.roster import NoWorkers, awaited_workers
 
 # What a worker takes before it holds any row: Python, NumPy, Numba and Dask.
 IDLE_WORKER = 250_000_000
@@ -17,6 +19,8 @@ WORKER_SHARE = 0.5
 # Of its working memory, a process gives this share to rows. Split by a layout, they take as much
 # again, and the rest is for blocks.
 ROWS_SHARE = 0.3
+# The bytes of rows that the smallest worker may hold whole.
+LEAST_ROOM = int(ROWS_SHARE * WORKER_SHARE * IDLE_WORKER / 8)
 # What the driver keeps for each row: its label, bounds, coefficient, residual and the like.
 ROW_BYTES = 250
 
@@ -60,5 +64,7 @@ def check_fits(rows: int, row_bytes: float = 0, client: Client | None = None) ->
 
 
 def _worker_limits(client: Client | None) -> list[float]:
-    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
-    return [worker["memory_limit"] or math.inf for worker in workers]
+    """A job is sized from real workers, so this waits for one. If none comes, it stays here."""
+    with suppress(NoWorkers):
+        return [one.memory_limit for one in awaited_workers(client).values()] if client else []
+    return []

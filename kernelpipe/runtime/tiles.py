@@ -1,25 +1,24 @@
 """Work on every tile of a store, on threads or a cluster, in memory that does not grow with it."""
 
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice, product
 from threading import Lock
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-lazy from distributed import Client, Future
+lazy from distributed import Client
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards
-from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import WINDOW, broadcast, results_of
+from kernelpipe.runtime.shared import Shared
+from kernelpipe.runtime.tasks import BACKLOG_SECONDS, WINDOW, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
 # A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.
@@ -108,7 +107,7 @@ def map_tiles(
 ) -> None:
     """Run task at each of the job's positions, and report the results, one at a time."""
     if client is not None:
-        _on_cluster(f"gram-{stage}-{uuid.uuid4().hex}", task, job, client, finished)
+        _on_cluster(f"gram-{stage}", task, job, client, finished)
         return
     positions, lock = job.positions(), Lock()
 
@@ -135,7 +134,7 @@ def _on_cluster(
     finished: Callable[[Position, Any], None],
 ) -> None:
     # A kernel's cost is unknown until it has run, so the first batches are single tiles.
-    seconds_each, sent, serial = LONGEST_BATCH, None, 0
+    seconds_each = LONGEST_BATCH
 
     def batches() -> Iterator[np.ndarray]:
         positions, left = job.positions(), job.size
@@ -147,28 +146,22 @@ def _on_cluster(
             left -= len(batch)
             yield batch
 
-    def submit(some: list[np.ndarray], again: bool) -> list[Future]:
-        nonlocal sent, serial
-        if again or sent is None:
-            sent = broadcast(client, "gram-rows", job)
-        serial += len(some)
-        numbered = enumerate(some, serial - len(some))
-        return [client.submit(_run, task, sent, batch, key=(name, n)) for n, batch in numbered]
-
-    with closing(results_of(client, batches(), submit)) as answers:
-        for batch, (results, seconds) in answers:
-            seconds_each = max(seconds / len(batch), 1e-6)
-            for (i, j), result in zip(batch.tolist(), results, strict=True):
-                finished((i, j), result)
+    rows = Shared(client, "gram-rows", job)
+    window = int(BACKLOG_SECONDS / LONGEST_BATCH)
+    stream = results_of(client, name, partial(_run, task), [rows], batches(), window=window)
+    with closing(stream) as answers:
+        for _, (results, seconds) in answers:
+            seconds_each = max(seconds / len(results), 1e-6)
+            for at, result in results.items():
+                finished(at, result)
 
 
-@on_worker()
-def _run(task: Task, job: TileJob, batch: np.ndarray) -> tuple[list[Any], float]:
+def _run(task: Task, job: TileJob, batch: np.ndarray) -> tuple[dict[Position, Any], float]:
     start, sides = time.perf_counter(), job.sides()
     # This also stops a dead driver's tasks from writing into a store that has been replaced since.
     if not GRAM.holds(job.grid.path, job.identity):
         raise InputError(
             f"A worker cannot see {job.grid.path}. Use a folder or URL that all share."
         )
-    results = [task(job, (i, j), sides) for i, j in batch.tolist()]
+    results = {(i, j): task(job, (i, j), sides) for i, j in batch.tolist()}
     return results, time.perf_counter() - start

@@ -3,21 +3,24 @@
 import math
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
+from itertools import chain
 from typing import Any
 
-lazy from distributed import Client, Future, get_worker
+lazy from distributed import Client, get_worker
 
 from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.retrying import NoWorkers, broadcast, results_of
+from kernelpipe.runtime.roster import NoWorkers
+from kernelpipe.runtime.shared import Shared
+from kernelpipe.runtime.tasks import BACKLOG_SECONDS, results_of
 
 # Nanoseconds of work that repay a round trip, which takes some 40 ms.
 WORTH_SENDING = 3e8
 # Nanoseconds in a task. Shorter ones lose less with a worker, and put a new one to use sooner.
 LONGEST_TASK = 2e9
+_WINDOW = int(1e9 * BACKLOG_SECONDS / LONGEST_TASK)
 
 
 class _Recipe:
@@ -36,25 +39,15 @@ class _Recipe:
         return _Recipe, (self.recipe,)
 
 
-class _Arguments:
-    """Dask passes these on untouched, where it would search a tuple for tasks."""
-
-    def __init__(self, values: tuple) -> None:
-        self.values = values
-
-
-def _work(
-    recipe: _Recipe, function: Callable[..., Any], shared: _Arguments, job: _Arguments
-) -> tuple[Any, int, int]:
-    """function(operator, *shared, *job), and the kernel entries that it computed and read."""
-    with on_worker():
-        operator = recipe.operator().for_one_task(get_worker().state.nthreads)
-        result = function(operator, *shared.values, *job.values)
+def _work(function: Callable[..., Any], recipe: _Recipe, *parts: tuple) -> tuple[Any, int, int]:
+    """function of the operator and the parts' items, and the entries that it computed and read."""
+    operator = recipe.operator().for_one_task(get_worker().state.nthreads)
+    result = function(operator, *chain(*parts))
     return result, operator.tally.computed, operator.tally.read
 
 
 class DaskWorkers:
-    """The operator's recipe goes to them when it is first needed, and again if it is lost.
+    """The operator's recipe goes to them when it is first needed.
 
     If there are none after `max_time`, the work that it takes to end the fit is done here.
     """
@@ -62,8 +55,8 @@ class DaskWorkers:
     def __init__(self, client: Client, operator: KernelOperator, max_time: float | None) -> None:
         self.operator, self.deadline = operator, time.monotonic() + (max_time or math.inf)
         self.is_abandoned = False
-        self.client, self.recipe, self.tally = client, _Recipe(operator.recipe), operator.tally
-        self.sent: Future | None = None
+        self.client, self.tally = client, operator.tally
+        self.recipe = Shared(client, "fit-rows", _Recipe(operator.recipe))
 
     @property
     def threads_each(self) -> int:
@@ -79,30 +72,23 @@ class DaskWorkers:
     def map(
         self, name: str, function: Callable[..., Any], jobs: Sequence[tuple], shared: tuple = ()
     ) -> Iterator[tuple[int, Any]]:
-        common: Any = None
-
-        def submit(some: list[int], again: bool) -> list[Future]:
-            nonlocal common
-            if again or self.sent is None:
-                self.sent = broadcast(self.client, "fit-rows", self.recipe)
-            if again or common is None:
-                common = _Arguments(shared)
-                common = broadcast(self.client, "fit-columns", common) if shared else common
-            # A shard goes to the same worker in each pass, which may have kept it.
-            homes, group = sorted(self.client.nthreads()), f"{name}-{uuid.uuid4().hex}"
-            return [
-                self.client.submit(
-                    *(_work, self.sent, function, common, _Arguments(jobs[n])),
-                    key=(group, n),
-                    workers=homes[n % len(homes)] if homes else None,
-                    allow_other_workers=bool(homes),
-                )
-                for n in some
-            ]
-
+        work, values = partial(_work, function), [self.recipe]
+        if shared:
+            values.append(Shared(self.client, "fit-columns", shared))
         left = dict.fromkeys(range(len(jobs)))
+        # A shard goes to the same worker in each pass, which may have kept it.
+        stream = results_of(
+            self.client,
+            name,
+            work,
+            values,
+            jobs,
+            window=_WINDOW,
+            same_places=True,
+            deadline=self.deadline,
+        )
         try:
-            with closing(results_of(self.client, list(left), submit, self.deadline)) as results:
+            with closing(stream) as results:
                 for number, (result, computed, read) in results:
                     self.tally.add(computed, read)
                     del left[number]
@@ -112,5 +98,4 @@ class DaskWorkers:
             yield from ((n, function(self.operator, *shared, *jobs[n])) for n in left)
 
     def close(self) -> None:
-        if self.sent is not None:
-            self.sent.release()
+        self.recipe.close()
