@@ -26,7 +26,7 @@ LINES = {
     "gram": "gram rows.parquet --target y --out out --dtype float32",
 }
 # Enough for each command to keep its workers busy for a few seconds.
-ROWS = {"run": 30_000, "train": 120_000, "tune": 15_000, "gram": 20_000}
+ROWS = {"run": 20_000, "train": 100_000, "tune": 10_000, "gram": 16_000}
 # A command that takes longer than this has hung.
 PATIENCE = 240
 

@@ -1,6 +1,7 @@
 """Exact kernel SVMs, proved optimal, on a laptop or a Dask cluster."""
 
 # Lazy, so that the command line starts without NumPy or scikit-learn.
+from kernelpipe.version import __version__ as __version__
 lazy from kernelpipe.errors import InputError
 lazy from kernelpipe.estimators.loading import load_model
 lazy from kernelpipe.estimators.oneclass import KernelOneClassSVM
@@ -16,8 +17,6 @@ lazy from kernelpipe.functions.geometry import (
 )
 lazy from kernelpipe.functions.gram import gram_matrix
 lazy from kernelpipe.storage.gram import open_gram
-
-__version__ = "0.2.0"
 
 __all__ = [
     "InputError",

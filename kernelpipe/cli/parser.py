@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from kernelpipe import __version__
 from kernelpipe.pipeline import Record
 from kernelpipe.setting_kinds import SWITCH
 from kernelpipe.settings import COLUMNS, DEFAULTS, OPTIONS, Settings, flag
+from kernelpipe.version import __version__
 
 _FROM_LIBSVM = {
     "-c": "-C",

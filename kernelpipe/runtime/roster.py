@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 
 lazy from distributed import Client
 
-from kernelpipe import __version__
 from kernelpipe.errors import InputError
 from kernelpipe.runtime.failures import check_connected
+from kernelpipe.version import __version__
 
 log = logging.getLogger("kernelpipe")
 
