@@ -1,7 +1,8 @@
 """Exact kernel SVMs, proved optimal, on a laptop or a Dask cluster."""
 
-# Lazy, so that the command line starts without NumPy or scikit-learn.
 from kernelpipe.version import __version__ as __version__
+
+# Lazy, so that the command line starts without NumPy or scikit-learn.
 lazy from kernelpipe.errors import InputError
 lazy from kernelpipe.estimators.loading import load_model
 lazy from kernelpipe.estimators.oneclass import KernelOneClassSVM

@@ -1,6 +1,7 @@
 """What earlier versions stored still opens. If this fails, mend the code, never the fixtures."""
 
 import json
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -123,3 +124,15 @@ def test_a_moved_run_folder_predicts_takes_another_run_and_rolls_back(expected, 
 
     assert succeeds(command, f"promote run {old.name}")["previous"] == new["run"]
     assert_predicts(command, "run", "new.csv", expected["run"])
+
+
+@pytest.mark.filterwarnings("ignore:Missing cells", "ignore:Trying to unpickle")
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("pickles-*/*")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_a_pickle_of_a_released_estimator_answers_as_it_did(file):
+    model, rows, answers = pickle.loads(file.read_bytes())
+    rows = pd.read_csv(FIXTURES / "v1" / "new.csv") if rows is None else np.array(rows)
+    assert answers
+    for method, answer in answers.items():
+        assert_same(getattr(model, method)(rows), answer)
