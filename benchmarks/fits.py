@@ -10,7 +10,7 @@ from benchmarks.trial import OURS, Trial, best_time, peers, run_trial
 from benchmarks.workloads import Workload
 from kernelpipe import KernelSVC, threads
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operators.factory import operator_for
 
 Row = dict[str, Any]
 TOL, FAILED = 1e-3, "FAILED"

@@ -16,8 +16,8 @@ lazy from kernelpipe.functions.geometry import (
     lift,
     lift_bound,
 )
-lazy from kernelpipe.functions.gram import gram_matrix
-lazy from kernelpipe.storage.gram import open_gram
+lazy from kernelpipe.functions.gram_matrix import gram_matrix
+lazy from kernelpipe.storage.gram_store import open_gram
 
 __all__ = [
     "InputError",

@@ -15,14 +15,14 @@ from kernelpipe.estimators.saving import stored_parameters
 from kernelpipe.kernels.formulas import as_matrix
 from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.options import Task
+from kernelpipe.model.fit.options import Task
 from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.files import check_writable, own_folder
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
-from kernelpipe.storage.gram import open_gram
+from kernelpipe.storage.gram_store import open_gram
 
 ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 

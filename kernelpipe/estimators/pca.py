@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernelpipe.errors import InputError
 from kernelpipe.estimators.base import KernelEstimator
 from kernelpipe.estimators.inputs import ROWS, opened
-from kernelpipe.kernels.dense import COLUMN_COST
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, as_matrix, resolve_kernel
-from kernelpipe.kernels.mercer import check_sample
-from kernelpipe.kernels.precomputed import PrecomputedKernel
+from kernelpipe.kernels.geometry.mercer import check_sample
+from kernelpipe.kernels.geometry.symmetry import check_symmetry
+from kernelpipe.kernels.operators.matrix_products import COLUMN_COST
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.kernels.store import Store
-from kernelpipe.kernels.symmetry import check_symmetry
 from kernelpipe.model.projection import Projection, moved, origin_for
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows

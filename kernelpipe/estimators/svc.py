@@ -12,8 +12,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.estimators.inputs import computed
 from kernelpipe.estimators.svm import KernelSVM, from_model, recorded
 from kernelpipe.kernels.formulas import KernelFunction
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import FitOptions
 from kernelpipe.model.votes import one_against_rest
 from kernelpipe.storage.files import PathLike
 

@@ -17,11 +17,11 @@ from kernelpipe.estimators.base import KernelEstimator
 from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
 from kernelpipe.kernels.formulas import Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
+from kernelpipe.model.fit.history import Progress
+from kernelpipe.model.fit.options import HARD_MARGIN, FitOptions, Task
+from kernelpipe.model.fit.unscaled import check_scaling
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.history import Progress
-from kernelpipe.model.options import HARD_MARGIN, FitOptions, Task
 from kernelpipe.model.stores import GramOrigin
-from kernelpipe.model.unscaled import check_scaling
 from kernelpipe.model.votes import by_other_class
 from kernelpipe.runtime.arrays import is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows
@@ -152,7 +152,7 @@ class KernelSVM(KernelEstimator):
         ):
             kernel = resolve_kernel(self.kernel, self.gamma, self.degree, self.coef0, rows)
             if gram is not None:
-                GramOrigin(gram.attrs["fingerprint"], kernel.to_json()).is_turned(gram)
+                GramOrigin(gram.attrs["fingerprint"], kernel.to_json()).is_transposed(gram)
             fit = fit_anywhere(
                 rows,
                 given.y,
@@ -162,7 +162,7 @@ class KernelSVM(KernelEstimator):
                 gram=gram,
                 weights=given.weights,
                 progress=_print_progress if self.verbose else None,
-                shelf=checkpoint,
+                checkpoint=checkpoint,
                 earlier=getattr(self, "model_", None) if self.warm_start else None,
             )
             check_scaling(fit.model, rows, given.y, given.weights, options)

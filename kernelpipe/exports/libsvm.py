@@ -11,8 +11,8 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, machine_of
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.model.fit.options import Task
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import Task
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
 from kernelpipe.words import listed, quoted

@@ -14,8 +14,8 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.model.fit.options import Task
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import Task
 from kernelpipe.model.votes import by_other_class
 
 ESTIMATORS = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}

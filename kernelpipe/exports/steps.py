@@ -21,11 +21,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.utils.extmath import safe_sparse_dot
 
 from kernelpipe.errors import InputError
+from kernelpipe.tables.columns.labels import match_labels
+from kernelpipe.tables.columns.values import MISSING
 from kernelpipe.tables.frames import PANDAS_BLANKS
-from kernelpipe.tables.labels import match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, Column, Schema
-from kernelpipe.tables.values import MISSING
 from kernelpipe.words import listed
 
 Steps = list[tuple[str, Any]]

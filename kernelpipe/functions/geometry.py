@@ -10,10 +10,15 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels import geometry
 from kernelpipe.kernels.formulas import Kernel, KernelFunction, as_matrix, resolve_kernel
-from kernelpipe.kernels.lift import check_room, explicit_lift, lifted_dimension, taylor_bound
-from kernelpipe.kernels.mercer import Mercer, examine
+from kernelpipe.kernels.geometry import distances
+from kernelpipe.kernels.geometry.lift import (
+    check_room,
+    explicit_lift,
+    lifted_dimension,
+    taylor_bound,
+)
+from kernelpipe.kernels.geometry.mercer import Mercer, examine
 from kernelpipe.kernels.store import Store
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.cluster import own_threads
@@ -81,7 +86,7 @@ def feature_distances(
 
     Identical rows give exactly 0. gamma="scale" and "auto" are resolved from X.
     """
-    return _measured(geometry.distances, X, Y, (kernel, gamma, degree, coef0), n_jobs)
+    return _measured(distances.distances, X, Y, (kernel, gamma, degree, coef0), n_jobs)
 
 
 def feature_angles(
@@ -95,7 +100,7 @@ def feature_angles(
     n_jobs: int | None = -1,
 ) -> np.ndarray:
     """The angle between φ(x) and φ(y), from 0 to π. The rest is as in `feature_distances`."""
-    return _measured(geometry.angles, X, Y, (kernel, gamma, degree, coef0), n_jobs)
+    return _measured(distances.angles, X, Y, (kernel, gamma, degree, coef0), n_jobs)
 
 
 def check_mercer(
@@ -132,13 +137,13 @@ def check_mercer(
 
 
 def _measured(
-    how: Callable[..., geometry.Measured], X: Any, Y: Any, settings: tuple, n_jobs: int | None
+    how: Callable[..., distances.Measured], X: Any, Y: Any, settings: tuple, n_jobs: int | None
 ) -> np.ndarray:
     rows, columns = as_matrix(X), None if Y is None or Y is X else as_matrix(Y)
     name, gamma, degree, coef0 = settings
     kernel = resolve_kernel(name, gamma, degree, coef0, rows)
     with own_threads(n_jobs):
-        found = geometry.measure(how, kernel, rows, columns)
+        found = distances.measure(how, kernel, rows, columns)
     if found.impossible:
         warnings.warn(
             f"The kernel is not an inner product on these rows, so {found.impossible:,} pairs have "

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.hashes import row_hashes
-from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.tiles.rounding import FLOAT64
+from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import targets_of
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import FitOptions
-from kernelpipe.model.targets import targets_of
 from kernelpipe.solver.problem import survey
 
 # What rounding alone can do to a bound, a sum or an objective, relative to its size.

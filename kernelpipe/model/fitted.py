@@ -10,9 +10,9 @@ from scipy import sparse
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction, Matrix
-from kernelpipe.kernels.lifted import Route
+from kernelpipe.kernels.operators.lifted import Route
 from kernelpipe.model.calibration import probabilities
-from kernelpipe.model.options import Task
+from kernelpipe.model.fit.options import Task
 from kernelpipe.model.scoring import Scorable, Scorer
 from kernelpipe.model.stores import GramOrigin
 

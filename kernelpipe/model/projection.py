@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.kernels.dense import times
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.factory import operator_for
+from kernelpipe.kernels.operators.given import ArrayKernel
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.operators.matrix_products import times
 from kernelpipe.kernels.shards import AnyRows, Shards
-from kernelpipe.kernels.tiled import ArrayKernel
 
 
 class Projection(NamedTuple):

@@ -9,17 +9,17 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.cached import COSTLY
 from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel, Product
-from kernelpipe.kernels.precomputed import PrecomputedKernel
-from kernelpipe.kernels.rounding import FLOAT64
-from kernelpipe.kernels.spans import spans
+from kernelpipe.kernels.operators.cached import COSTLY
+from kernelpipe.kernels.operators.factory import operator_for
+from kernelpipe.kernels.operators.given import ArrayKernel
+from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel, Product
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.store import Store
-from kernelpipe.kernels.tiled import ArrayKernel
+from kernelpipe.kernels.tiles.rounding import FLOAT64
+from kernelpipe.kernels.tiles.spans import spans
 from kernelpipe.limits import available_memory
-from kernelpipe.model.favourites import SAMPLE, Side, sides_of, unbeaten
+from kernelpipe.model.early_votes import SAMPLE, ClassPairs, sides_of, unbeaten
 from kernelpipe.model.votes import champions, winners
 lazy from kernelpipe.model.fitted import Model
 
@@ -105,7 +105,7 @@ class Scorer:
         return is_large and self.base.cost >= COSTLY and bool(self._sides)
 
     @cached_property
-    def _sides(self) -> list[Side]:
+    def _sides(self) -> list[ClassPairs]:
         return sides_of(self.model.coefficients, self.model.intercepts, self.model.n_support)
 
     def _duels(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
@@ -166,9 +166,9 @@ class Scorer:
     ) -> np.ndarray:
         """work for each batch of the rows, which holds `width` numbers for each."""
 
-        def in_near_order(terms: _Terms, rows: np.ndarray) -> np.ndarray:
+        def in_neighbour_order(terms: _Terms, rows: np.ndarray) -> np.ndarray:
             threads.check_cancelled()
-            order = terms.operator.near_order(rows) if len(rows) >= 256 else None
+            order = terms.operator.neighbour_order(rows) if len(rows) >= 256 else None
             if order is None:
                 return work(terms, rows)
             return work(terms, order)[np.argsort(order)]
@@ -177,7 +177,7 @@ class Scorer:
         if isinstance(X, TrainingRows):
             terms = self._terms(X.operator, self.model.support)
             parts = np.split(X.rows, range(length, len(X.rows), length))
-            return np.concatenate([in_near_order(terms, rows) for rows in parts])
+            return np.concatenate([in_neighbour_order(terms, rows) for rows in parts])
         if not isinstance(X, np.ndarray | sparse.csr_array):
             stored = self._stored(X)
             terms, bands = (
@@ -195,12 +195,12 @@ class Scorer:
         def batch(number: int) -> np.ndarray:
             span = slice(number * size // count, (number + 1) * size // count)
             operator = base.against(rows[span] if count > 1 else rows)
-            return in_near_order(terms._replace(operator=operator), np.arange(operator.size))
+            return in_neighbour_order(terms._replace(operator=operator), np.arange(operator.size))
 
         return np.concatenate(threads.parallel_map(batch, range(count)))
 
     def _terms(self, operator: KernelOperator, columns: np.ndarray) -> _Terms:
-        order = operator.near_order(columns)
+        order = operator.neighbour_order(columns)
         if order is None:
             return _Terms(operator, columns, self.model.coefficients)
         sorter = np.argsort(columns)
@@ -216,7 +216,9 @@ class Scorer:
             )
         if self.model.origin is None:
             return PrecomputedKernel(self._conformed(store), available_memory() // 4)
-        return PrecomputedKernel(store, available_memory() // 4, self.model.origin.is_turned(store))
+        return PrecomputedKernel(
+            store, available_memory() // 4, self.model.origin.is_transposed(store)
+        )
 
     def _conformed(self, X: Any) -> Any:
         """X, checked. Sparse rows may have further features, which are 0 in every vector."""

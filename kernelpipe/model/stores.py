@@ -15,7 +15,7 @@ class GramOrigin(NamedTuple):
     def of(cls, store: Store) -> GramOrigin:
         return cls(store.attrs["fingerprint"], store.attrs["kernel"])
 
-    def is_turned(self, store: Store) -> bool:
+    def is_transposed(self, store: Store) -> bool:
         """Whether the training rows are the store's rows, and not its columns."""
         rows = store.attrs["fingerprint"]
         columns = store.attrs["against"] or rows

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernelpipe.model.history import Progress
+from kernelpipe.model.fit.history import Progress
 
 log = logging.getLogger("kernelpipe")
 

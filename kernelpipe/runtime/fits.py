@@ -11,12 +11,12 @@ lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS, Kernel
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel
-from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.fitting import Fit, fit_model
-from kernelpipe.model.options import FitOptions
+from kernelpipe.kernels.tiles.rounding import FLOAT64
+from kernelpipe.model.fit.fitting import Fit, fit_model
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.runtime import workers
 from kernelpipe.runtime.memory import check_fits, working_memory

@@ -6,7 +6,7 @@ from contextlib import suppress
 lazy from distributed import Client
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.outofcore import LEAST_HELD
+from kernelpipe.kernels.operators.out_of_core import LEAST_HELD
 from kernelpipe.limits import available_memory, parse_bytes
 from kernelpipe.runtime.roster import NoWorkers, awaited_workers
 

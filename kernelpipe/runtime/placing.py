@@ -7,15 +7,15 @@ from functools import partial
 lazy from distributed import Client
 
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.gram import check_square, operator_for
-from kernelpipe.kernels.lifted import Route
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel
-from kernelpipe.kernels.precomputed import PrecomputedKernel
-from kernelpipe.kernels.sharded import ShardedKernel
+from kernelpipe.kernels.operators.distributed import DistributedKernel
+from kernelpipe.kernels.operators.factory import check_square, operator_for
+from kernelpipe.kernels.operators.given import ArrayKernel
+from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.operators.lifted import Route
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
+from kernelpipe.kernels.operators.streamed import StreamedKernel
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
-from kernelpipe.kernels.streamed import StreamedKernel
-from kernelpipe.kernels.tiled import ArrayKernel
 from kernelpipe.runtime.memory import ROWS_SHARE
 from kernelpipe.runtime.workers import DaskWorkers
 from kernelpipe.storage.dataset import StoredShards
@@ -53,7 +53,7 @@ def placed(
         yield operator
         return
     with closing(DaskWorkers(client, operator, max_time)) as workers:
-        spread = ShardedKernel(operator) if isinstance(operator, LocalKernel) else operator
+        spread = DistributedKernel(operator) if isinstance(operator, LocalKernel) else operator
         spread.workers = workers
         yield spread
 

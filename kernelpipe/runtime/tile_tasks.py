@@ -3,8 +3,8 @@
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.gram import gram_tile
-from kernelpipe.kernels.rounding import FLOAT32_BOUND
+from kernelpipe.kernels.operators.factory import gram_tile
+from kernelpipe.kernels.tiles.rounding import FLOAT32_BOUND
 from kernelpipe.runtime.tiles import Sides, TileJob
 from kernelpipe.storage.tiles import DamagedTile, Position
 

@@ -23,7 +23,7 @@ from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
 # A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.
 type Sides = Callable[[int, int], Matrix]
-type Task = Callable[[TileJob, Position, Sides], Any]
+type TileTask = Callable[[TileJob, Position, Sides], Any]
 
 # Stored rows are read in stretches of this size, and a thread holds two. Longer ones serve more
 # tiles for each read.
@@ -100,7 +100,7 @@ class TileJob:
 
 def map_tiles(
     stage: str,
-    task: Task,
+    task: TileTask,
     job: TileJob,
     client: Client | None,
     finished: Callable[[Position, Any], None],
@@ -128,7 +128,7 @@ def map_tiles(
 
 def _on_cluster(
     name: str,
-    task: Task,
+    task: TileTask,
     job: TileJob,
     client: Client,
     finished: Callable[[Position, Any], None],
@@ -156,7 +156,7 @@ def _on_cluster(
                 finished(at, result)
 
 
-def _run(task: Task, job: TileJob, batch: np.ndarray) -> tuple[dict[Position, Any], float]:
+def _run(task: TileTask, job: TileJob, batch: np.ndarray) -> tuple[dict[Position, Any], float]:
     start, sides = time.perf_counter(), job.sides()
     # This also stops a dead driver's tasks from writing into a store that has been replaced since.
     if not GRAM.holds(job.grid.path, job.identity):

@@ -11,7 +11,7 @@ from typing import Any
 
 lazy from distributed import Client, get_worker
 
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.runtime.roster import NoWorkers
 from kernelpipe.runtime.shared import Shared
 from kernelpipe.runtime.tasks import BACKLOG_SECONDS, results_of

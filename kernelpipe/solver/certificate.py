@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import jit_brief
-from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.solver.problem import DualProblem, Point, Survey, is_free, slopes, survey
 
 # The share of tol that the entries left out of one product may add up to.
@@ -28,13 +28,13 @@ class Snapshot(NamedTuple):
     beta: np.ndarray
     residual: np.ndarray
     errors: np.ndarray
-    sharp: np.ndarray
+    in_float64: np.ndarray
 
     def stretched(self, problem: DualProblem, factor: float) -> Snapshot:
         """For the same problem with its box so many times as large. No entry is needed."""
         residual = problem.linear - factor * (problem.linear - self.residual)
-        beta, sharp = problem.boxed(factor * self.beta), np.zeros_like(self.sharp)
-        return Snapshot(self.rows, beta, residual, factor * self.errors, sharp)
+        beta, in_float64 = problem.boxed(factor * self.beta), np.zeros_like(self.in_float64)
+        return Snapshot(self.rows, beta, residual, factor * self.errors, in_float64)
 
 
 class Ledger:
@@ -47,11 +47,11 @@ class Ledger:
         self.point = problem.origin()
         self.errors = np.zeros(size)
         # Residuals that have seen float64 entries only.
-        self.sharp = np.full(size, kernel.precision == FLOAT64)
+        self.in_float64 = np.full(size, kernel.precision == FLOAT64)
 
     def snapshot(self) -> Snapshot:
         point = self.point
-        return Snapshot(point.rows, point.beta, point.residual, self.errors, self.sharp)
+        return Snapshot(point.rows, point.beta, point.residual, self.errors, self.in_float64)
 
     def restore(self, saved: Snapshot) -> None:
         for own, values in zip(self.snapshot()[1:], saved[1:], strict=True):
@@ -71,14 +71,14 @@ class Ledger:
             len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT
             and not point.beta.any()
         ):
-            self.sharp[:] = True
-        if self.sharp.all():
+            self.in_float64[:] = True
+        if self.in_float64.all():
             dtype = FLOAT64
         pull = self.kernel.product(point.rows, columns, change, dtype, self.allowance)
-        if dtype != FLOAT64 and self.sharp.any():
-            sharp = self.sharp.nonzero()[0]
-            pull.values[sharp], pull.errors[sharp] = self.kernel.product(
-                point.rows[sharp], columns, change, FLOAT64, self.allowance
+        if dtype != FLOAT64 and self.in_float64.any():
+            in_float64 = self.in_float64.nonzero()[0]
+            pull.values[in_float64], pull.errors[in_float64] = self.kernel.product(
+                point.rows[in_float64], columns, change, FLOAT64, self.allowance
             )
         point.residual[:] -= pull.values
         self.errors += pull.errors
@@ -96,7 +96,7 @@ class Ledger:
             return survey(self.point)
         return now
 
-    def sharpen(self, index: np.ndarray) -> None:
+    def recompute(self, index: np.ndarray) -> None:
         """Recompute these residuals from scratch, in float64."""
         point = self.point
         support = point.beta.nonzero()[0]
@@ -104,30 +104,30 @@ class Ledger:
             point.rows[index], point.rows[support], point.beta[support], FLOAT64, self.allowance
         )
         point.residual[index] = self.problem.linear[index] - pull.values
-        self.errors[index], self.sharp[index] = pull.errors, True
+        self.errors[index], self.in_float64[index] = pull.errors, True
 
     def certify(self, now: Survey, tol: float) -> tuple[Survey, float]:
         """Sharpen each residual that might set the gap. Returns the gap's upper bound too."""
-        while not self.sharp.all() and len(
-            doubtful := _doubtful(self.point, now, self.errors, self.sharp, tol)
+        while not self.in_float64.all() and len(
+            doubtful := _doubtful(self.point, now, self.errors, self.in_float64, tol)
         ):
-            self.sharpen(doubtful)
+            self.recompute(doubtful)
             now = survey(self.point)
         return now, self.gap_bound()
 
-    def sharpen_objective(self) -> None:
+    def recompute_for_objective(self) -> None:
         """Sharpen the support vectors that the gap has no need of, if the objective has."""
-        rest = ((self.point.beta != 0) & ~self.sharp).nonzero()[0]
+        rest = ((self.point.beta != 0) & ~self.in_float64).nonzero()[0]
         if len(rest) > OBJECTIVE_SAMPLE:
             sample = rest[np.arange(OBJECTIVE_SAMPLE) * len(rest) // OBJECTIVE_SAMPLE]
             before = self.point.residual[sample]
-            self.sharpen(sample)
+            self.recompute(sample)
             errors = self.point.beta[sample] * (self.point.residual[sample] - before) / 2
             each = abs(errors.mean()) + errors.std() / math.sqrt(len(sample))
             if each * len(rest) < OBJECTIVE_ERROR * abs(self.objective()):
                 return
         if len(rest):
-            self.sharpen(rest)
+            self.recompute(rest)
 
     def gap_bound(self) -> float:
         return gap_bound(self.point, self.errors)
@@ -138,7 +138,7 @@ class Ledger:
 
 @jit_brief
 def _doubtful(
-    point: Point, now: Survey, errors: np.ndarray, sharp: np.ndarray, tol: float
+    point: Point, now: Survey, errors: np.ndarray, in_float64: np.ndarray, tol: float
 ) -> np.ndarray:
     support = 0
     for beta in point.beta:
@@ -150,10 +150,10 @@ def _doubtful(
         # How far it is, at worst, from setting the top or the bottom.
         clear = min(now.top - rising, falling - now.bottom) - errors[i]
         counted = is_free(point, i) | (everyone & (point.beta[i] != 0))
-        needed |= (not sharp[i]) & (counted | (not clear > 0))
+        needed |= (not in_float64[i]) & (counted | (not clear > 0))
         # Those nearly in doubt come along, or the next small move would cost another pass.
         doubtful[count] = i
-        count += (not sharp[i]) & (counted | (not clear > 2 * tol))
+        count += (not in_float64[i]) & (counted | (not clear > 2 * tol))
     return doubtful[: count * needed]
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.blocks import Space
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.tiles.blocks import Space
 from kernelpipe.solver import selection, smo
 from kernelpipe.solver.problem import Point, Survey, survey
 
@@ -122,7 +122,7 @@ class Descent:
 
     def _by_neighbours(self, point: Point, index: np.ndarray) -> np.ndarray | None:
         index = index[np.argsort(point.rows[index])]
-        order = self.kernel.near_order(point.rows[index], always=True)
+        order = self.kernel.neighbour_order(point.rows[index], always=True)
         return None if order is None else index[np.searchsorted(point.rows[index], order)]
 
     def _solve_block(self, point: Point, target: float) -> None:

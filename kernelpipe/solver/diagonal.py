@@ -6,7 +6,7 @@ for itself. Solving with the diagonal alone sets it for all of them at once.
 
 import numpy as np
 
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.solver.problem import DualProblem, Point, survey
 
 # Rows sampled, and the most that a typical one's other entries may add up to, beside its own.

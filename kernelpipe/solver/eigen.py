@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.dense import SIDE, square_times, times
-from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.kernels.rounding import FLOAT32, FLOAT64, UNIT
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.operators.matrix_products import SIDE, square_times, times
+from kernelpipe.kernels.tiles.rounding import FLOAT32, FLOAT64, UNIT
 from kernelpipe.limits import available_memory
 from kernelpipe.solver.landmarks import random_landmarks
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelpipe.kernels.rounding import FLOAT64, UNIT
+from kernelpipe.kernels.tiles.rounding import FLOAT64, UNIT
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.problem import DualProblem, survey
@@ -53,7 +53,7 @@ class Fallback:
         self._try_easy()
         ledger.restore(self.best)
         bound = ledger.certify(survey(ledger.point), self.tol)[1]
-        ledger.sharpen_objective()
+        ledger.recompute_for_objective()
         return self._intercept(ledger), bound
 
     def _try_easy(self) -> None:

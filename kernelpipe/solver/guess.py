@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.solver.problem import DualProblem
 
 # How far past the edge a row starts at its bound, in the problem's unit.

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from kernelpipe.kernels.cached import COSTLY, keeps_enough
-from kernelpipe.kernels.operator import KernelOperator
-from kernelpipe.kernels.precomputed import PrecomputedKernel
+from kernelpipe.kernels.operators.cached import COSTLY, keeps_enough
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 
 # A class pair with fewer rows is solved before a Nyström start could repay itself.
 FEWEST_ROWS = 8000

@@ -12,8 +12,8 @@ import numpy as np
 lazy from scipy.linalg import lapack
 
 from kernelpipe.compiled import aligned, inline, jit
-from kernelpipe.kernels.operator import KernelOperator, Places
-from kernelpipe.kernels.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
+from kernelpipe.kernels.operators.interface import KernelOperator, Places
+from kernelpipe.kernels.tiles.vector import SHORT_BYTES, lanes, load_short, splat, store, total_of
 from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelpipe.kernels.cached import for_one_solve
-from kernelpipe.kernels.outofcore import OutOfCoreKernel
+from kernelpipe.kernels.operators.cached import for_one_solve
+from kernelpipe.kernels.operators.out_of_core import OutOfCoreKernel
 from kernelpipe.solver import selection
 from kernelpipe.solver.descent import Descent, Step
 from kernelpipe.solver.problem import Point, Survey, survey
@@ -37,7 +37,7 @@ class PassDescent(Descent):
         if not len(index):
             return Step(index, point.part(index))
         held, rows = self.kernel.held(point.rows[index]), np.arange(len(index))
-        order = held.near_order(rows)
+        order = held.neighbour_order(rows)
         rows = rows if order is None else order
         part, local = (
             point.part(index[rows])._replace(rows=rows),

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.kernels.blocks import Space
-from kernelpipe.kernels.cached import for_one_solve
-from kernelpipe.kernels.operator import KernelOperator, LocalKernel
-from kernelpipe.kernels.rounding import FLOAT64
+from kernelpipe.kernels.operators.cached import for_one_solve
+from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.tiles.blocks import Space
+from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.solver.certificate import Ledger, Snapshot
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.diagonal import diagonal_step, is_nearly_diagonal
@@ -79,7 +79,7 @@ def refine(
         if now.gap <= tol or cause:
             now, bound = ledger.certify(ledger.without_stray(now), tol)
             if bound <= tol or cause:
-                ledger.sharpen_objective()
+                ledger.recompute_for_objective()
                 break
             if now.gap <= target:
                 # Only rounding is in the way. Aim closer, as long as that can help.
@@ -101,7 +101,7 @@ def refine(
         is_noisy = not np.abs(part.residual - ledger.point.residual[index]).max() < NOISE * now.gap
         if descent.dtype != FLOAT64 and (is_stuck or is_noisy) and not budget.stop():
             descent.dtype, patience = FLOAT64, _Patience(len(problem.rows), descent.steps)
-            ledger.sharpen((~ledger.sharp).nonzero()[0])
+            ledger.recompute((~ledger.in_float64).nonzero()[0])
         elif is_stuck and not budget.stop():
             cause = ROUNDING if ledger.errors.max() > tol / 2 else CRAWLING
         now = survey(ledger.point)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inner, jit
-from kernelpipe.kernels.blocks import Block
-from kernelpipe.kernels.rounding import FLOAT64, UNIT
-from kernelpipe.kernels.vector import LINE_BYTES
+from kernelpipe.kernels.tiles.blocks import Block
+from kernelpipe.kernels.tiles.rounding import FLOAT64, UNIT
+from kernelpipe.kernels.tiles.vector import LINE_BYTES
 from kernelpipe.solver import smo
 from kernelpipe.solver.certificate import gap_bound
 from kernelpipe.solver.problem import Point, survey

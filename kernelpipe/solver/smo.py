@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inline, inner, jit, jit_brief
-from kernelpipe.kernels.blocks import Block
-from kernelpipe.kernels.entries import Walk, fill
-from kernelpipe.kernels.vector import (
+from kernelpipe.kernels.tiles.blocks import Block
+from kernelpipe.kernels.tiles.entries import PanelRun, fill
+from kernelpipe.kernels.tiles.vector import (
     lane_numbers,
     lanes,
     largest,
@@ -61,7 +61,7 @@ def _full_row(block: Block, member: int) -> int:
         block.slots[i] = block.slots[-1]
         block.slots[-1] += 1
         width, out = lanes(load(block.panels, 0)), block.matrix
-        walk = Walk(
+        walk = PanelRun(
             out.shape[1] // width,
             0,
             block.lines * width,

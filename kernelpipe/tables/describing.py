@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.columns.gaps import Gaps
+from kernelpipe.tables.columns.values import look_alike
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column
-from kernelpipe.tables.values import look_alike
 from kernelpipe.words import listed, quoted
 
 _LINES = 60  # in a wider table, columns that are read alike share a line

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.cells import Cells, is_text
-from kernelpipe.tables.columns import folded
-from kernelpipe.tables.labels import label_value
+from kernelpipe.tables.columns.labels import label_value
+from kernelpipe.tables.columns.roles import folded
+from kernelpipe.tables.columns.values import read_categories
+from kernelpipe.tables.formats.cells import Cells, is_text
 from kernelpipe.tables.table import Column, Schema
-from kernelpipe.tables.values import read_categories
 from kernelpipe.words import listed, quoted
 
 # The words that pandas.read_csv takes for a missing cell, in any column.

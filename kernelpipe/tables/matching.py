@@ -7,17 +7,17 @@ from pathlib import Path
 
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings
-from kernelpipe.tables.cells import Cells
-from kernelpipe.tables.columns import match_columns, place_of, weights_place
-from kernelpipe.tables.dialect import Hints
-from kernelpipe.tables.kinds import Batches, date_format
+from kernelpipe.tables.columns.kinds import Batches, date_format
+from kernelpipe.tables.columns.roles import match_columns, place_of, weights_place
+from kernelpipe.tables.columns.values import decimal_mark
+from kernelpipe.tables.formats.cells import Cells
+from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.source import Source, open_source
+from kernelpipe.tables.formats.svmlight import read_svmlight
+from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training, positions, refuse_column_options
 from kernelpipe.tables.reading import Reader
-from kernelpipe.tables.source import Source, open_source
-from kernelpipe.tables.svmlight import read_svmlight
 from kernelpipe.tables.table import DATE, NUMBER, Column, Schema
-from kernelpipe.tables.text import Lines
-from kernelpipe.tables.values import decimal_mark
 from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")

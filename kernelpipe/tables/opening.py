@@ -9,22 +9,27 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings, flag
-from kernelpipe.tables.cells import Cells
-from kernelpipe.tables.columns import (
+from kernelpipe.tables.columns.kinds import find_kinds
+from kernelpipe.tables.columns.labels import (
+    NORMAL_NOVEL,
+    match_labels,
+    read_labels,
+    refuse_header_as_row,
+)
+from kernelpipe.tables.columns.roles import (
     check_names,
     find_column,
     place_of,
     used_width,
 )
-from kernelpipe.tables.dialect import Hints
-from kernelpipe.tables.kinds import find_kinds
-from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels, read_labels, refuse_header_as_row
+from kernelpipe.tables.columns.values import decimal_mark
+from kernelpipe.tables.formats.cells import Cells
+from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.source import Source, open_source
+from kernelpipe.tables.formats.svmlight import refuse_precomputed
+from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.reading import Reader
-from kernelpipe.tables.source import Source, open_source
-from kernelpipe.tables.svmlight import refuse_precomputed
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
-from kernelpipe.tables.text import Lines
-from kernelpipe.tables.values import decimal_mark
 from kernelpipe.words import listed, option, quoted
 
 log = logging.getLogger("kernelpipe")

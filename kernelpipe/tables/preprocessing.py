@@ -11,11 +11,11 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, as_matrix, stored_values
 from kernelpipe.limits import available_memory
+from kernelpipe.tables.columns.gaps import Gaps
+from kernelpipe.tables.columns.labels import match_labels
+from kernelpipe.tables.formats.svmlight import rebased
 from kernelpipe.tables.frames import frame_cells, refuse_merged_categories
-from kernelpipe.tables.gaps import Gaps
-from kernelpipe.tables.labels import match_labels
 from kernelpipe.tables.matching import matched_reader
-from kernelpipe.tables.svmlight import rebased
 from kernelpipe.tables.table import CATEGORY, Column, Parsed, Schema
 
 _STRETCH = 1 << 16  # cells worked on at a time, so that their float64 copy stays in cache

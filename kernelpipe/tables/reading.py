@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kernelpipe.tables.cells import Cells, filled_rows
-from kernelpipe.tables.delimited import Dialect
+from kernelpipe.tables.columns.labels import coded, read_labels, read_numeric_targets
+from kernelpipe.tables.columns.stacks import stacked_numbers
+from kernelpipe.tables.columns.values import read_categories, read_numbers
+from kernelpipe.tables.formats.cells import Cells, filled_rows
+from kernelpipe.tables.formats.delimited import Dialect
+from kernelpipe.tables.formats.source import Batch, cells_of
+from kernelpipe.tables.formats.svmlight import blank_lines, read_svmlight
+from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.holdout import hashed_keys
-from kernelpipe.tables.labels import coded, read_amounts, read_labels
-from kernelpipe.tables.source import Batch, cells_of
-from kernelpipe.tables.stacks import stacked_numbers
-from kernelpipe.tables.svmlight import blank_lines, read_svmlight
 from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
-from kernelpipe.tables.text import Lines
-from kernelpipe.tables.values import read_categories, read_numbers
 
 
 class Read(NamedTuple):
@@ -86,7 +86,7 @@ class Reader:
         if isinstance(given, np.ndarray):
             return given.astype(np.float64) if self.task == "regression" else coded(given)
         if self.task == "regression":
-            return read_amounts(given, self.target, self.decimal, training=self.training)
+            return read_numeric_targets(given, self.target, self.decimal, training=self.training)
         return read_labels(
             given,
             self.target,

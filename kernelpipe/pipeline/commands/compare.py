@@ -7,7 +7,7 @@ from dataclasses import replace
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.model.options import FitOptions
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.advice import advise
 from kernelpipe.pipeline.comparison.fits import measure_fits
@@ -15,7 +15,7 @@ from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure
 from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
-from kernelpipe.pipeline.comparison.winners import Entrant, winners
+from kernelpipe.pipeline.comparison.winners import MeasuredMethod, winners
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
 from kernelpipe.settings import TASKS, Settings
 
@@ -38,12 +38,12 @@ def compare(settings: Settings) -> Record:
     # Taken from the far end, so that few rows of the Gram matrix are landmarks themselves.
     sample, landmarks = X[:GRAM_ROWS], X[-rank:]
 
-    def entrants(kernel: Kernel) -> Iterator[Entrant]:
+    def entrants(kernel: Kernel) -> Iterator[MeasuredMethod]:
         methods = methods_of(kernel, landmarks, settings.order, settings.seed)
         grams = measure_grams(methods, sample)
         for method in methods:
             fit = training and measure_fits(method, training, held, fit_rows, options)
-            yield Entrant(method, grams.get(method), fit)
+            yield MeasuredMethod(method, grams.get(method), fit)
 
     log.info("Timing each method on a sample.")
     with threads.using(1):
@@ -78,7 +78,7 @@ def compare(settings: Settings) -> Record:
     return record
 
 
-def _row(entrant: Entrant, record: Record, metric: str) -> Record:
+def _row(entrant: MeasuredMethod, record: Record, metric: str) -> Record:
     all_rows = record["all_rows"]
     method, gram, fit = entrant.method, entrant.gram, entrant.fit
     trial, stopped = fit and fit.trials.get(record["fit_rows"]), fit and fit.stopped

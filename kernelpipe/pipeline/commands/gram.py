@@ -3,7 +3,7 @@
 import logging
 
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.gram import write_gram
+from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.ingest import ingest, ingest_like
 from kernelpipe.pipeline.where import working

@@ -8,7 +8,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.paths import is_file, is_url
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import check_writable
-from kernelpipe.tables.writing import PARQUET
+from kernelpipe.tables.formats.writing import PARQUET
 
 _STORED = re.compile(r"(model|zarr|promoted|metrics)\.json|arrays-[0-9a-f]{32}\.npz")
 

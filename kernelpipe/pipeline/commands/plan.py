@@ -10,9 +10,9 @@ import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.cached import MOST_BYTES
-from kernelpipe.kernels.outofcore import BYTE_COST, LEAST_HELD
-from kernelpipe.kernels.streamed import HELD_SHARE
+from kernelpipe.kernels.operators.cached import MOST_BYTES
+from kernelpipe.kernels.operators.out_of_core import BYTE_COST, LEAST_HELD
+from kernelpipe.kernels.operators.streamed import HELD_SHARE
 from kernelpipe.limits import available_memory, format_bytes, parse_bytes
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.prepared import fit_options, landmarks_for

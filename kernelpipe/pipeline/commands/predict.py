@@ -27,14 +27,20 @@ from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
-from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.columns.gaps import Gaps
+from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source
+from kernelpipe.tables.formats.writing import (
+    is_formula,
+    is_parquet,
+    rendered,
+    table_writer,
+    written_names,
+)
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.reading import Reader
-from kernelpipe.tables.source import BATCH_BYTES, Batch, Source
 from kernelpipe.tables.table import Coded
-from kernelpipe.tables.writing import is_formula, is_parquet, rendered, table_writer, written_names
 from kernelpipe.words import quoted
-lazy from kernelpipe.storage.gram import open_gram
+lazy from kernelpipe.storage.gram_store import open_gram
 
 log = logging.getLogger("kernelpipe")
 

@@ -15,7 +15,7 @@ from kernelpipe.pipeline.training.fitting import earlier_model, fit_once, work_i
 from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings, flag
-from kernelpipe.storage.gram import GramStore, open_gram
+from kernelpipe.storage.gram_store import GramStore, open_gram
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
 

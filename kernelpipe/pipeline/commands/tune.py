@@ -19,7 +19,13 @@ from kernelpipe.pipeline.scoring.imbalance import (
     training_classes,
     with_scoring_defaults,
 )
-from kernelpipe.pipeline.scoring.metrics import OF_A_CLASS, OF_AMOUNTS, guess_for, of_class, shown
+from kernelpipe.pipeline.scoring.metrics import (
+    OF_A_CLASS,
+    REGRESSION_METRICS,
+    guess_for,
+    of_class,
+    shown,
+)
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.pipeline.training.fitting import finished_model, fit_once, work_identity
 from kernelpipe.pipeline.training.folds import Folds
@@ -144,7 +150,7 @@ def _lines(search: Record, stepped: str) -> Iterator[str]:
     yield from (
         f"{sign} {meaning}" for sign, meaning in MARKS.items() if sign in map(mark, results)
     )
-    guess = "the mean" if metric in OF_AMOUNTS else "the commonest class"
+    guess = "the mean" if metric in REGRESSION_METRICS else "the commonest class"
     guess = guess_for(metric, guess, None if search["positive"] is None else "the positive class")
     yield (
         f"Best: {flag(stepped)} {best[stepped]:g} --gamma {best['gamma']:g}, with "

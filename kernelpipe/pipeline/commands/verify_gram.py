@@ -17,7 +17,7 @@ from kernelpipe.runtime.tile_tasks import audit_tile
 from kernelpipe.runtime.tiles import TileJob, map_tiles
 from kernelpipe.settings import Settings
 from kernelpipe.storage.fingerprint import rows_fingerprint
-from kernelpipe.storage.gram import store_at
+from kernelpipe.storage.gram_store import store_at
 from kernelpipe.storage.tiles import GRAM, Position
 from kernelpipe.tables.preprocessing import Preprocessing
 

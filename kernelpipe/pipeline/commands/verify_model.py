@@ -10,8 +10,8 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KERNELS
 from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows.ingest import ingest_like
@@ -24,8 +24,8 @@ from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, read_dataset
 from kernelpipe.storage.fingerprint import rows_fingerprint
-from kernelpipe.storage.gram import open_gram
-from kernelpipe.tables.labels import match_labels
+from kernelpipe.storage.gram_store import open_gram
+from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")

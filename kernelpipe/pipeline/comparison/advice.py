@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline.comparison.fits import Trial
-from kernelpipe.pipeline.comparison.winners import Entrant
+from kernelpipe.pipeline.comparison.winners import MeasuredMethod
 from kernelpipe.pipeline.comparison.words import kernel_name
 from kernelpipe.words import duration
 
@@ -13,7 +13,9 @@ from kernelpipe.words import duration
 WORTH_IT, SMALL_LOSS = 2.0, 0.005
 
 
-def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int, metric: str) -> str:
+def advise(
+    kernels: Sequence[Sequence[MeasuredMethod]], sample: int, all_rows: int, metric: str
+) -> str:
     """The best kernel's quickest exact method, and any approximation that is worth it.
 
     Without a score, no kernel is the best, and the quickest is named as only that.
@@ -60,7 +62,7 @@ def advise(kernels: Sequence[Sequence[Entrant]], sample: int, all_rows: int, met
     return f"{sentence}."
 
 
-def _on_grams(kernels: Sequence[Sequence[Entrant]], all_rows: int) -> str:
+def _on_grams(kernels: Sequence[Sequence[MeasuredMethod]], all_rows: int) -> str:
     by_method: dict[str, list[str]] = {}
     for group in kernels:
         best = _quickest(group, "gram", 0, all_rows, exact=True)[0].method
@@ -70,19 +72,19 @@ def _on_grams(kernels: Sequence[Sequence[Entrant]], all_rows: int) -> str:
 
 
 def _quickest(
-    group: Sequence[Entrant], job: str, sample: int, rows: int, *, exact: bool
-) -> list[Entrant]:
+    group: Sequence[MeasuredMethod], job: str, sample: int, rows: int, *, exact: bool
+) -> list[MeasuredMethod]:
     """The exact methods, or the others, that finished the job on the sample: the quickest first."""
     done = (one for one in group if (one.gram if job == "gram" else sample in _trials(one)))
     alike = (one for one in done if one.method.is_exact == exact)
     return sorted(alike, key=lambda one: _seconds(one, job, rows))
 
 
-def _trials(entrant: Entrant) -> dict[int, Trial]:
+def _trials(entrant: MeasuredMethod) -> dict[int, Trial]:
     return entrant.fit.trials if entrant.fit else {}
 
 
-def _seconds(entrant: Entrant, job: str, rows: int) -> float:
+def _seconds(entrant: MeasuredMethod, job: str, rows: int) -> float:
     curve = entrant.curve(job)
     assert curve
     return curve(rows)

@@ -10,7 +10,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.limits import format_bytes
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import FitOptions
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
 from kernelpipe.pipeline.scoring.metrics import score

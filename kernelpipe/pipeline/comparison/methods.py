@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelpipe.kernels import lift
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.gram import operator_for
-from kernelpipe.kernels.lifted import MOST_WEIGHTS, LiftedKernel
-from kernelpipe.kernels.rounding import FLOAT64
-from kernelpipe.model.options import FitOptions
+from kernelpipe.kernels.geometry import lift
+from kernelpipe.kernels.operators.factory import operator_for
+from kernelpipe.kernels.operators.lifted import MOST_WEIGHTS, LiftedKernel
+from kernelpipe.kernels.tiles.rounding import FLOAT64
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.solver import nystrom
 
 # No method's features, nor the tables that make them, are built beyond this size.

@@ -10,7 +10,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.model.options import FitOptions
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline.comparison.fits import Labelled
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
 from kernelpipe.pipeline.rows import example, sampling

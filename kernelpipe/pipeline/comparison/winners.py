@@ -20,7 +20,7 @@ Curve = Callable[[float], float]
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MeasuredMethod:
     """A method, with what could be measured of it."""
 
     method: Method
@@ -59,7 +59,7 @@ def leaders(curves: Mapping[str, Curve], least: int, most: int) -> list[tuple[st
     return found
 
 
-def winners(entrants: Sequence[Entrant], all_rows: int) -> Iterator[dict[str, Any]]:
+def winners(entrants: Sequence[MeasuredMethod], all_rows: int) -> Iterator[dict[str, Any]]:
     """For one kernel and each job, the leaders among its exact methods, and among all."""
     exact = [entrant for entrant in entrants if entrant.method.is_exact]
     for among, group in (("exact", exact), ("all", entrants)):

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
-from kernelpipe.pipeline.report.sample import Sample, r2_margin, training_scores
+from kernelpipe.pipeline.report.sample import PlottedRows, r2_margin, training_scores
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.imbalance import positive_of
 from kernelpipe.pipeline.scoring.scores import decide, expected_of
@@ -38,13 +38,15 @@ def gather(
     """The figures, and the metrics that come from samples: training scores, and R²'s margins."""
     seed, positive = settings.seed, positive_of(model, settings.positive)
     # Training is scored as the held-out rows are, and a --test file may have no weights.
-    sample = Sample.of(replace(data, weights=None) if held and held.weights is None else data, seed)
+    sample = PlottedRows.of(
+        replace(data, weights=None) if held and held.weights is None else data, seed
+    )
     figures, sides = _rows(model, sample, seed), {"training": sample.to_score(model)}
     metrics = training_scores(model, sides["training"], settings.chosen_metric, positive)
     if model.task == "classification":
         return figures, metrics
     if held and (model.task == "novelty" or np.isfinite(np.asarray(held.labels)).any()):
-        sides["held_out"] = Sample.of(held, seed).to_score(model)
+        sides["held_out"] = PlottedRows.of(held, seed).to_score(model)
     values = {name: model.scores(side.rows)[:, 0] for name, side in sides.items()}
     if model.task == "regression":
         for name, side in sides.items():
@@ -58,7 +60,7 @@ def gather(
     return figures | {"spread": _histograms(values)}, metrics
 
 
-def _rows(model: Model, sample: Sample, seed: int) -> Record:
+def _rows(model: Model, sample: PlottedRows, seed: int) -> Record:
     """`codes` and `is_vector` describe the points of `components`, `boundary` and `curve`.
 
     A code is a place among `groups`: the classes, the bands of a target, or normal and flagged.
@@ -68,7 +70,7 @@ def _rows(model: Model, sample: Sample, seed: int) -> Record:
     groups = model.classes.tolist() if edges is None else _band_names(edges)
     groups = groups or ["normal", "flagged"]
 
-    def codes_of(some: Sample) -> np.ndarray:
+    def codes_of(some: PlottedRows) -> np.ndarray:
         if model.task == "novelty":
             return decide(model, some.rows, False)[0]
         if edges is None:
@@ -101,7 +103,7 @@ def _rows(model: Model, sample: Sample, seed: int) -> Record:
     return figures
 
 
-def _drawn(model: Model, sample: Sample, codes: np.ndarray, marked: np.ndarray) -> Sample:
+def _drawn(model: Model, sample: PlottedRows, codes: np.ndarray, marked: np.ndarray) -> PlottedRows:
     """The sample's first rows, topped up with rare groups and with the model's vectors."""
     rare = [np.flatnonzero(codes == code)[:FEWEST_OF_A_CLASS] for code in marked]
     chosen = np.union1d(np.arange(len(codes))[:POINTS], np.concatenate(rare))
@@ -112,7 +114,7 @@ def _drawn(model: Model, sample: Sample, codes: np.ndarray, marked: np.ndarray) 
     if count:
         parts = [rows, model.vectors[more]]
         rows = sparse.vstack(parts, format="csr") if sparse.issparse(rows) else np.vstack(parts)
-    return Sample(sample.data, rows, np.append(places, model.support[more]))
+    return PlottedRows(sample.data, rows, np.append(places, model.support[more]))
 
 
 def _band_edges(targets: np.ndarray) -> np.ndarray:

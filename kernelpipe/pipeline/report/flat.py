@@ -9,10 +9,10 @@ from contourpy import contour_generator
 from scipy import sparse
 
 from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.kernels.gram import operator_for
+from kernelpipe.kernels.operators.factory import operator_for
+from kernelpipe.model.fit.fitting import fit_model
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.fitting import fit_model
-from kernelpipe.model.options import FitOptions
 from kernelpipe.model.scoring import BATCH_CELLS
 from kernelpipe.model.votes import winners
 from kernelpipe.pipeline.report.sample import affordable_rows

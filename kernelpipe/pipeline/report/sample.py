@@ -22,7 +22,7 @@ SCORING_NANOSECONDS, VOTE_NANOSECONDS = 2e8, 15
 LEAST_MARGIN = 0.01
 
 
-class Sample(NamedTuple):
+class PlottedRows(NamedTuple):
     """Rows in random order, with their places in `data`."""
 
     data: Prepared
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     places: np.ndarray
 
     @classmethod
-    def of(cls, data: Prepared, seed: int) -> Sample:
+    def of(cls, data: Prepared, seed: int) -> PlottedRows:
         """A row of a --test file may have no target, and is then left out."""
         places = draw_places(data.rows, seed)
         if data.task == "regression":
@@ -41,10 +41,10 @@ class Sample(NamedTuple):
             )
         return cls(data, data.rows[places], places)
 
-    def to_score(self, model: Model) -> Sample:
+    def to_score(self, model: Model) -> PlottedRows:
         """As many of them as this model scores quickly."""
         count = max(FEWEST_ROWS, affordable_rows(model))
-        return Sample(self.data, self.rows[:count], self.places[:count])
+        return PlottedRows(self.data, self.rows[:count], self.places[:count])
 
     @property
     def labels(self) -> np.ndarray:
@@ -78,7 +78,7 @@ def affordable_rows(model: Model) -> int:
 
 
 def training_scores(
-    model: Model, sample: Sample, metric: str, positive: int | None
+    model: Model, sample: PlottedRows, metric: str, positive: int | None
 ) -> dict[str, Any]:
     """The task's scores and the run's metric on the sample, and the same for guessing."""
     predicted, values = decide(model, sample.rows, metric in RANKING)

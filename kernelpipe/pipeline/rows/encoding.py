@@ -14,13 +14,13 @@ from kernelpipe.pipeline.rows.parsing import Table, Waiting
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import write_shard
-from kernelpipe.tables.gaps import Gaps
-from kernelpipe.tables.identifiers import check_identifiers
-from kernelpipe.tables.kinds import check_categories
+from kernelpipe.tables.columns.gaps import Gaps
+from kernelpipe.tables.columns.identifiers import check_identifiers
+from kernelpipe.tables.columns.kinds import check_categories
+from kernelpipe.tables.columns.statistics import Summary, fitted_columns, summarise
+from kernelpipe.tables.formats.svmlight import rebased
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
-from kernelpipe.tables.statistics import Summary, fitted_columns, summarise
-from kernelpipe.tables.svmlight import rebased
 from kernelpipe.tables.table import CATEGORY, NUMBER, Column, Parsed, Schema
 
 

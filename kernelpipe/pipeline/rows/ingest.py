@@ -26,15 +26,15 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset
 from kernelpipe.storage.files import remove_tree
 from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.tables.columns.gaps import Gaps
+from kernelpipe.tables.columns.labels import unusable_labels
 from kernelpipe.tables.describing import described
-from kernelpipe.tables.gaps import Gaps
+from kernelpipe.tables.formats.source import Source
 from kernelpipe.tables.holdout import held_out
-from kernelpipe.tables.labels import unusable_labels
 from kernelpipe.tables.matching import open_as_given, open_later
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
-from kernelpipe.tables.source import Source
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")

@@ -15,11 +15,11 @@ from kernelpipe.kernels.shards import bytes_of
 from kernelpipe.runtime.batches import mapped, seen_by_workers
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.storage.files import make_folder, replacing
+from kernelpipe.tables.columns.kinds import check_categories
+from kernelpipe.tables.columns.labels import check_classes, joined_labels, joined_numeric_targets
+from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Part, Source, batches_of
 from kernelpipe.tables.holdout import hashed_keys
-from kernelpipe.tables.kinds import check_categories
-from kernelpipe.tables.labels import check_classes, joined_amounts, joined_labels
 from kernelpipe.tables.reading import Read, Reader
-from kernelpipe.tables.source import BATCH_BYTES, Batch, Part, Source, batches_of
 from kernelpipe.tables.table import CATEGORY, Coded, Parsed
 
 # A smaller source is parsed sooner than workers could be sent it and send it back.
@@ -103,7 +103,7 @@ def parse(
         if parts[0] is not None
     }
     if isinstance(labels[0], np.ndarray):
-        per_row["labels"] = joined_amounts(name, labels)
+        per_row["labels"] = joined_numeric_targets(name, labels)
     elif labels[0] is not None:
         distinct = {value for batch in labels for value in batch.values}
         if reader.finds_classes:

@@ -9,10 +9,10 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import Shards
-from kernelpipe.model.options import FitOptions, Task, find_classes
+from kernelpipe.model.fit.options import FitOptions, Task, find_classes
 from kernelpipe.settings import TASKS, Settings
 from kernelpipe.solver.landmarks import useful_count
-from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.words import listed
 

@@ -17,9 +17,9 @@ from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.parsing import parse
 from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
 from kernelpipe.settings import Settings
+from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source, batches_of
+from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training
-from kernelpipe.tables.source import BATCH_BYTES, Batch, Source, batches_of
-from kernelpipe.tables.text import Lines
 
 # A source up to this size is read whole. Of a larger one this much is, in so many stretches.
 SAMPLE_BYTES, STRETCHES = 128 << 20, 32

@@ -21,15 +21,15 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, remove_tree, replacing, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.model import MODEL
-from kernelpipe.tables.columns import find_column
-from kernelpipe.tables.labels import coded, match_labels
+from kernelpipe.tables.columns.labels import coded, match_labels
+from kernelpipe.tables.columns.roles import find_column
+from kernelpipe.tables.formats.source import Batch, Source
+from kernelpipe.tables.formats.svmlight import chosen_lines
+from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.matching import open_later
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.reading import Read, Reader
-from kernelpipe.tables.source import Batch, Source
-from kernelpipe.tables.svmlight import chosen_lines
 from kernelpipe.tables.table import Coded
-from kernelpipe.tables.text import Lines
 
 NAME = re.compile("held-out-[0-9a-f]{12}")
 # Written last. A folder of Parquet files is read without the names that start like this one.

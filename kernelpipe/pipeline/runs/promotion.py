@@ -7,7 +7,6 @@ from pathlib import Path
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
-from kernelpipe.pipeline.runs.contest import FEWEST_FAIR_ROWS, Entrant, contest, loss
 from kernelpipe.pipeline.runs.folders import (
     Pointer,
     RunFolder,
@@ -16,6 +15,7 @@ from kernelpipe.pipeline.runs.folders import (
     read_pointer,
     runs_in,
 )
+from kernelpipe.pipeline.runs.head_to_head import FEWEST_FAIR_ROWS, RunModel, contest, loss
 from kernelpipe.pipeline.runs.held_out import as_read
 from kernelpipe.pipeline.runs.history import lines, stored_metrics
 from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class, shown
@@ -132,9 +132,9 @@ def _contested(
     run: Run, promoted: RunFolder, pointer: Pointer, client: MaybeClient
 ) -> tuple[str, list[Record], str]:
     """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
-    new, settings = Entrant.of(run.folder), run.settings
+    new, settings = RunModel.of(run.folder), run.settings
     try:
-        old = Entrant.of(promoted)
+        old = RunModel.of(promoted)
     except InputError as error:
         return "not compared", [], f"{_VERDICTS['not compared'].format(run=promoted.id)}. {error}"
     if old.model.task != new.model.task:
@@ -153,7 +153,7 @@ def _contested(
     if pointer.best not in (None, run.folder.id):
         # On the latest rows alone: its own may be from a world that has changed since.
         with suppress(InputError):  # It may have been deleted, or need a column that is gone.
-            best = Entrant.of(RunFolder(promoted.out, str(pointer.best)))
+            best = RunModel.of(RunFolder(promoted.out, str(pointer.best)))
             rows = as_read(run.folder, run.held_out_as_read)
             scores = contest(new, best, new, rows, settings, client)
             sets.append({"rows_of": run.folder.id, "against": pointer.best} | scores)

@@ -23,7 +23,7 @@ from kernelpipe.pipeline.runs.promotion import is_current, judge
 from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.pipeline.runs.run import Run, Stored
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, guess
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, guess
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
 from kernelpipe.pipeline.training.missed import never_predicted
@@ -32,7 +32,7 @@ from kernelpipe.runtime.batches import map_rows
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import write_text_atomically
-from kernelpipe.tables.labels import coded
+from kernelpipe.tables.columns.labels import coded
 
 log = logging.getLogger("kernelpipe")
 
@@ -124,7 +124,9 @@ def _scores(
     blank = [*compared, *(f"nystrom_{name}" for name in compared)]
     scores: Record = dict.fromkeys([*blank, "baseline_accuracy", "baseline_score"])
     if model.task == "regression":
-        scores |= dict.fromkeys(side + name for side in ("", "baseline_") for name in OF_AMOUNTS)
+        scores |= dict.fromkeys(
+            side + name for side in ("", "baseline_") for name in REGRESSION_METRICS
+        )
     scores |= {"held_out_rows": 0, "scored_rows": 0, "unmatched_labels": []}
     scores["weighted_scores"] = False
     if not run.held_out_as_read:

@@ -13,11 +13,11 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.operator import LocalKernel
-from kernelpipe.kernels.stored import StoredKernel
+from kernelpipe.kernels.operators.interface import LocalKernel
+from kernelpipe.kernels.operators.stored import StoredKernel
 from kernelpipe.limits import parse_bytes
-from kernelpipe.model.options import FitOptions
-from kernelpipe.pipeline.gram import write_gram
+from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows import ingest as ingesting
@@ -41,7 +41,7 @@ from kernelpipe.solver.landmarks import FEWEST_ROWS, random_landmarks
 from kernelpipe.storage.dataset import read_dataset, write_dataset
 from kernelpipe.storage.files import SCRATCH, remove_tree, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
-from kernelpipe.storage.gram import open_gram
+from kernelpipe.storage.gram_store import open_gram
 from kernelpipe.storage.tiles import GRAM, plan_grid
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing

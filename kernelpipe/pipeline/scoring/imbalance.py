@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.model.fit.options import find_classes
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import find_classes
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.scores import classes_of
 from kernelpipe.settings import Settings
-from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")

@@ -16,7 +16,7 @@ from kernelpipe.words import quoted
 RANKING = ("roc_auc", "average_precision")
 # These depend on which class is the positive one.
 OF_A_CLASS = ("f1", *RANKING)
-OF_AMOUNTS = TASKS["regression"].metrics
+REGRESSION_METRICS = TASKS["regression"].metrics
 # Lower is better for these, and higher for the others.
 ERRORS = ("rmse", "mae")
 METRIC_NAMES = {
@@ -45,7 +45,7 @@ def score(
 
     `scores`, which the RANKING metrics need, are laid out as decision_function's.
     """
-    if metric in OF_AMOUNTS:
+    if metric in REGRESSION_METRICS:
         of_mean = error_sums(expected, guess(expected, 0, weights), weights)
         return from_errors(metric, error_sums(expected, predicted, weights), of_mean)
     if metric not in RANKING:

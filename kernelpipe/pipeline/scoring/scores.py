@@ -7,7 +7,7 @@ import numpy as np
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable
 from kernelpipe.model.votes import one_against_rest, winners
-from kernelpipe.tables.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 
 
 def classes_of(model: Model) -> np.ndarray:

@@ -11,9 +11,9 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring import metrics
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, OF_AMOUNTS, RANKING, shown
+from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, shown
 from kernelpipe.pipeline.scoring.scores import classes_of
-from kernelpipe.tables.labels import match_labels, unusable_labels
+from kernelpipe.tables.columns.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded
 from kernelpipe.words import listed, quoted
 
@@ -82,7 +82,7 @@ class Tally(ABC):
         return f"{self.scored:,} {'weighted ' * self.weighted}rows"
 
 
-class AmountTally(Tally):
+class RegressionTally(Tally):
     """It keeps the targets, since the baseline's absolute error waits for their mean."""
 
     headline = "r2"
@@ -116,7 +116,7 @@ class AmountTally(Tally):
             for answer in (mean, guess)
         )
         own, baseline = (
-            {name: metrics.from_errors(name, sums, of_mean) for name in OF_AMOUNTS}
+            {name: metrics.from_errors(name, sums, of_mean) for name in REGRESSION_METRICS}
             for sums in (self.sums, of_guess)
         )
         return {
@@ -129,7 +129,7 @@ class AmountTally(Tally):
     def lines(self, record: Record) -> Iterator[str]:
         def figures(prefix: str) -> str:
             return ", ".join(
-                f"{METRIC_NAMES[m]} {shown(m, record[prefix + m])}" for m in OF_AMOUNTS
+                f"{METRIC_NAMES[m]} {shown(m, record[prefix + m])}" for m in REGRESSION_METRICS
             )
 
         if record:
@@ -291,7 +291,7 @@ class NoveltyTally(ClassTally):
 
 def tally_for(model: Model, metric: str, positive: str | None = None) -> Tally:
     """`positive` is a class's label, as --positive gives it."""
-    kinds = {"classification": ClassTally, "regression": AmountTally, "novelty": NoveltyTally}
+    kinds = {"classification": ClassTally, "regression": RegressionTally, "novelty": NoveltyTally}
     kind: Any = kinds[model.task]
     tally: Tally = kind(classes_of(model), metric, positive_of(model, positive))
     return tally

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelpipe.kernels.operator import LocalKernel
+from kernelpipe.kernels.operators.interface import LocalKernel
+from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.unscaled import check_scaling
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.options import FitOptions
-from kernelpipe.model.unscaled import check_scaling
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_of
@@ -25,7 +25,7 @@ from kernelpipe.settings import Settings
 from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
-from kernelpipe.storage.gram import GramStore
+from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.storage.model import holds_model, save_model
 from kernelpipe.storage.workspace import WORK
 
@@ -110,7 +110,7 @@ def fit_once(
         earlier=earlier_model(settings) if options.refine else None,
         keys=data.row_keys,
         progress=GapLog(settings.tol),
-        shelf=checkpoint,
+        checkpoint=checkpoint,
     )
     if not keep_duals:  # A start for refinement need not be a good model.
         check_scaling(fit.model, data.rows, data.y, data.weights, options)

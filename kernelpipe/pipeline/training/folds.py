@@ -12,14 +12,14 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.operator import KernelOperator
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, ListedShards
 from kernelpipe.kernels.store import Store
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
+from kernelpipe.model.fit.checkpoints import Arrays
+from kernelpipe.model.fit.fitting import Fit, fit_model
+from kernelpipe.model.fit.options import FitOptions, class_weights
 from kernelpipe.model.fitted import Model
-from kernelpipe.model.fitting import Fit, fit_model
-from kernelpipe.model.options import FitOptions, class_weights
-from kernelpipe.model.resuming import Arrays
 from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
@@ -34,8 +34,8 @@ from kernelpipe.settings import Settings
 from kernelpipe.solver.refine import OUT_OF_TIME
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
+from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.tables.holdout import folds
-from kernelpipe.tables.labels import match_labels
 
 # Pair scores that are held at a time.
 SCORE_CELLS = 1 << 24
@@ -102,10 +102,10 @@ class Folds:
         memory //= max(client.nthreads().values(), default=1) if client else 1
         rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
         options = replace(options, memory_limit=memory)
-        shelf = checkpoint.lent() if client else checkpoint
+        checkpoint = checkpoint.lent() if client else checkpoint
         scoring = settings.chosen_metric, positive
         return cls(
-            rows, gram, expected, len(classes), data.weights, sides, options, *scoring, shelf
+            rows, gram, expected, len(classes), data.weights, sides, options, *scoring, checkpoint
         )
 
     @property

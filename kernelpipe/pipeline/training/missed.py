@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelpipe.kernels.precomputed import PrecomputedKernel
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable, TrainingRows
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
-from kernelpipe.storage.gram import GramStore
+from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")

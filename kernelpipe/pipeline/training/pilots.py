@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.model.options import FitOptions
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
 

@@ -1,0 +1,1 @@
+"""The lifted space: explicit feature maps, distances in it, and whether it exists."""

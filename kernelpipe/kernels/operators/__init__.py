@@ -1,0 +1,1 @@
+"""The kernel operator's interface, and one module for each kind of operator."""

@@ -1,0 +1,253 @@
+"""The operator for the built-in kernels, which computes entries as they are needed."""
+
+import copy
+import math
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
+from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product
+from kernelpipe.kernels.tiles import panels as loops
+from kernelpipe.kernels.tiles.binary import are_binary
+from kernelpipe.kernels.tiles.blocks import Block, Space
+from kernelpipe.kernels.tiles.entries import LAPLACIAN, Rows, formula_of
+from kernelpipe.kernels.tiles.identical_rows import first_duplicates
+from kernelpipe.kernels.tiles.overlaps import overlaps_with, pick, reach_of
+from kernelpipe.kernels.tiles.rounding import (
+    FLOAT32,
+    FLOAT32_BOUND,
+    FLOAT64,
+    MARGIN,
+    Rounding,
+    entry_errors,
+    radii,
+    rounding_of,
+    settle,
+)
+from kernelpipe.kernels.tiles.spans import spans
+from kernelpipe.kernels.tiles.split_rows import SplitRows, arrange, split, take
+from kernelpipe.kernels.tiles.tree_order import tree_order
+from kernelpipe.kernels.tiles.vector import LINE_BYTES
+
+# Nanoseconds for an entry's formula, and for each of its multiply-adds.
+BASE_COST, WORK_COST = 0.25, 0.02
+# float32 is the working precision while a typical row's entries are sure to this much.
+WORKING_ERROR = 1e-3
+# float32 can hold numbers, and their products with coefficients, within this factor of 1.
+FLOAT32_RANGE = 1e18
+# A product with fewer rows or columns is too brief to repay bounding boxes.
+BOXED_ROWS, BOXED_COLUMNS = 32, 128
+# With this many rows, and this share of entries negligible, the rows are put in near order.
+LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
+# Rows of a symmetric tile computed at a time. Fewer waste less below the diagonal.
+MIRRORED_ROWS = 192
+
+_LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+def csr_parts(
+    coefficients: np.ndarray | sparse.csr_array,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """A vector or a sparse matrix as compiled code takes it: indptr, outputs, data and width."""
+    if isinstance(coefficients, np.ndarray):
+        count = len(coefficients)
+        return np.arange(count + 1), np.zeros(count, np.int64), coefficients, 1
+    indptr, outputs = coefficients.indptr.astype(np.int64), coefficients.indices.astype(np.int64)
+    return indptr, outputs, coefficients.data, coefficients.shape[1]
+
+
+class ComputedKernel(LocalKernel):
+    is_fixed = True
+
+    def __init__(self, kernel: Kernel, Y: Matrix) -> None:
+        self.kernel, self.formula = kernel, formula_of(kernel)
+        self.layout, self.columns = arrange(self.formula, Y)
+        self.column_radii = self._radii(Y, self.columns)
+        self.cost = BASE_COST + WORK_COST * self.layout.work
+        self.tally, self.recipe = EntryCount(), partial(ComputedKernel, kernel, Y)
+        self.float64_is_free = self.layout.rare
+        self._set_rows(self.columns, self.column_radii)
+
+    def against(self, X: Matrix) -> ComputedKernel:
+        other = copy.copy(self)
+        other.__dict__.pop("_is_local", None)
+        source = split(self.formula, self.layout, X)
+        other._set_rows(source, self._radii(X, source))
+        return other
+
+    def _radii(self, X: Matrix, source: SplitRows) -> np.ndarray:
+        if self.kernel.name == "chi2" and stored_values(X).min(initial=0) < 0:
+            raise InputError(
+                "The chi2 kernel takes no negative values, but the rows have some. "
+                "Scale them to [0, 1], or choose another kernel."
+            )
+        radius = radii(self.formula, source.extents)
+        if not (radius.max() < 1e140 and source.extents.max() < 1e300):
+            raise InputError(
+                f"The {self.kernel.name} kernel overflows on these rows. Scale the columns."
+            )
+        return radius
+
+    def _set_rows(self, source: SplitRows, radius: np.ndarray) -> None:
+        self.rows, self.radii, self.size = source, radius, len(radius)
+        sources = (source,) if source is self.columns else (source, self.columns)
+        self._roundings: dict[np.dtype, Rounding] = {
+            dtype: rounding_of(self.formula, self.layout, dtype, *sources) for dtype in _LIKE
+        }
+        self._flags = are_binary(self.formula, self.layout, *sources)
+        scales = [self.kernel.gamma, radius.max() ** 2, self.column_radii.max() ** 2]
+        if not self.kernel.decays:
+            scales += [each.extents.max() for each in sources]
+        in_range = all(1 / FLOAT32_RANGE < scale < FLOAT32_RANGE for scale in scales)
+        if self.kernel.name == "tanimoto":  # It is a ratio, so the smallest rows matter too.
+            in_range &= all(s.extents.min(where=s.extents > 0, initial=1) > 1e-30 for s in sources)
+        errors = entry_errors(self.formula, self._roundings[FLOAT32], source)
+        sure = 2 * np.count_nonzero(errors < WORKING_ERROR) > self.size
+        self.precision, self.worst_error = FLOAT32 if in_range and sure else FLOAT64, errors.max()
+        self.is_sure_in_float32 = bool(in_range and self.worst_error < FLOAT32_BOUND)
+
+    def tile(
+        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
+        # A symmetric tile of costly entries is computed above the diagonal, and mirrored.
+        mirrored = rows is columns and self.rows is self.columns and self._has_overlaps
+        taken = pick(self.layout, self.rows, rows, _LIKE[dtype])
+        across, down = reach_of(self.layout)
+        down = min(down, MIRRORED_ROWS if mirrored else 4096)
+
+        def fill(span: slice) -> None:
+            panelled = pick(self.layout, self.columns, columns[span], _LIKE[dtype])
+            overlaps = overlaps_with(self.formula.kind, self.layout, panelled)
+            height = span.stop if mirrored else len(rows)
+            for first in range(0, height, down):
+                threads.check_cancelled()
+                last, skip = min(height, first + down), max(0, first - span.start) * mirrored
+                pair = taken.rows, first, last, panelled.rows
+                extra = overlaps(taken, first, last, skip)
+                loops.fill_tile(
+                    self.formula, self.layout.lines, *pair, extra, tile, span.start, skip
+                )
+                self.tally.add((last - first) * (span.stop - span.start - skip))
+            if mirrored:
+                loops.mirror(tile, span.start, span.stop)
+
+        most = across if self._has_overlaps else 512
+        # The longest first, where a triangle makes them unequal.
+        threads.parallel_map(
+            fill, spans(len(columns), self.cost * len(rows), most, 1 + mirrored)[::-1]
+        )
+        return tile
+
+    def product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray | sparse.csr_array,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> Product:
+        formula, layout, like, count = self.formula, self.layout, _LIKE[dtype], len(columns)
+        indptr, outputs, data, width = csr_parts(coefficients)
+        terms, masses = loops.gather_terms(
+            indptr, outputs, data, width, self.column_radii[columns], like
+        )
+        taken = pick(layout, self.columns, columns, like)
+        boxes, reach = self._boxes(taken.rows, masses, allowance * (len(rows) >= BOXED_ROWS))
+        values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
+        lanes, (across, step) = LINE_BYTES // dtype.itemsize, reach_of(layout)
+
+        flags, rounding = self._flags, self._roundings[dtype]
+        if flags:
+            rounding = rounding._replace(factors=float(taken.rows.norms.max(initial=0)))
+
+        def multiply(span: slice) -> None:
+            panelled = pick(layout, self.rows, rows[span], like)
+            overlaps = overlaps_with(formula.kind, layout, panelled)
+            pair = panelled.rows, taken.rows
+            totals = np.zeros((-(-len(panelled.places) // lanes), 2 * width, lanes))
+            for first in range(0, count, step):
+                threads.check_cancelled()
+                last = min(count, first + step)
+                extra = overlaps(taken, first, last, 0)
+                work = *pair, first, last, terms, extra, boxes, reach, totals
+                self.tally.add(
+                    threads.aside(loops.add_product, formula, flags, layout.lines, *work)
+                )
+            about = formula, rounding, self.rows, self.radii, rows[span]
+            skipped = allowance if boxes.size else 0.0
+            settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
+
+        most = min(across, (1 << 18) // width)
+        threads.parallel_map(
+            multiply,
+            spans(len(rows), self.cost * (count + 50), most, 1 if self._has_overlaps else 4),
+        )
+        shape = len(rows), *coefficients.shape[1:]
+        return Product(values.reshape(shape), errors.reshape(shape))
+
+    def settled(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        totals: np.ndarray,
+        dtype: np.dtype,
+    ) -> Product:
+        values, errors = np.empty((len(rows), 1)), np.empty((len(rows), 1))
+        masses = np.array([np.abs(coefficients) @ self.column_radii[columns]])
+        about = self.formula, self._roundings[dtype], self.rows, self.radii, rows
+        settle(*about, totals[None], masses, len(columns), 0.0, values, errors)
+        return Product(values[:, 0], errors[:, 0])
+
+    def entry_error(self, rows: np.ndarray) -> np.ndarray:
+        shares = entry_errors(self.formula, self._roundings[FLOAT64], self.rows)[rows]
+        return MARGIN * shares * self.radii[rows] * self.column_radii.max()
+
+    def _boxes(
+        self, columns: Rows, masses: np.ndarray, allowance: float
+    ) -> tuple[np.ndarray, float]:
+        """The columns' boxes, and the distance beyond which all together are negligible."""
+        if allowance and len(columns.norms) >= BOXED_COLUMNS and self._is_local:
+            # Boxes hold rounded values, which is why the reach is stretched a little.
+            exponent = 1.02 * math.log(max(masses.max() / allowance, 3)) + 0.2
+            return loops.group_boxes(columns, self.layout.lines), exponent / self.kernel.gamma
+        return np.empty((0, 0, 0), columns.norms.dtype), 0.0
+
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
+        if self._has_overlaps:
+            return super().block(rows, dtype, space, likely)
+        matrix = space.matrix(len(rows), dtype)
+        taken = take(self.rows, rows, _LIKE[dtype])
+        slots, diagonal, panels = loops.start_block(self.formula, self.layout.lines, taken, likely)
+        if len(likely):
+            self.tile(rows[likely], rows, dtype, matrix)
+            matrix[: len(likely), len(rows) :] = 0
+        return Block(matrix, slots, diagonal, self.formula, self.layout.lines, panels, taken)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return loops.diagonal_of(self.formula, self.rows.norms[rows])[: len(rows)]
+
+    def neighbour_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
+        is_wanted = not self._has_overlaps if always else self._is_local
+        return tree_order(self.rows, self.layout.lines, rows.copy()) if is_wanted else None
+
+    def first_duplicates(self, groups: np.ndarray) -> np.ndarray:
+        return first_duplicates(self.rows, groups)
+
+    @property
+    def _has_overlaps(self) -> bool:
+        return self.layout.wide or self.layout.rare
+
+    @cached_property
+    def _is_local(self) -> bool:
+        """Whether so many entries are negligible that it pays to know which rows are near."""
+        size = len(self.column_radii)
+        if self.formula.kind > LAPLACIAN or self._has_overlaps or size < LOCAL_ROWS:
+            return False
+        rows, columns = (np.arange(64) * count // 64 for count in (self.size, size))
+        return bool(np.mean(self.tile(rows, columns, self.precision) < 1e-10) > LOCAL_SHARE)

@@ -1,0 +1,161 @@
+"""Bounds on what rounding can have done to a product of kernel entries and coefficients.
+
+Everything is counted in units u of rounding, to first order, with a margin for the rest.
+
+A kernel that decays is exp(−t). Write A for γ·norm(x), and m for the terms in a sum. The norm
+form errs in t by at most 3(m + 8)·A + (m + 11)·t, since √norm(y) ≤ √norm(x) + √distance. Direct
+differences err by (m + 8)·t. Narrowing the rows moves t by at most 2√E·(1 + t) + 2t, where E is
+γ times the row's extent; for the Laplacian, by 2E + t. So an entry's relative error is at most
+flat + steep·t. With W = Σ|c| and M = Σ|c|·K, Jensen's inequality gives Σ|c|·K·t ≤ M·ln(W / M).
+
+Any other kernel has |K(x, y)| ≤ r(x)·r(y), and errs by a multiple of that, where r is `radii`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe.compiled import inline, jit, jit_lean
+from kernelpipe.kernels.tiles.dots import roundings
+from kernelpipe.kernels.tiles.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
+from kernelpipe.kernels.tiles.layout import Layout
+from kernelpipe.kernels.tiles.panels import GROUP, RUN
+from kernelpipe.kernels.tiles.split_rows import SplitRows
+from kernelpipe.kernels.tiles.vector import EXP2_ERROR
+
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
+UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
+# Covers the terms of second order, as long as the first-order error is under a tenth.
+MARGIN = 1.12
+# A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
+# Errors that happen are some 50 times smaller than that bound, or more.
+FLOAT32_BOUND = 2e-4
+
+
+class Rounding(NamedTuple):
+    unit: float
+    # Terms that every row has in its norm form or dot product, and in its direct differences.
+    dense_terms: int
+    direct_terms: int
+    # Small whole numbers make the norm form exact.
+    whole: bool
+    narrowed: bool
+    # Where entries are products of factors, the most that any column has. Else −1.
+    factors: float = -1.0
+
+
+def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: SplitRows) -> Rounding:
+    direct = layout.direct
+    # In float64 the norms, which are plain sums, round as much as the dot products.
+    terms = roundings(layout.dense) if layout.wide and dtype == FLOAT32 else layout.dense
+    return Rounding(
+        UNIT[dtype],
+        0 if direct else terms,
+        terms if direct else 0,
+        (direct or not layout.dense) and formula.kind != CHI2 and all(map(_whole, sources)),
+        dtype == FLOAT32 and any(s.dense.dtype == FLOAT64 or s.shifts.any() for s in sources),
+    )
+
+
+@jit
+def _whole(source: SplitRows) -> bool:
+    for value in source.values:
+        if value != np.rint(value):
+            return False
+    return bool(source.norms.max() < 2**21)
+
+
+def radii(formula: Formula, extents: np.ndarray) -> np.ndarray:
+    """r(x) for each row, such that |K(x, y)| ≤ r(x)·r(y)."""
+    with np.errstate(over="ignore"):
+        if formula.kind == LINEAR:
+            return np.sqrt(extents)
+        if formula.kind == POLY:
+            return (formula.gamma * extents + abs(formula.coef0)) ** (formula.degree / 2)
+        if formula.kind == SIGMOID:
+            return np.sqrt(formula.gamma * extents + abs(formula.coef0) + 1)
+    return np.ones(len(extents))
+
+
+@inline
+def _sensitivity(
+    formula: Formula, rounding: Rounding, source: SplitRows, i: int
+) -> tuple[float, float]:
+    """(flat, steep) for row i. A kernel that does not decay has only the first."""
+    terms = source.starts[2 * i + 2] - source.starts[2 * i] + rounding.dense_terms
+    if formula.kind > CHI2:
+        factor = 1 if formula.kind == LINEAR else formula.degree if formula.kind == POLY else 6
+        return factor * (terms + 8.0) + EXP2_ERROR, 0.0
+    if rounding.factors >= 0:
+        # A column has at most `distance` more factors than the row. Each rounds, and its product.
+        each, first = (
+            2 if rounding.unit > 1e-10 else 3,
+            EXP2_ERROR + 4 * formula.gamma * source.norms[i],
+        )
+        if formula.gamma * (rounding.factors - terms) < 1:
+            return first + each * rounding.factors, 0.0
+        return first + each * terms, each / formula.gamma
+    flat, steep = EXP2_ERROR, rounding.direct_terms + (8.0 if rounding.direct_terms else 3.0)
+    if not rounding.whole:
+        flat += 3 * (terms + 8) * formula.gamma * source.norms[i]
+        steep += terms + 11
+    if rounding.narrowed and rounding.direct_terms:
+        extent = formula.gamma * source.extents[i]
+        moved = 2 * extent if formula.kind == LAPLACIAN else 2 * math.sqrt(2 * extent)
+        flat += moved
+        steep += 5 + (0 if formula.kind == LAPLACIAN else moved)
+    return flat, steep
+
+
+@jit
+def entry_errors(formula: Formula, rounding: Rounding, source: SplitRows) -> np.ndarray:
+    """For each row, a bound on any of its entries' errors, as a share of r(x)·r(y)."""
+    errors = np.empty(len(source.norms))
+    for i in range(len(errors)):
+        flat, steep = _sensitivity(formula, rounding, source, i)
+        errors[i] = rounding.unit * (flat + steep / math.e)
+    return errors
+
+
+@jit_lean
+def settle(
+    formula: Formula,
+    rounding: Rounding,
+    source: SplitRows,
+    radius: np.ndarray,
+    rows: np.ndarray,
+    totals: np.ndarray,
+    masses: np.ndarray,
+    groups: int,
+    skipped: float,
+    values: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Turn a product's totals into values and error bounds. masses is Σ|c|·r(y) for each output."""
+    panel, lane = 0, -1
+    summing = rounding.unit * (RUN + 2) + 2.0**-53 * (groups * GROUP / RUN + 2)
+    for at in range(len(rows)):
+        i = rows[at]
+        flat, steep = _sensitivity(formula, rounding, source, i)
+        flat, steep = MARGIN * (rounding.unit * flat + summing), MARGIN * rounding.unit * steep
+        panel, lane = (panel + 1, 0) if lane + 1 == totals.shape[2] else (panel, lane + 1)
+        for o in range(len(masses)):
+            mass = masses[o]
+            positive, negative = totals[panel, 2 * o, lane], totals[panel, 2 * o + 1, lane]
+            values[at, o] = positive - negative
+            if formula.kind > CHI2:
+                error = flat * radius[i] * mass
+            elif flat + 90 * steep < 0.1:
+                size = positive + negative + 1e-300
+                error = size * (flat + steep * _log_above(mass / size)) + 1e-30 * mass + skipped
+            else:
+                error = mass  # No digit can be trusted, but the entries still lie in [0, 1].
+            errors[at, o] = error + 1e-29 * groups
+
+
+@inline
+def _log_above(x: float) -> float:
+    """At least ln x and at least 0. A float's bits are its log₂, less 0.09 at most."""
+    return max(0.0, (np.float64(x).view(np.int64) / 2**52 - 1022.9) * math.log(2))

@@ -1,0 +1,140 @@
+"""The settings of a fit, and the classes that it finds and weighs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.operators.lifted import Route
+from kernelpipe.limits import available_memory, parse_bytes
+
+# One against one needs classes² / 2 models.
+MOST_CLASSES = 1000
+# What each thread's block needs to be of any use.
+LEAST_MEMORY = 1_000_000
+# Stands in for an infinite C, which asks for a hard margin. No coefficient comes near this bound.
+HARD_MARGIN = 1e100
+
+type Task = Literal["classification", "regression", "novelty"]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    task: Task = "classification"
+    # Novelty detection has no C.
+    C: float = 1.0
+    # Regression: half the tube, in the units of the target. C and tol apply to target / unit.
+    epsilon: float = 0.1
+    unit: float = 1.0
+    # Novelty detection: the most of the training rows that may be left outside.
+    nu: float = 0.5
+    tol: float = 1e-3
+    class_weight: str | Mapping[Any, float] | None = None
+    n_landmarks: int | str = "auto"
+    refine: bool = True
+    max_time: float | None = None
+    memory_limit: int | float | str = "auto"
+    random_state: int = 0
+    # Forces the lift or the trick on rows that are in memory, to compare the two.
+    route: Route = None
+
+    def __post_init__(self) -> None:
+        for name in ("C", "tol", *(() if self.max_time is None else ("max_time",))):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+                raise InputError(f"{name} is {value!r}. It must be a finite number above 0.")
+        if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon < math.inf:
+            raise InputError(f"epsilon is {self.epsilon!r}. It must be a finite number from 0 up.")
+        if not isinstance(self.nu, Real) or not 0 < self.nu <= 1:
+            raise InputError(f"nu is {self.nu!r}. It must be a share above 0, and at most 1.")
+        count = self.n_landmarks
+        if count != "auto" and (not isinstance(count, Integral) or count < 0):
+            raise InputError(f'n_landmarks is {count!r}. It must be "auto", or a count from 0 up.')
+        if not isinstance(self.random_state, Integral) or not 0 <= self.random_state < 2**32:
+            raise InputError(
+                f"random_state is {self.random_state!r}. Give a whole number from 0 up."
+            )
+        if count == 0 and not self.refine:
+            raise InputError("With no landmarks and no refinement there is no model. Allow one.")
+        if not (self.class_weight in (None, "balanced") or isinstance(self.class_weight, Mapping)):
+            raise InputError(
+                f'class_weight is {self.class_weight!r}. Give "balanced", or weights by label.'
+            )
+        if self.memory < LEAST_MEMORY:
+            raise InputError(f"memory_limit is {self.memory:,} bytes. Allow 1 MB or more.")
+
+    @property
+    def memory(self) -> int:
+        """Bytes for blocks and the Nyström factor, beyond the rows and a few numbers for each."""
+        return (
+            available_memory() // 4
+            if self.memory_limit == "auto"
+            else parse_bytes(self.memory_limit)
+        )
+
+    @property
+    def block_memory(self) -> int:
+        """Each thread may hold a block, and as much again in kept columns."""
+        return self.memory // threads.count() // 2
+
+    @property
+    def most_landmarks(self) -> int:
+        """Their own matrix and its factors, in float64, may take half of the memory."""
+        return math.isqrt(self.memory // 64)
+
+    def checked_landmarks(self, rows: int) -> int:
+        """The count that was asked for, or every row if that is fewer."""
+        count = min(int(self.n_landmarks), rows)
+        if count > self.most_landmarks:
+            raise InputError(
+                f"{count:,} landmarks need {count**2 * 64 / 1e9:.2g} GB, beyond the memory limit. "
+                f"Ask for {self.most_landmarks:,} or fewer, or raise the limit."
+            )
+        return count
+
+
+def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them."""
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        row = np.flatnonzero(~np.isfinite(labels))[0]
+        raise InputError(
+            f"Row {row} (counting from 0) has the label {labels[row]}. Give it a class."
+        )
+    # Small whole numbers are counted, which is many times quicker than sorting them.
+    is_small = labels.dtype.kind == "i" and 0 <= labels.min() <= labels.max() < MOST_CLASSES
+    classes = (
+        np.bincount(labels).nonzero()[0].astype(labels.dtype) if is_small else np.unique(labels)
+    )
+    if len(classes) < 2:
+        raise InputError(
+            f"Every row has the label {classes.tolist()[0]!r}, so there is only one class. "
+            "A classifier needs two or more."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"The labels have {len(classes):,} distinct values, and the limit is {MOST_CLASSES:,} "
+            "classes. Check that the target is the class column, not an identifier or an amount."
+        )
+    if is_small:
+        return classes, np.searchsorted(classes, np.arange(classes[-1] + 1))[labels]
+    return classes, np.searchsorted(classes, labels)
+
+
+def class_weights(options: FitOptions, classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    given = options.class_weight or {}
+    if isinstance(given, str):
+        return len(codes) / (len(classes) * np.bincount(codes))
+    names = classes.tolist()
+    # As in SVC, spare labels pass if every class has its weight: a fold may lack a rare class.
+    unknown = [label for label in given if label not in names]
+    if unknown and not all(name in given for name in names):
+        raise InputError(f"class_weight names {unknown}, but the classes are {names}. Correct it.")
+    weights = [given.get(name, 1.0) for name in names]
+    if not all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights):
+        raise InputError(f"class_weight is {given}. Each weight must be a finite number from 0 up.")
+    return np.array(weights, float)

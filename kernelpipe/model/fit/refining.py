@@ -1,0 +1,131 @@
+"""Exact refinement of every class pair: the unit of work that threads and workers share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelpipe import threads
+from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.tiles.blocks import Space
+from kernelpipe.model.fit.checkpoints import Journal, PairLog
+from kernelpipe.model.fit.class_entries import sharing_classes
+from kernelpipe.model.fit.duplicates import Coefficients, Duplicates
+from kernelpipe.model.fit.history import History
+from kernelpipe.model.fit.pairs import PairFit, Pairs, Start, Stretched
+from kernelpipe.model.fit.small_pairs import solve_small_pairs
+from kernelpipe.solver.problem import DualProblem
+from kernelpipe.solver.refine import Budget, State, refine
+
+# Nanoseconds of kernel entries under which a class pair is mostly Python.
+BRIEF_PAIR = 4e5
+# Up to so many pairs' round trips overlap, and cost no more than one.
+OVERLAPPING = 6
+
+
+def refine_pairs(
+    operator: KernelOperator,
+    pairs: Pairs,
+    duplicates: Duplicates,
+    starts: Sequence[Start | None],
+    budget: Budget,
+    history: History,
+    journal: Journal | None,
+) -> list[PairFit]:
+    """Refine every pair: on workers, side by side on threads, or one after another."""
+    workers, begun = operator.workers, dict(enumerate(starts))
+    fits = journal.proved() if journal and operator.is_fixed else {}
+    for pair, fit in journal.finished.items() if journal else ():
+        begun[pair] = None if pair in fits else duplicates.merge(fit.coefficients)
+    if isinstance(operator, LocalKernel):
+        members = [pairs.rows[places] for places in pairs.members]
+        operator = sharing_classes(operator, members, budget.space.memory)
+    for pair, fit in fits.items():
+        history.note(pair, fit.gap or 0.0, True)
+    left = [pair for pair in range(len(pairs.names)) if pair not in fits]
+
+    def job(pair: int, budget: Budget, is_sent: bool) -> tuple:
+        log = journal and journal.log_of(pair, is_sent)
+        return pairs.problem(pair), begun[pair], budget, pairs.near, log
+
+    def keep(pair: int, fit: PairFit) -> None:
+        fits[pair] = fit._replace(coefficients=duplicates.share_out(fit.coefficients))
+        history.note(pair, fit.gap or 0.0, True)
+        if journal:
+            journal.finish(pair, fits[pair], operator.is_fixed)
+
+    def keep_if_proved(pair: int, fit: PairFit) -> None:
+        if fit.gap is not None and fit.gap <= budget.tol:
+            keep(pair, fit)
+        elif begun[pair] is None and np.isfinite(fit.objective):
+            begun[pair] = fit.coefficients
+
+    def solve(pair: int) -> None:
+        def on_round(state: State) -> None:
+            history.note(pair, state.gap, False)
+
+        keep(pair, refine_pair(operator, *job(pair, budget, False), on_round=on_round))
+
+    # A pair takes about a tenth of its Gram matrix.
+    nanoseconds = operator.cost * pairs.typical_size**2 / 10
+    if workers and len(left) > 1 and workers.repays(nanoseconds * min(len(left), OVERLAPPING)):
+        memory = budget.space.memory * threads.count() // workers.threads_each
+        jobs = _Lazily(
+            lambda n: job(left[n], budget._replace(space=Space(memory)), True), len(left)
+        )
+        for number, fit in workers.map("refine-pair", refine_pair, jobs):
+            keep(left[number], fit)
+    elif isinstance(operator, LocalKernel):
+        solve_small_pairs(operator, pairs, fits, budget, keep_if_proved)
+        left = [pair for pair in left if pair not in fits]
+        is_brief = operator.cost < 2 and not operator.float64_is_free and nanoseconds < BRIEF_PAIR
+        threads.parallel_map(threads.in_turns(solve) if is_brief and left[1:] else solve, left)
+    else:
+        for pair in left:  # There is room for one pair's rows at a time.
+            solve(pair)
+    return [fits[pair] for pair in range(len(pairs.names))]
+
+
+def refine_pair(
+    operator: KernelOperator,
+    problem: DualProblem,
+    start: Start | None,
+    budget: Budget,
+    near: bool,
+    log: PairLog | None,
+    *,
+    on_round: Callable[[State], None] | None = None,
+) -> PairFit:
+    if not len(problem.rows):
+        return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
+    first: Any = (log and log.open(problem.rows, operator.is_fixed)) or start
+    if isinstance(first, Coefficients):
+        beta = np.zeros(operator.size)
+        beta[first.rows] = first.values
+        beta = problem.boxed(beta[problem.rows])
+        first = problem.balanced(beta, np.abs(beta))
+    elif isinstance(first, Stretched):
+        first = first.snapshot.stretched(problem, first.factor)
+    for state in refine(problem, operator, first, budget, near):
+        if log:
+            log.note(state)
+        if on_round and not state.finished:
+            on_round(state)
+    beta = state.snapshot.beta
+    support = beta.nonzero()[0]
+    coefficients = Coefficients(problem.rows[support], beta[support])
+    kept = state.snapshot if budget.keeps_snapshot else None
+    return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause, kept)
+
+
+class _Lazily(Sequence[tuple]):
+    """Jobs that are made when they are sent: all pairs' problems at once would not fit."""
+
+    def __init__(self, make: Callable[[int], tuple], count: int) -> None:
+        self.make, self.length = make, count
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, number: Any) -> Any:
+        return self.make(number)

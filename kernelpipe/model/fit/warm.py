@@ -1,0 +1,85 @@
+"""A start from an earlier model, whose support vectors are found again by their content."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.hashes import row_hashes, with_classes
+from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.store import Store
+from kernelpipe.model.fit.pairs import pair_number
+from kernelpipe.model.fit.targets import Targets
+from kernelpipe.model.fitted import Model
+
+# With less of its coefficients found again, or γ or C further off, a model saves nothing.
+LEAST_FOUND, GAMMA_FACTOR, C_FACTOR = 0.8, 1.3, 10
+
+
+class Warm(NamedTuple):
+    """`duals` is None where a cold start will be quicker. `note` says which, and why."""
+
+    duals: np.ndarray | None
+    note: str
+
+
+def warm_start(
+    earlier: Model, X: AnyRows | Store, keys: np.ndarray | None, targets: Targets, kernel: Kernel
+) -> Warm:
+    """`keys` name the rows as they were before scaling, which moves as a table grows."""
+    classes, codes, C = targets.classes, targets.codes, targets.options.C
+    if earlier.task != targets.options.task:
+        return Warm(None, f"Starting cold: the earlier model's task is {earlier.task}.")
+    if earlier.outcome.kkt_gap is None:
+        return Warm(None, "Starting cold: a Nyström model has no support vectors to start from.")
+    if not _is_close(earlier.kernel, kernel):
+        return Warm(None, "Starting cold: the earlier model's kernel is too far from this one.")
+    if not 1 / C_FACTOR <= C / earlier.outcome.C <= C_FACTOR:
+        return Warm(None, "Starting cold: the earlier model's C is too far from this one.")
+    if keys is not None and earlier.keys is not None:
+        theirs = earlier.keys
+    elif kernel.name == "precomputed":
+        theirs, keys = earlier.support.astype(np.uint64), np.arange(len(codes), dtype=np.uint64)
+    else:
+        assert not isinstance(X, Store)
+        theirs = row_hashes(earlier.vectors)
+        keys = X.hashes if isinstance(X, Shards) else row_hashes(X)
+    places = {name: code for code, name in enumerate(classes.tolist())}
+    now = np.array([places.get(name, -1) for name in earlier.classes.tolist()] or [0])
+    own = np.repeat(now, earlier.n_support)
+    rows = _matched(with_classes(theirs, own), with_classes(keys, codes))
+
+    terms = earlier.coefficients.tocoo()
+    a, b = (now[side[terms.col]] for side in np.triu_indices(len(now), int(len(now) > 1)))
+    first, second, row = np.minimum(a, b), np.maximum(a, b), rows[terms.row]
+    kept = (row >= 0) & (first >= 0)
+    share = abs(terms.data) @ kept / max(abs(terms.data).sum(), 1e-300)
+    found = f"{np.count_nonzero(rows >= 0):,} of the earlier model's {len(rows):,} support vectors"
+    if share < LEAST_FOUND:
+        return Warm(None, f"Starting cold: only {found} are among these rows.")
+    pair, values = terms.col, terms.data / earlier.outcome.unit
+    if len(classes):
+        pair = pair_number(first, second, len(classes))
+        values = np.where(codes[row] == first, 1, -1) * abs(values)
+    # Those at their bound mostly stay there, so they are scaled with it.
+    values *= C / earlier.outcome.C
+    duals = np.column_stack([pair, row, values])[kept]
+    return Warm(duals[np.argsort(duals[:, 0], kind="stable")], f"Starting from {found}.")
+
+
+def _is_close(one: Kernel, other: Kernel) -> bool:
+    ours, theirs = one.in_use(), other.in_use()
+    low, high = sorted(each.pop("gamma", 1.0) for each in (ours, theirs))
+    return ours == theirs and high <= GAMMA_FACTOR * low
+
+
+def _matched(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each wanted key is among the keys, or −1. Repeated keys are paired off in turn."""
+    asking, order = np.argsort(wanted, kind="stable"), np.argsort(keys, kind="stable")
+    wanted, keys = wanted[asking], keys[order]
+    at = np.searchsorted(keys, wanted) + np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+    rows = np.empty(len(wanted), np.int64)
+    rows[asking] = np.where(
+        at < np.searchsorted(keys, wanted, "right"), order[np.minimum(at, len(keys) - 1)], -1
+    )
+    return rows

@@ -1,0 +1,219 @@
+"""The Gram stage: a kernel matrix into Zarr, doing only the tiles that are not there yet."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernelpipe.errors import InputError
+from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.operators.factory import gram_tile
+from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.limits import format_bytes
+from kernelpipe.paths import is_url, located
+from kernelpipe.runtime.cluster import MaybeClient
+from kernelpipe.runtime.tile_tasks import (
+    RefusedRows,
+    agrees,
+    finish_tile,
+    is_same_kernel,
+    repair_tile,
+    write_tile,
+)
+from kernelpipe.runtime.tiles import Sides, TileJob, map_tiles
+from kernelpipe.storage.files import PathLike, free_bytes, remove_stale
+from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
+from kernelpipe.storage.function_digest import function_digest
+from kernelpipe.storage.gram_store import store_at
+from kernelpipe.storage.locking import writing
+from kernelpipe.storage.staging import begin_staging, commit, recover, staging_folder
+from kernelpipe.storage.tiles import CHUNKS, GRAM, DamagedTile, Position, plan_grid
+
+
+@dataclass(frozen=True)
+class GramRecord:
+    shape: tuple[int, int]
+    tiles: int  # in the store
+    computed: int  # made by this call
+
+    def __str__(self) -> str:
+        rows, columns = self.shape
+        return f"{rows:,} × {columns:,}, {self.computed:,} of {self.tiles:,} tiles computed"
+
+
+def write_gram(
+    X: AnyRows,
+    path: PathLike,
+    kernel: Kernel,
+    *,
+    Y: AnyRows | None = None,
+    tile: int | None = None,
+    dtype: DTypeLike | None = None,
+    layout: str = "full",
+    preprocessing: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    client: MaybeClient = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> GramRecord:
+    """Make the store at path whole. progress(done, total) counts tiles, from any thread."""
+    if kernel.name == "precomputed":
+        raise InputError("A precomputed kernel is a Gram matrix already. Choose another kernel.")
+    if Y is not None:
+        _check_columns(X, Y, layout)
+    path, columns = located(path).absolute(), X if Y is None else Y
+    dtype = np.result_type(X.dtype, columns.dtype) if dtype is None else dtype
+    grid = plan_grid(path, (X.shape[0], columns.shape[0]), tile, dtype, layout)
+    with writing(path):
+        details = {
+            "kernel": kernel.to_json(),
+            "preprocessing": preprocessing,
+            "fingerprint": rows_fingerprint(X),
+            "against": None if Y is None else rows_fingerprint(Y),
+            "layout": layout,
+            "tile": grid.tile,
+        }
+        function = None if kernel.function is None else function_digest(kernel.function)
+        job = TileJob(grid, fingerprint(details, grid.dtype.name, function), kernel, X, Y)
+        if function and not overwrite:
+            _adopt_if_equal(job, details, function, client)
+        job, earlier = _place(job, overwrite, client)
+        _check_disk(job, is_new=earlier is None)
+        if earlier is None:
+            record = GRAM.record(job.identity, **details, function=function)
+            job.grid.create(record, like=path / GRAM.manifest)
+        computed = _write_tiles(job, earlier, client, progress)
+        commit(GRAM, job.grid.path, path, CHUNKS)
+    return GramRecord(grid.shape, grid.size, computed)
+
+
+def _adopt_if_equal(
+    job: TileJob, details: dict[str, Any], function: str, client: MaybeClient
+) -> None:
+    """Take over a store whose function had another digest, if this one gives all of its entries.
+
+    A digest also changes with what leaves the entries alone, such as a cache or a count of calls.
+    """
+    path = job.grid.path
+    record = GRAM.record_at(path)
+    if record is None or record["identity"] == job.identity:
+        return
+    is_alike = fingerprint({name: record.get(name) for name in details}) == fingerprint(details)
+    is_alike = is_alike and store_at(path, record).grid == job.grid
+    if is_alike and _all_tiles(_has_same_entries, job, client):
+        GRAM.mark(path, complete=record["complete"], identity=job.identity, function=function)
+
+
+def _has_same_entries(job: TileJob, at: Position, sides: Sides) -> bool:
+    for position in job.copies(at):
+        with suppress(DamagedTile):
+            stored = job.grid.read(position)
+            computed = gram_tile(job.kernel, sides(0, at[0]), sides(1, at[1]), job.grid.dtype)
+            return agrees(stored if position == at else stored.T, computed, job.grid.dtype)
+    return True
+
+
+def _all_tiles(
+    check: Callable[[TileJob, Position, Sides], bool], job: TileJob, client: MaybeClient
+) -> bool:
+    verdicts: set[bool] = set()
+    map_tiles("check", check, job, client, lambda _, same: verdicts.add(same))
+    return all(verdicts)
+
+
+def _place(
+    job: TileJob, overwrite: bool, client: MaybeClient
+) -> tuple[TileJob, dict[str, Any] | None]:
+    """The job in the folder where it is to write, and the record of what it has begun there."""
+    path = job.grid.path
+    staging = staging_folder(path, job.identity)
+    if GRAM.occupant(path) is None:
+        return job, None
+    if not is_url(path) and GRAM.holds(path, job.identity):
+        recover(GRAM, staging, path, CHUNKS)
+    if earlier := _begun(job, overwrite, client):
+        return job, earlier
+    if not overwrite:
+        raise GRAM.taken(path)
+    if is_url(path):
+        # An object store cannot rename, so the old store gives way first.
+        GRAM.mark(path, complete=False)
+        remove_stale(path / CHUNKS)
+        return job, None
+    job = replace(job, grid=replace(job.grid, path=staging))
+    if not (earlier := _begun(job, overwrite, client)):
+        begin_staging(staging, path, CHUNKS)
+    return job, earlier
+
+
+def _begun(job: TileJob, overwrite: bool, client: MaybeClient) -> dict[str, Any] | None:
+    """The record in the job's folder, if the tiles there are this work's."""
+    record = GRAM.record_at(job.grid.path)
+    if record is None or record["identity"] != job.identity:
+        return None
+    if job.kernel.function is None:
+        return record
+    # Sampling cannot prove a function unchanged, so overwriting never keeps its finished store.
+    if overwrite and record["complete"]:
+        return None
+    return record if _all_tiles(is_same_kernel, job, client) else None
+
+
+def _write_tiles(
+    job: TileJob,
+    earlier: dict[str, Any] | None,
+    client: MaybeClient,
+    progress: Callable[[int, int], None] | None,
+) -> int:
+    done = computed = 0
+
+    def finished(at: Position, written: int) -> None:
+        nonlocal done, computed
+        done, computed = done + len(job.copies(at)), computed + written
+        if progress:
+            progress(done, job.grid.size)
+
+    task = write_tile if earlier is None else repair_tile
+    if earlier and not earlier["complete"] and is_url(job.grid.path):
+        # An upload lands whole or not at all, whereas a power cut can spoil a file on a disk.
+        task = finish_tile
+    job.grid.prepare()
+    try:
+        map_tiles("tiles", task, job, client, finished)
+    except RefusedRows:
+        # Nothing begun here could ever be finished.
+        if earlier is None:
+            job.grid.discard()
+        raise
+    return computed
+
+
+def _check_disk(job: TileJob, is_new: bool) -> None:
+    grid, free = job.grid, free_bytes(job.grid.path)
+    if free is None or (needed := grid.nbytes if is_new else grid.bytes_lacking()) <= free:
+        return
+    smaller = {"--dtype float32": replace(grid, dtype=np.dtype(np.float32))}
+    if job.symmetric:
+        smaller["--layout upper"] = replace(grid, layout="upper")
+        smaller[" ".join(smaller)] = replace(smaller["--dtype float32"], layout="upper")
+    cures = [
+        f"With {options} it takes {format_bytes(other.nbytes)}. "
+        for options, other in smaller.items()
+        if is_new and other.nbytes <= free
+    ]
+    raise InputError(
+        f"The Gram store at {grid.path} needs {format_bytes(needed)} more, but its disk has "
+        f"{format_bytes(free)} free. {''.join(cures[:1])}Free some space, or give --out another "
+        "disk or an object store. For `run`, lower --disk-limit."
+    )
+
+
+def _check_columns(X: AnyRows, Y: AnyRows, layout: str) -> None:
+    if layout == "upper":
+        raise InputError('A matrix against other rows is not symmetric. Use the layout "full".')
+    # Sparse shards come from files that state no width.
+    is_open = all(isinstance(rows, Shards) and rows.is_sparse for rows in (X, Y))
+    if X.shape[1] != Y.shape[1] and not is_open:
+        raise InputError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}. Give them the same.")

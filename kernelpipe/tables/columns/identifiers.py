@@ -1,0 +1,90 @@
+"""Columns of numbers that name rows and do not describe them."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables.columns.kinds import IDENTIFYING, MANY_ROWS
+from kernelpipe.words import option, quoted
+
+log = logging.getLogger("kernelpipe")
+
+_NAME = re.compile(r"(?i:(?:^|[-_ .])id|^(?:idx|index|row|rowid|serial))$|[a-z]I[dD]$")
+# Columns are screened on this many rows. So many suspects are then read whole, and held in memory.
+_OPENING, _MOST_SUSPECTS = 200, 8
+
+
+def check_identifiers(
+    source: str,
+    names: Mapping[int, str],
+    batches: Callable[[], Iterable[np.ndarray]],
+    target: np.ndarray | None,
+    task: str,
+    is_lone: bool,
+) -> None:
+    """Refuse an identifier whose order gives the target away, and warn of any other.
+
+    `names` holds the columns to judge, by their places in the batches. `is_lone` says that the
+    table has just one feature.
+    """
+    opening = _opening(batches())
+    if len(opening) < MANY_ROWS:
+        return
+    counts = _counts_rows(opening)
+    named = [at for at, name in names.items() if _NAME.search(name)]
+    suspects = list(dict.fromkeys([*(at for at in names if counts[at]), *named]))[:_MOST_SUSPECTS]
+    if not suspects:
+        return
+    columns = np.concatenate([batch[:, suspects] for batch in batches()]).T
+    for at, values in zip(suspects, columns, strict=True):
+        name = names[at]
+        drop, keep = option("--drop", name), option("--numeric", name)
+        # A lone column is all that there is to learn from, so it is meant as a feature.
+        may_leak = at in named or not is_lone
+        if may_leak and target is not None and _gives_away(values, target, task):
+            raise InputError(
+                f"{source}: the column {quoted(name)} numbers the rows, as an identifier would, "
+                "and in its order they are sorted by the target. A model would learn that order, "
+                f"and fail on new rows. Leave it out with {drop}, give {option('--time', name)} "
+                f"if it is a time, or keep it with {keep} if it is a measurement."
+            )
+        log.warning(
+            "Column %s looks like an identifier, yet is a feature. If it is one, give %s; "
+            "if not, %s.",
+            *(quoted(name), drop, keep),
+        )
+
+
+def _opening(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """The first rows, which in a wide table span several batches."""
+    parts, wanted = [], _OPENING
+    for batch in batches:
+        parts.append(batch[:wanted])
+        if not (wanted := wanted - len(parts[-1])):
+            break
+    return np.concatenate(parts)
+
+
+def _counts_rows(rows: np.ndarray) -> np.ndarray:
+    """Which columns mostly move by one whole step. A sorted measurement's steps are uneven."""
+    steps = np.diff(rows, axis=0)
+    usual = np.sort(steps, axis=0)[len(steps) // 2]
+    is_even = (steps == usual).mean(axis=0) > 0.5
+    return np.asarray(is_even & (usual != 0) & ~(rows % 1 > 0).any(axis=0))
+
+
+def _gives_away(values: np.ndarray, target: np.ndarray, task: str) -> bool:
+    """Whether nearly every row has its own value, and sorting by it sorts the target."""
+    held = np.flatnonzero(~np.isnan(values))
+    if len(held) < MANY_ROWS or len(np.unique(values[held])) <= IDENTIFYING * len(held):
+        return False
+    target = target[held[values[held].argsort(kind="stable")]]
+    if task == "regression":
+        rises, falls = (target[1:] > target[:-1]).sum(), (target[1:] < target[:-1]).sum()
+        return bool(20 * min(rises, falls) < max(rises, falls))
+    # In a random order, two neighbours differ in class with probability 1 − Σ share².
+    shares = np.unique_counts(target).counts / len(target)
+    return bool((target[1:] != target[:-1]).mean() < (1 - shares @ shares) / 2)

@@ -1,0 +1,128 @@
+"""What kind of values a column holds, judged from the first batch in which it has any."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables.columns import dates
+from kernelpipe.tables.columns.stacks import stacks
+from kernelpipe.tables.columns.values import BOOLEANS, NUMBERS, is_numeric, present
+from kernelpipe.tables.formats.cells import Cells, as_numpy, is_text, matching
+from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
+from kernelpipe.words import option, quoted
+
+# Reads a source from its start.
+type Batches = Callable[[], Iterable[Cells]]
+
+MOST_CATEGORIES = 1000
+# In fewer rows, values that never repeat are no sign of an identifier.
+MANY_ROWS = 50
+# A column in which over this share of the cells are distinct identifies rows.
+IDENTIFYING = 0.9
+_SAMPLE = 5000
+# Numbers with a unit, a currency or thousands. As categories they would lose their order.
+_AMOUNTS = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€£¥]|\s[a-z]{1,3})?[-)]?"
+_NOT_AMOUNTS = r"\d+(?:\.\d+){2,}"  # versions and addresses
+
+
+def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[int, Column]:
+    """Those of the wanted columns that hold any value. It reads no further than it must."""
+    found: dict[int, Column] = {}
+    for cells in chain([first], islice(batches(), 1, None)):
+        places = [at for at in wanted if at not in found]
+        for at, evident in zip(places, _evident_kinds(cells, places), strict=True):
+            if kind := evident or _kind(cells, at):
+                form = date_format(cells, batches, at) if kind == DATE else None
+                found[at] = Column(cells.names[at], kind, date_format=form)
+        if len(found) == len(wanted):
+            break
+    return found
+
+
+def date_format(first: Cells, batches: Batches, at: int, earlier: str | None = None) -> str | None:
+    """The one way to read a column of dates. Where two fit, training's or a later cell decides."""
+    forms, doubt = [earlier], None
+    for cells in chain([first], batches()):
+        values, held = present(cells.plain(at))
+        if not len(values):
+            continue
+        readings = dates.formats_of(values)
+        forms = list(readings)
+        if earlier in forms or len(forms) == 1:
+            return earlier if earlier in forms else forms[0]
+        if not doubt and len(set(readings.values())) > 1:
+            cause = (
+                f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
+            )
+            doubt = cells.fault(int(held.argmax()), at, cause, "Write dates as 2024-01-31.")
+    if doubt:
+        raise doubt
+    return forms[-1]
+
+
+def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> None:
+    """Refuse a text column that identifies rows more than it describes them."""
+    if distinct > MOST_CATEGORIES:
+        cause = f"{distinct:,} or more distinct values, and the limit is {MOST_CATEGORIES:,}"
+    elif rows >= MANY_ROWS and distinct > IDENTIFYING * rows:
+        cause = f"{distinct:,} distinct values in {rows:,} rows, as an identifier would"
+    else:
+        return
+    raise InputError(
+        f"{source}: the text column {quoted(column)} has {cause}. Leave it out with "
+        f"{option('--drop', column)}, or keep its rows together with {option('--group', column)}."
+    )
+
+
+def _evident_kinds(cells: Cells, places: Sequence[int]) -> Iterator[str | None]:
+    """The kind of each column whose first cells are all of one, judged many at a time."""
+    for count, stack in stacks(cells.plain(at)[:_SAMPLE] for at in places):
+        kinds, (values, held) = np.full(count, None), present(stack)
+        has_values = held.reshape(count, -1).any(axis=1)
+        if is_numeric(stack):
+            kinds[has_values] = BOOLEAN if stack.type == "bool" else NUMBER
+        elif is_text(stack):
+            encoded, owners = values.dictionary_encode(), held.nonzero()[0] // (len(held) // count)
+            for kind, fits in _fitting(encoded.dictionary).items():
+                misfits = np.bincount(owners, ~fits[as_numpy(encoded.indices)], count)
+                kinds[(misfits == 0) & has_values] = kind
+        yield from kinds
+
+
+def _fitting(distinct: pa.Array) -> dict[str, np.ndarray]:
+    """For numbers, booleans and categories, the values that can be of no other kind."""
+
+    def fit(pattern: str) -> np.ndarray:
+        return as_numpy(matching(distinct, pattern))
+
+    return {
+        NUMBER: fit(NUMBERS) & ~fit(r"0\d+"),
+        BOOLEAN: fit(BOOLEANS),
+        CATEGORY: ~fit(rf".*\d.*|-?inf|{BOOLEANS}"),
+    }
+
+
+def _kind(cells: Cells, at: int) -> str | None:
+    values = present(cells.plain(at))[0]
+    if not len(values):
+        return None
+    if not is_text(values):
+        if not is_numeric(values) and not dates.is_dated(values):
+            raise cells.wrong_type(at)
+        return DATE if dates.is_dated(values) else BOOLEAN if values.type == "bool" else NUMBER
+    distinct = values[:_SAMPLE].unique()
+
+    def share(pattern: str) -> float:
+        return float(matching(distinct, pattern).true_count / len(distinct))
+
+    if share(r"0\d+") and share(r"\d+") == 1:
+        return CATEGORY  # codes, such as 02139
+    # Most cells decide. The others are then faults to name, and never a reason to retype it all.
+    if share(dates.DATES) >= 0.5:
+        return DATE
+    if share(f"{NUMBERS}|-?inf|{_AMOUNTS}") - share(_NOT_AMOUNTS) >= 0.5:
+        return NUMBER
+    return BOOLEAN if share(BOOLEANS) > 0.5 else CATEGORY

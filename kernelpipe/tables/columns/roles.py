@@ -1,0 +1,137 @@
+"""Which of a table's columns is which."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+
+import pyarrow.compute as pc
+
+from kernelpipe.errors import InputError
+from kernelpipe.tables.columns.values import NUMBERS, normalised
+from kernelpipe.tables.formats.cells import Cells, is_text
+from kernelpipe.tables.table import Schema
+from kernelpipe.words import listed, quoted
+
+_COMMENT, _NUMBER = re.compile(r"^#\s*(?=\S)"), re.compile(NUMBERS)
+
+
+def folded(name: str) -> str:
+    """One key for names that differ in letter case, spaces, a leading #, or a number's spelling."""
+    name = _COMMENT.sub("", normalised(name)).casefold()
+    return repr(float(name.replace(",", "."))) if _NUMBER.fullmatch(name) else name
+
+
+def position(column: str, width: int) -> int | None:
+    """The column that a number from the start, or a negative one from the end, stands for."""
+    is_position = re.fullmatch(r"-?\d+", column) and -width <= int(column) < width
+    return int(column) % width if is_position else None
+
+
+def used_width(cells: Cells) -> int:
+    """The columns up to the last with a name or a value: spreadsheets save empty ones after it."""
+    width = len(cells.names)
+    while width > 1 and not (cells.header and cells.names[width - 1]):
+        last = cells.columns[width - 1]
+        if not is_text(last) or any(pc.utf8_trim_whitespace(last).unique().to_pylist()):
+            break
+        width -= 1
+    return width
+
+
+def find_column(source: str, cells: Cells, column: str, flag: str) -> int:
+    """The position of a column that an option gives by name or by position."""
+    if (found := place_of(cells, column)) is not None:
+        return found
+    close = get_close_matches(column, cells.names, n=1)
+    hint = f"did you mean {quoted(close[0])}?" if close else f"it has {listed(cells.names)}."
+    if not cells.header:
+        hint = "its first line is read as a row, as it does not look like a header."
+    raise InputError(
+        f"{source} has no column {quoted(column)}: {hint} Give {flag} a name from the header, "
+        f"or a position from 0 to {used_width(cells) - 1} (-1 is the last)."
+    )
+
+
+def check_names(source: str, cells: Cells, used: Collection[int]) -> None:
+    """Refuse columns that a later file could not be matched to."""
+    counts = Counter(cells.names)
+    for at in used:
+        if not (name := cells.names[at]):
+            raise InputError(
+                f"{source}: column {at} (counting from 0) has no name, as saved row numbers do. "
+                f"Name it, or leave it out with --drop {at}."
+            )
+        if counts[name] > 1:
+            raise InputError(
+                f"{source} has {counts[name]} columns named {quoted(name)}. Rename them."
+            )
+
+
+def match_columns(
+    source: str, cells: Cells, schema: Schema, features: Sequence[str], dropped: Collection[int]
+) -> tuple[list[int], int | None]:
+    """Where training's features and target are: by name if both files have names, else by order."""
+    if schema.header and cells.header:
+        places = _by_name(cells.names)
+    else:
+        places = _by_order(source, cells, schema, features, dropped)
+    found = {name: places.get(name, places.get(folded(name))) for name in features}
+    if absent := [name for name, at in found.items() if at is None]:
+        raise InputError(
+            f"{source} lacks columns that the model was trained on: {listed(absent)}. "
+            f"Add or rename them; it has {listed(cells.names)}."
+        )
+    used = [at for at in found.values() if at is not None]
+    if len(set(used)) < len(used):
+        raise InputError(f"{source} has one column for two of {listed(features)}. Add the other.")
+    label = schema.target and places.get(schema.target, places.get(folded(schema.target)))
+    label = label if isinstance(label, int) and label not in used else None
+    if schema.header:
+        check_names(source, cells, used if label is None else [*used, label])
+    return used, label
+
+
+def place_of(cells: Cells, column: str) -> int | None:
+    places = _by_name(cells.names)
+    found = places.get(column), position(column, used_width(cells)), places.get(folded(column))
+    return next((at for at in found if at is not None), None)
+
+
+def weights_place(cells: Cells, schema: Schema, given: str | None) -> int | None:
+    """Where a later file has its weights, if anywhere: as given, or else as in training."""
+    if given and (not schema.weight or (cells.header and given in cells.names)):
+        return place_of(cells, given)
+    if schema.weight and schema.header and cells.header:
+        places = _by_name(cells.names)
+        return places.get(schema.weight, places.get(folded(schema.weight)))
+    is_alike = schema.weight and used_width(cells) == len(schema.columns)
+    return schema.columns.index(schema.weight) if is_alike else None
+
+
+def _by_name(names: Sequence[str]) -> dict[str, int]:
+    """Positions by exact name, and by folded name where only one column has it."""
+    keys = list(map(folded, names))
+    counts = Counter(keys)
+    loose = {key: at for at, key in enumerate(keys) if counts[key] == 1}
+    return loose | {name: at for at, name in enumerate(names)}
+
+
+def _by_order(
+    source: str, cells: Cells, schema: Schema, features: Sequence[str], dropped: Collection[int]
+) -> dict[str, int]:
+    unlabelled = [column for column in schema.columns if column != schema.target]
+    wanted = {*features, schema.target}
+    labelled = [column for column in schema.columns if column in wanted]
+    for width in (len(cells.names), used_width(cells)):
+        for left_out in (dropped, ()):
+            places = [at for at in range(width) if at not in left_out]
+            layouts = [schema.columns, unlabelled, features]
+            for names in [labelled, features, *layouts] if left_out else layouts:
+                if len(names) == len(places):
+                    return dict(zip(names, places, strict=True))
+    raise InputError(
+        f"{source} has {len(cells.names)} columns, and training had {len(schema.columns)}, of "
+        f"which {len(features)} were features. Without a header in both files, columns are "
+        "matched by position: give the same ones, with or without the target, or --drop the others."
+    )

@@ -1,0 +1,1 @@
+"""Data files as batches of cells: CSV, Parquet and svmlight."""
