@@ -4,7 +4,7 @@ import logging
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 lazy import dask
@@ -136,8 +136,13 @@ def _client_for(scheduler: Any, started: ExitStack) -> Client:
         ) from error
     # A client that loses its scheduler logs tracebacks, up to its close. The loss is reported once.
     started.enter_context(silence_logging_cmgr(logging.CRITICAL))
-    started.callback(client.close)
+    started.callback(_close, client)
     return client
+
+
+def _close(client: Client) -> None:
+    with suppress(OSError, ValueError):  # It was trying to reach a scheduler that is gone.
+        client.close()
 
 
 def _free(option: str, port: int | None) -> int:

@@ -86,7 +86,7 @@ class Shared:
         if worker not in self._copies:
             self._copies = {at: one for at, one in self._copies.items() if at in present}
             source = self._original or Pickled.of(self.value)
-            key = f"{self.name}-{uuid.uuid4().hex}"
+            key = f"{self.name}-{uuid.uuid4().hex}", 0
             self._copies[worker] = submit_to(worker, self.client, key, _itself, source)
             self._original = self._original or self._copies[worker]
         return self._copies[worker]
@@ -95,7 +95,7 @@ class Shared:
         self._original, self._copies = None, {}
 
 
-def submit_to(worker: str, client: Client, key: str | tuple, *call: Any) -> Future:
+def submit_to(worker: str, client: Client, key: tuple[str, int], *call: Any) -> Future:
     """A task for that worker, or for any other if it is lost or has more than its share."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # "Sending large graph"
         return client.submit(*call, key=key, workers=worker, allow_other_workers=True)

@@ -57,7 +57,7 @@ def contents(data):
 
 
 def stages(stream):
-    return {task["key"][0].rpartition("-")[0] for task in stream.data}
+    return {task["key"][0].rpartition("-")[0].removesuffix("-setup") for task in stream.data}
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])

@@ -4,7 +4,6 @@ import math
 import shutil
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow
@@ -18,6 +17,7 @@ from kernelpipe.pipeline.rows import sampling
 from kernelpipe.pipeline.training import pilots
 from kernelpipe.pipeline.training.pilots import Pilot, foresee
 from kernelpipe.runtime import memory
+from kernelpipe.runtime.roster import Worker
 
 
 @pytest.fixture
@@ -113,11 +113,12 @@ def test_every_fit_refuses_rows_whose_few_numbers_are_beyond_the_machine(
 
 
 def workers_with(*limits):
-    info = {"workers": {n: {"memory_limit": limit} for n, limit in enumerate(limits)}}
-    return SimpleNamespace(scheduler_info=lambda **_: info)
+    """Stands in for a client, where `awaited_workers` is made to return what it is given."""
+    return {n: Worker(1, limit or math.inf, False) for n, limit in enumerate(limits)}
 
 
-def test_workers_are_refused_only_if_none_can_work():
+def test_workers_are_refused_only_if_none_can_work(monkeypatch):
+    monkeypatch.setattr(memory, "awaited_workers", lambda workers: workers)
     with pytest.raises(InputError, match=r"may take 100 MB.*--memory-limit 500MB"):
         memory.working_memory("auto", workers_with(1e8, 1e8))
     with pytest.raises(InputError, match="hold 512 of these rows"):
