@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
@@ -27,26 +27,7 @@ from kernelpipe.setting_kinds import (
     text,
     whole,
 )
-
-_OF_CLASSES = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
-
-
-class Task(NamedTuple):
-    """Which scores and settings a kind of problem has, that not every other kind has."""
-
-    metrics: tuple[str, ...]
-    default_metric: str
-    options: tuple[str, ...]
-
-
-TASKS = {
-    "classification": Task(
-        _OF_CLASSES, "accuracy", ("C", "C_grid", "class_weight", "calibrate", "positive")
-    ),
-    "regression": Task(("r2", "rmse", "mae"), "r2", ("C", "C_grid", "epsilon")),
-    "novelty": Task(_OF_CLASSES, "balanced_accuracy", ("nu", "nu_grid", "positive")),
-}
-
+from kernelpipe.tasks import TASKS as TASKS
 
 _SHARE = number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _MARGIN = number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
