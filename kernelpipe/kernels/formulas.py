@@ -1,4 +1,4 @@
-"""What a kernel is, and the rows that it takes."""
+"""A kernel with its parameters, and the checks on the rows that it takes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +11,11 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import FAMILIES, KERNELS, KernelFamily
 
 type Matrix = np.ndarray | sparse.csr_array
 type KernelFunction = Callable[[Any, Any], Any]
 
-KERNELS = ("rbf", "laplacian", "chi2", "linear", "poly", "sigmoid", "tanimoto")
 FUNCTION_MISSING = (
     "This model was trained with a kernel function, and code is never stored. "
     "Pass the function in again: load_model(path, kernel=function)."
@@ -24,18 +24,7 @@ FUNCTION_MISSING = (
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel, with every parameter a plain number.
-
-    rbf          exp(−γ Σ (x − y)²)
-    laplacian    exp(−γ Σ |x − y|)
-    chi2         exp(−γ Σ (x − y)² / (x + y))
-    linear       x·y
-    poly         (γ x·y + coef0) ^ degree
-    sigmoid      tanh(γ x·y + coef0)
-    tanimoto     x·y / (|x|² + |y|² − x·y), and 1 for two empty rows
-    custom       function(X, Y)
-    precomputed  the rows are the kernel's values
-    """
+    """A kernel whose parameters are plain numbers. Its formula is in kernel_families.py."""
 
     name: str
     gamma: float = 1.0
@@ -44,22 +33,25 @@ class Kernel:
     function: KernelFunction | None = None
 
     @property
+    def family(self) -> KernelFamily:
+        return FAMILIES[self.name]
+
+    @property
     def decays(self) -> bool:
-        """Whether the kernel is exp(−γ·distance): 1 on the diagonal, and near 0 far from it."""
-        return self.name in ("rbf", "laplacian", "chi2")
+        return self.family.decays
 
     @property
     def is_psd(self) -> bool:
         """Whether the formula alone makes the kernel positive semidefinite."""
-        return self.name in KERNELS and not (
-            self.name == "sigmoid" or (self.name == "poly" and self.coef0 < 0)
-        )
+        return self.family.is_psd and not (self.family.has_degree and self.coef0 < 0)
+
+    @property
+    def has_exact_lift(self) -> bool:
+        return self.family.is_polynomial and self.is_psd
 
     def in_use(self) -> dict[str, Any]:
         """The kernel's name, and the parameters that its formula has."""
-        more = {"poly": ["gamma", "degree", "coef0"], "sigmoid": ["gamma", "coef0"]}
-        names = ["gamma"] if self.decays else more.get(self.name, [])
-        return {name: getattr(self, name) for name in ["name", *names]}
+        return {name: getattr(self, name) for name in ["name", *self.family.parameters]}
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
