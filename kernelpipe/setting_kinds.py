@@ -1,11 +1,13 @@
-"""The kinds of value that a setting may have, from a flag's text or from a TOML value."""
+"""The kinds of value that a setting may have. Flags, job files and estimators share these rules."""
 
 import codecs
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
+from kernelpipe.errors import InputError
 from kernelpipe.limits import parse_bytes
 from kernelpipe.paths import located
 
@@ -17,8 +19,18 @@ class Kind:
     expected: str
     metavar: str
     convert: Callable[[Any], Any]
-    # All that it may be, if that is a few words.
+    # Every allowed value, if the kind is a choice among words.
     words: tuple[str, ...] = ()
+    # Whether a Python value is valid without conversion. Only numbers and choices define it.
+    accepts: Callable[[Any], bool] = lambda _: False
+
+    def check(self, name: str, value: Any) -> None:
+        """Refuse an invalid Python argument. Unlike a flag, it is never converted from text."""
+        if not self.accepts(value):
+            raise self.refusal(name, value)
+
+    def refusal(self, name: str, value: Any) -> InputError:
+        return InputError(f"{name} is {value!r}. It must be {self.expected}.")
 
 
 def _checked(value: Any, valid: bool) -> Any:
@@ -28,11 +40,15 @@ def _checked(value: Any, valid: bool) -> Any:
 
 
 def number(expected: str, valid: Callable[[float], bool], cast: type = float) -> Kind:
+    def accepts(value: Any) -> bool:
+        is_number = isinstance(value, Integral if cast is int else Real)
+        return is_number and math.isfinite(value) and valid(value)
+
     def convert(value: Any) -> Any:
         found = cast(str(value))
-        return _checked(found, math.isfinite(found) and valid(found))
+        return _checked(found, accepts(found))
 
-    return Kind(expected, "N", convert)
+    return Kind(expected, "N", convert, accepts=accepts)
 
 
 def whole(least: int, most: float = math.inf) -> Kind:
@@ -41,6 +57,9 @@ def whole(least: int, most: float = math.inf) -> Kind:
 
 
 def choice(*words: str, otherwise: Kind | None = None) -> Kind:
+    def accepts(value: Any) -> bool:
+        return value in words or (otherwise is not None and otherwise.accepts(value))
+
     def convert(value: Any) -> Any:
         if otherwise and value not in words:
             return otherwise.convert(value)
@@ -48,7 +67,7 @@ def choice(*words: str, otherwise: Kind | None = None) -> Kind:
 
     expected = f"one of {', '.join(words)}" + (f", or {otherwise.expected}" if otherwise else "")
     metavar = "|".join([*words, otherwise.metavar] if otherwise else words)
-    return Kind(expected, metavar, convert, () if otherwise else words)
+    return Kind(expected, metavar, convert, () if otherwise else words, accepts)
 
 
 def text(metavar: str) -> Kind:
@@ -83,7 +102,11 @@ def _weights(value: Any) -> dict[str, float]:
     return {str(label).strip(): POSITIVE.convert(weight) for label, weight in dict(value).items()}
 
 
-POSITIVE = number("a number above 0", lambda n: n > 0)
+POSITIVE = number("a finite number above 0", lambda n: n > 0)
+NONNEGATIVE = number("a finite number from 0 up", lambda n: n >= 0)
+NU = number("a share above 0, and at most 1", lambda n: 0 < n <= 1)
+LANDMARKS = choice("auto", otherwise=whole(0))
+SEED = whole(0, 2**32 - 1)
 SWITCH = Kind("true or false", "", lambda v: _checked(v, isinstance(v, bool)))
 PATH = Kind("a path or a URL", "PATH", lambda v: located(_checked(v, v != "")).expanduser())
 COLUMNS = Kind("a list of columns", "COL", lambda v: [text("").convert(c) for c in _listed(v)])

@@ -15,8 +15,12 @@ from kernelpipe.paths import is_url
 from kernelpipe.setting_kinds import (
     COLUMNS,
     ENCODING,
+    LANDMARKS,
+    NONNEGATIVE,
+    NU,
     PATH,
     POSITIVE,
+    SEED,
     SIZE,
     SWITCH,
     WEIGHTS,
@@ -31,16 +35,14 @@ from kernelpipe.tasks import TASKS as TASKS
 
 _SHARE = number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _MARGIN = number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
-_FROM_ZERO = number("a number from 0 up", lambda n: n >= 0)
-_NU = number("a share above 0, and at most 1", lambda n: 0 < n <= 1)
-_GAMMA = choice("scale", "auto", otherwise=_FROM_ZERO)
+_GAMMA = choice("scale", "auto", otherwise=NONNEGATIVE)
 _KERNEL = choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
 _METRICS = choice(*dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WHOLES = several(whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
 _DEGREES = replace(_WHOLES, convert=lambda v: sorted(_WHOLES.convert(v)))
 _CS = several(POSITIVE, "numbers above 0, such as 1,8,64")
-_NUS = several(_NU, "shares above 0, and at most 1, such as 0.01,0.1")
+_NUS = several(NU, "shares above 0, and at most 1, such as 0.01,0.1")
 _GAMMAS = several(_GAMMA, "numbers from 0 up, scale or auto, such as 0.5,2")
 
 
@@ -105,19 +107,17 @@ class Settings:
     C: float = _option(1.0, POSITIVE, "The cost of a margin violation")
     epsilon: float | None = _option(
         None,
-        _FROM_ZERO,
+        NONNEGATIVE,
         "Regression: an error that costs nothing; by default 0.1 if unscaled, "
         "and else a tenth of the target's spread",
     )
-    nu: float = _option(0.5, _NU, "Novelty: about the share of training rows to flag")
+    nu: float = _option(0.5, NU, "Novelty: about the share of training rows to flag")
     tol: float = _option(1e-3, POSITIVE, "The KKT gap at which a model is converged")
     class_weight: str | dict[str, float] | None = _option(None, WEIGHTS, "Multiplies C by class")
-    landmarks: int | str = _option(
-        "auto", choice("auto", otherwise=whole(0)), "The Nyström rank; 0 is a cold start"
-    )
+    landmarks: int | str = _option("auto", LANDMARKS, "The Nyström rank; 0 is a cold start")
     no_refine: bool = _option(False, SWITCH, "Stop at the Nyström model")
     max_time: float | None = _option(None, POSITIVE, "Seconds after which the solver stops")
-    seed: int = _option(0, whole(0, 2**32 - 1), "Seeds every random choice")
+    seed: int = _option(0, SEED, "Seeds every random choice")
 
     margin: float = _option(0.01, _MARGIN, "How much worse a model may score, and be promoted")
     keep_runs: int = _option(5, whole(1), "The latest runs whose datasets and Gram stores stay")
@@ -234,7 +234,7 @@ def converted(name: str, value: Any, place: str) -> Any:
         if kind is PATH and isinstance(error, InputError):
             # Without the value, which may hold a secret.
             raise InputError(f"{place}: {error}") from None
-        raise InputError(f"{place} is {value!r}. It must be {kind.expected}.") from None
+        raise kind.refusal(place, value) from None
 
 
 DEFAULTS = Settings()
