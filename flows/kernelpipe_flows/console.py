@@ -30,7 +30,7 @@ def _run(settings: Settings) -> Record:
 
 def _schedule(settings: Settings) -> AbstractContextManager[Record]:
     _quieten_prefect()
-    # In the order of Prefect's form, with what a run most often changes first.
+    # Prefect's form lists the settings in this order, so those most often changed come first.
     names = ["data", *RUN.options["model"], *chain(*RUN.options.values()), *RETRIES]
     return schedule(settings, list(dict.fromkeys(names)))
 

@@ -23,7 +23,7 @@ log = logging.getLogger("kernelpipe")
 
 NAME = "kernelpipe"
 STAGES = ("ingest", "gram", "nystrom", "refine", "evaluate", "costs", "report")
-# Prefect shows ten lines of a table at a time.
+# These metrics come first, because Prefect shows ten lines of a table at a time.
 _HEADLINES = (
     "run",
     "promoted",
@@ -54,11 +54,11 @@ def training_flow(settings: Settings) -> Any:
 
 
 def final_state(metrics: dict[str, Any]) -> State:
-    """How a run with these metrics ends in Prefect. They are the state's result."""
+    """The Prefect state in which a run with these metrics ends. Its result is the metrics."""
     if metrics["stopped_short"]:
         raise StoppedShort(metrics)
     promotion = metrics["promotion"]
-    # Whoever rolled a model back needs no alert each night that it stays out of use.
+    # A rolled-back model is not "Refused", or its user would get an alert every night.
     name = (
         "Completed" if metrics["promoted"] or promotion["outcome"] == "rolled back" else "Refused"
     )
@@ -66,7 +66,7 @@ def final_state(metrics: dict[str, Any]) -> State:
 
 
 def run_stages(settings: Settings) -> dict[str, Any]:
-    """Each stage as a task of the current flow run. Gives the metrics, and publishes them."""
+    """Run each stage as a task of the current flow run, then publish and return the metrics."""
     seconds: dict[str, float] = {}
 
     def stage[Result](work: Callable[..., Result], *arguments: Any) -> Result:

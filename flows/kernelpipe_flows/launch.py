@@ -25,7 +25,7 @@ RECORD_SECONDS = 10
 
 
 def launch(settings: Settings) -> dict[str, Any]:
-    """The run's metrics, also where its model stopped short. Other failures are raised."""
+    """Run the flow and return its metrics, even if the fit stopped short. Other failures raise."""
     out = (settings.out or DEFAULT_OUT).absolute()
     # The flow does all this too, but only after the server's slow start.
     with writing(out):
@@ -34,7 +34,7 @@ def launch(settings: Settings) -> dict[str, Any]:
 
 
 def check_job(settings: Settings, scratch: Path) -> None:
-    """Refuse what would fail a run, as far as that is quick to see."""
+    """Make the quick checks of the run folder, the warm start and the data."""
     check_run_folder((settings.out or DEFAULT_OUT).absolute())
     earlier_model(settings)
     check(settings, scratch)
@@ -69,7 +69,7 @@ def _send_records() -> None:
 
 
 def _await_task_records(flow_run: UUID | None, count: int) -> None:
-    """A server writes task runs some time after it has taken them, and drops the rest at exit."""
+    """Wait for the server to store the task runs. It does so late, and drops the rest at exit."""
     deadline = time.monotonic() + RECORD_SECONDS
     this_run = FlowRunFilter.model_validate({"id": {"any_": [flow_run]}})
     with get_client(sync_client=True) as client:

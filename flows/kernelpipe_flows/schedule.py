@@ -20,8 +20,8 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe_flows.launch import check_job
+lazy from kernelpipe_flows.deployment import NAME, serving
 lazy from kernelpipe_flows.server import prefect_server, without_password
-lazy from kernelpipe_flows.serving import NAME, serving
 
 log = logging.getLogger("kernelpipe")
 
@@ -30,7 +30,7 @@ PREFECT_PORT = 4200
 
 @contextmanager
 def schedule(settings: Settings, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Serve the job meanwhile. `names` are the settings that one run may change."""
+    """Serve the job until the context exits. `names` are the settings that one run may change."""
     settings = replace(settings, out=settings.out or settings.path("job").parent / DEFAULT_OUT)
     settings = settings.within(Path.cwd())
     job, out = settings.path("job"), settings.path("out")
@@ -41,7 +41,7 @@ def schedule(settings: Settings, names: Sequence[str]) -> Iterator[dict[str, Any
         check_job(settings, scratch / "data")
 
     with ExitStack() as started:
-        # The only schedule of this folder may take whatever it finds running for dead.
+        # With this lock held, any run that still shows as running must be from a dead schedule.
         started.enter_context(writing(out / "schedule"))
         port = PREFECT_PORT if settings.port is None else settings.port
         wait_until_ready = started.enter_context(prefect_server(port))
@@ -75,7 +75,7 @@ def _next_run(settings: Settings) -> datetime:
         raise InputError(f'{job}: there is no timezone "{zone}". {cure}')
 
     try:
-        # The server's own reading, since cron libraries differ on seconds, ranges and weekdays.
+        # Use the server's own parser, since cron libraries differ on seconds, ranges and weekdays.
         times = CronSchedule(cron=cron, timezone=zone)
         (first,) = asyncio.run(times.get_dates(1, datetime.now(zoneinfo.ZoneInfo(zone))))
         return first

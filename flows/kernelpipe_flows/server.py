@@ -38,8 +38,8 @@ STOP_SECONDS = RESTART_SECONDS = 3
 def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
     """Point Prefect at a server. Yields a function that waits until that server answers.
 
-    Unless one is configured, it is started here: a temporary one or, given a port, a whole one
-    with its page and its scheduler.
+    If no server is configured, one is started here. Without a port it is a temporary one, and
+    with a port it also has Prefect's web page and scheduler.
     """
     current = prefect_settings.get_current_settings()
     if current.api.url:
@@ -51,7 +51,7 @@ def prefect_server(port: int | None = None) -> Iterator[Callable[[], None]]:
     else:
         log.info("Starting a Prefect server, with its history in %s.", current.home)
         given = current.server.api.auth_string or current.api.auth_string
-        password = given.get_secret_value() if given else _kept_password(current.home)
+        password = given.get_secret_value() if given else _stored_password(current.home)
     environment = os.environ | {
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "",
         "PREFECT_UI_ENABLED": str(port is not None),
@@ -80,8 +80,8 @@ def _new_password() -> str:
     return f"kernelpipe:{secrets.token_urlsafe()}"
 
 
-def _kept_password(home: Path) -> str:
-    """The same at every start, so that a browser asks once. Only this user can read its file."""
+def _stored_password(home: Path) -> str:
+    """A password that is kept in a private file, so that a browser has to ask for it only once."""
     path = home / PASSWORD_FILE
     home.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as new:
@@ -98,7 +98,7 @@ class _OwnServer:
         self.kind = "temporary" if port is None else "whole"
         self.port, self.environment, self.output = port or 0, environment, output
         self.stopped, self.starting = threading.Event(), threading.Lock()
-        self.keeper = threading.Thread(target=self._keep_up, daemon=True)
+        self.watchdog = threading.Thread(target=self._restart_if_dead, daemon=True)
         self._start()
 
     @property
@@ -111,14 +111,14 @@ class _OwnServer:
             with suppress(httpx.TransportError):
                 answer = httpx.get(f"{self.url}/health", timeout=START_SECONDS, trust_env=False)
                 if answer.is_success:
-                    if not self.keeper.is_alive():
-                        self.keeper.start()
+                    if not self.watchdog.is_alive():
+                        self.watchdog.start()
                     return
             time.sleep(0.1)
         self.output.seek(0)
-        last_words = "\n".join(self.output.read().decode(errors="replace").splitlines()[-5:])
+        log_tail = "\n".join(self.output.read().decode(errors="replace").splitlines()[-5:])
         raise ConnectionError(
-            f"Prefect's server did not start.\n{last_words}\n"
+            f"Prefect's server did not start.\n{log_tail}\n"
             "If its database is at fault, set PREFECT_HOME to a new folder."
         )
 
@@ -134,8 +134,8 @@ class _OwnServer:
             with self.process:
                 pass
 
-    def _keep_up(self) -> None:
-        """Prefect's clients retry for about a minute, so a run outlasts the gap."""
+    def _restart_if_dead(self) -> None:
+        """Prefect's clients retry for about a minute, so a run survives the restart."""
         while not self.stopped.wait(RESTART_SECONDS):
             with self.starting, suppress(InputError):
                 if self.process.poll() is not None and not self.stopped.is_set():

@@ -12,7 +12,7 @@ lazy from prefect.server.api.server import create_app
 lazy from prefect.settings import get_current_settings
 
 from kernelpipe.cli.loading import loading
-from kernelpipe_flows.guard import guarded
+from kernelpipe_flows.origin_guard import guarded
 
 
 def serve(listener: socket.socket, is_temporary: bool) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SIDE = 1000
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-# The characters of tick labels that fit side by side on a phone.
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+# How many characters of tick labels fit along an axis on a phone.
 LABEL_ROOM = 30
 # A round cap on a line of no length is a dot, however the plot is stretched.
 DOT = "h0"
@@ -49,7 +49,7 @@ def line(points: Iterable[Any], end: str = "") -> str:
 
 
 def stamps(points: Iterable[Any], shape: str) -> str:
-    """A relative path, repeated at each point."""
+    """An SVG path that draws `shape`, itself a relative path, at each point."""
     return "".join(line([point], shape) for point in points)
 
 
@@ -62,7 +62,7 @@ def linear_axis(title: str, low: float, high: float, is_date: bool = False) -> A
     for factor in (1, 2, 5, 10, 20, 25, 50):
         step = factor * 10.0**power
         values = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
-        label = _day if is_date else _number_to(step, max(abs(low), abs(high)))
+        label = _day if is_date else _number_format(step, max(abs(low), abs(high)))
         ticks = [(value, label(value)) for value in values] or ticks
         if len(ticks) <= 6 and all(len(ticks) * (len(text) + 1) <= LABEL_ROOM for _, text in ticks):
             break
@@ -74,11 +74,11 @@ def log_axis(title: str, powers: Iterable[float]) -> Axis:
     powers = list(powers)
     low, high = math.ceil(min(powers)) - 1, math.floor(max(powers)) + 1
     steps = range(low, high + 1, 1 + (high - low) // 7)
-    return Axis(title, low, high, [(n, "10" + str(n).translate(_RAISED)) for n in steps])
+    return Axis(title, low, high, [(n, "10" + str(n).translate(_SUPERSCRIPTS)) for n in steps])
 
 
-def _number_to(step: float, largest: float) -> Callable[[float], str]:
-    """Writes multiples of step with the digits that tell them apart."""
+def _number_format(step: float, largest: float) -> Callable[[float], str]:
+    """A function that writes multiples of step with just enough digits to tell them apart."""
     last = math.floor(math.log10(step) + 1e-9)
     digits = max(0, math.floor(math.log10(largest)) - last) + 1
     form = f",.{max(0, -last)}f" if -5 <= last <= 5 else f".{digits}g"

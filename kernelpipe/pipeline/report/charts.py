@@ -1,4 +1,4 @@
-"""The charts of a run's records: the gap, the spread, the cost, the mistakes, the runs."""
+"""Charts of a run's records: the KKT gap, histograms, costs, confusion matrix and earlier runs."""
 
 import math
 from typing import Any, NamedTuple
@@ -29,14 +29,14 @@ def gap_plot(history: list[Record], tol: float) -> Plot | None:
     entries = [at for at in history if at["gap"] is not None]
     if not entries:
         return None
-    # A gap may be 0, or below it, which is drawn just above the floor.
+    # A gap may be 0 or negative. It has no logarithm then, and is drawn just above the axis.
     points = [(at["seconds"], math.log10(max(at["gap"], tol / 9))) for at in entries]
     y = log_axis("KKT gap", [math.log10(tol), *(power for _, power in points)])
     return _over_time(points, y, math.log10(tol))
 
 
 def pairs_plot(history: list[Record], classes: int) -> Plot:
-    """The worst gap stays high until the last class pair, so this shows the progress before it."""
+    """Class pairs finished over time. The worst gap hides this progress until the last pair."""
     pairs = math.comb(classes, 2)
     points = [(at["seconds"], at["pairs_done"]) for at in history]
     return _over_time(points, linear_axis("pairs of classes done", 0, 1.1 * pairs), pairs)
@@ -76,7 +76,7 @@ def runs_plot(runs: list[Record], measure: str, title: str) -> Plot | None:
     numbers, values = [run["number"] for run in runs], [run[measure] for run in known]
     ticks = [(number, str(number)) for number in numbers[:: 1 + len(numbers) // 7]]
     x = Axis("run", numbers[0] - 0.5, numbers[-1] + 0.5, ticks)
-    # A score's axis spans at least a fiftieth of it, so that chance does not look like a trend.
+    # The axis spans at least 2% of the score, so that noise does not look like a trend.
     room = max(0.01 * max(map(abs, values)), 0.1 * (max(values) - min(values)))
     span = (min(values) - room, max(values) + room)
     y = linear_axis(title, *span if measure == "score" else (0, 1.1 * max(values)))
@@ -126,7 +126,7 @@ class Confusion(NamedTuple):
 
 
 def confusion(run: Record) -> Confusion | None:
-    """The confusion matrix. Of many classes, those that are in the most mistakes."""
+    """The confusion matrix, cut down to the MOST_CLASSES classes that are confused most often."""
     if not run["scored_rows"] or run["task"] == "regression":
         return None
     counts, names = np.array(run["confusion_matrix"]), run["classes"] or ["normal", "novel"]

@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.report.margins import Scores, share_margin, tells_classes_apart
+from kernelpipe.pipeline.report.uncertainty import Scores, share_margin, tells_classes_apart
 
-# A well-tuned SVM's training score may lead by this much. It overfits where the lead is more, and
-# is also this share of all that it gained on guessing.
+# Even a well-tuned SVM may score USUAL_LEAD higher in training than on held-out rows. A larger lead
+# is overfitting if it is also over OVERFIT_SHARE of what the training score gains on guessing.
 USUAL_LEAD, OVERFIT_SHARE = 0.05, 0.2
-# γ is blamed where it is so many times over or under its default.
+# γ is blamed if it differs from its default by more than this factor.
 FAR_FROM_DEFAULT = 4
-# A regression has many support vectors however well it fits, so they tell nothing from this R² up.
+# From this R² up, many support vectors are no sign of underfitting: any regression has many.
 CLOSE_FIT = 0.9
 
 
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
 
 def fit_finding(run: Record, scores: Scores) -> Finding | None:
-    """For classes and for regression."""
+    """Whether a classifier or a regression overfits or underfits."""
     training, held = scores.training, scores.held_out
     if training is None:
         return None
@@ -46,26 +46,26 @@ def fit_finding(run: Record, scores: Scores) -> Finding | None:
         detail = f"{seen}. That difference {cause}, and other settings may do better either way."
         return Finding("doubt", "It may overfit a little", detail, _around(run))
     is_close = scores.metric == "r2" and training.value >= CLOSE_FIT
-    is_cramped = _c_ratio(run) < 1 or _gamma_ratio(run) < 1 / FAR_FROM_DEFAULT
-    is_cramped &= run["refined"] and run["n_support"] > run["rows"] / 2
-    if (is_cramped and not is_close) or _is_tube_wide(run):
+    is_too_smooth = _c_ratio(run) < 1 or _gamma_ratio(run) < 1 / FAR_FROM_DEFAULT
+    is_too_smooth &= run["refined"] and run["n_support"] > run["rows"] / 2
+    if (is_too_smooth and not is_close) or _is_tube_wide(run):
         return _underfit(run, seen, is_sure=False)
     return held and Finding("good", "No sign of overfitting", f"{seen}.")
 
 
 def flags_finding(run: Record) -> Finding:
-    """For novelty detection, whose fit leaves about a share nu of its training rows outside."""
+    """Whether a novelty model flags about the share nu of rows, as its fit should make it."""
     nu, training, held = run["nu"], run["training_flagged"], run["flagged"]
     seen = f"It flags {training:.1%} of the rows that it was trained on"
     seen += "" if held is None else f", and {held:.1%} of the {run['held_out_rows']:,} held out"
     seen += f". That share is set by nu = {nu:g}, not found in the data."
 
     def excess(share: float, rows: float) -> float:
-        """Above 1, the share is too far over nu for chance, or to be overlooked."""
+        """share − nu, in units of the largest difference that is small or could be chance."""
         return float((share - nu) / max(share_margin(share, rows) + 1 / rows, OVERFIT_SHARE * nu))
 
     own = excess(training, run["training_scored_rows"])
-    # The boundary is as much a matter of chance as the held-out rows are.
+    # The boundary was fitted to a sample too, so both sets of rows add sampling error.
     new = 0.0 if held is None else excess(held, 1 / (1 / run["held_out_rows"] + 1 / run["rows"]))
     # Support vectors beyond nu's share are on the boundary, and new rows like them fall outside.
     is_tight = run["refined"] and run["n_support"] / run["rows"] > (1 + OVERFIT_SHARE) * nu
@@ -150,7 +150,7 @@ def _gamma_ratio(run: Record) -> float:
 
 
 def _c_ratio(run: Record) -> float:
-    """C over the one that suits most data: 1, or a target's spread as it was fitted, roughly."""
+    """C divided by a typical C: 1, or the power of ten nearest the scaled target's deviation."""
     if run["task"] != "regression":
         return float(run["C"])
     return float(run["C"] / 10.0 ** round(math.log10(run["training_baseline_rmse"] / run["unit"])))
@@ -165,7 +165,7 @@ def _gamma_words(run: Record) -> str:
 
 
 def _grid(run: Record, C_factor: float, gamma: float) -> str:
-    """Options that search from the run's settings to others."""
+    """Options for `tune` that search from the run's C and γ to C × C_factor and this γ."""
     return _options(run, (run["C"], run["C"] * C_factor), (run["gamma"], gamma))
 
 

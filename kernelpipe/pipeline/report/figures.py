@@ -12,7 +12,7 @@ from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.report.flat import boundary, curve, lifted, rounded
+from kernelpipe.pipeline.report.few_columns import boundary, curve, lifted, rounded
 from kernelpipe.pipeline.report.sample import PlottedRows, r2_margin, training_scores
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.imbalance import positive_of
@@ -22,13 +22,13 @@ from kernelpipe.solver.eigen import leading_components
 
 # More points hide each other, and each adds some 80 bytes to the page.
 POINTS = 600
-# So many classes can be told apart by colour and shape. The rest are drawn alike.
+# This many classes can be told apart by colour and shape. The rest are drawn alike.
 MARKED_CLASSES = 6
 # Rare classes and support vectors are topped up to these counts, so that they can be seen.
 FEWEST_OF_A_CLASS, FEWEST_VECTORS = 10, 30
-# A regression's rows are drawn in so many bands of its target, of about as many rows each.
+# A regression's rows are coloured by this many quantile bands of the target.
 BANDS = 5
-# A histogram has about so many bins, which span all but this share of the values at each end.
+# A histogram has about BINS bins, which span all but the share TAIL of the values at each end.
 BINS, TAIL = 30, 0.005
 
 
@@ -41,7 +41,7 @@ def gather(
     sample = PlottedRows.of(
         replace(data, weights=None) if held and held.weights is None else data, seed
     )
-    figures, sides = _rows(model, sample, seed), {"training": sample.to_score(model)}
+    figures, sides = _row_figures(model, sample, seed), {"training": sample.to_score(model)}
     metrics = training_scores(model, sides["training"], settings.chosen_metric, positive)
     if model.task == "classification":
         return figures, metrics
@@ -54,16 +54,16 @@ def gather(
             scored = true if name == "training" else np.asarray(side.data.labels)
             rows = int(np.isfinite(scored).sum())
             metrics[f"{name}_r2_margin"] = r2_margin(true, predicted, side.weights, rows)
-            # The held-out rows', which come last, if there are any.
+            # Any held-out rows come last, so their predictions replace the training rows'.
             figures["predictions"] = rounded(np.column_stack([true, predicted])[:POINTS])
             values[name] = true - predicted
     return figures | {"spread": _histograms(values)}, metrics
 
 
-def _rows(model: Model, sample: PlottedRows, seed: int) -> Record:
+def _row_figures(model: Model, sample: PlottedRows, seed: int) -> Record:
     """`codes` and `is_vector` describe the points of `components`, `boundary` and `curve`.
 
-    A code is a place among `groups`: the classes, the bands of a target, or normal and flagged.
+    A code is an index into `groups`: the classes, the bands of a target, or normal and flagged.
     """
     preprocessing = sample.data.preprocessing
     edges = _band_edges(sample.labels) if model.task == "regression" else None
@@ -77,12 +77,12 @@ def _rows(model: Model, sample: PlottedRows, seed: int) -> Record:
             return expected_of(model, some.labels)
         return np.searchsorted(edges, some.labels, side="right")
 
-    # Where the codes are the model's own, only so many rows can be given one.
+    # Novelty codes are predictions, so keep only as many rows as the model scores quickly.
     sample = sample.to_score(model) if model.task == "novelty" else sample
     codes = codes_of(sample)
     commonest = np.argsort(-np.bincount(codes, minlength=len(groups)), kind="stable")
     marked = np.sort(commonest[:MARKED_CLASSES])
-    drawn = _drawn(model, sample, codes, marked)
+    drawn = _rows_to_draw(model, sample, codes, marked)
     figures = {
         "target": preprocessing.schema.target or "target",
         "groups": groups,
@@ -103,7 +103,9 @@ def _rows(model: Model, sample: PlottedRows, seed: int) -> Record:
     return figures
 
 
-def _drawn(model: Model, sample: PlottedRows, codes: np.ndarray, marked: np.ndarray) -> PlottedRows:
+def _rows_to_draw(
+    model: Model, sample: PlottedRows, codes: np.ndarray, marked: np.ndarray
+) -> PlottedRows:
     """The sample's first rows, topped up with rare groups and with the model's vectors."""
     rare = [np.flatnonzero(codes == code)[:FEWEST_OF_A_CLASS] for code in marked]
     chosen = np.union1d(np.arange(len(codes))[:POINTS], np.concatenate(rare))
@@ -132,7 +134,7 @@ def _band_names(edges: np.ndarray) -> list[str]:
 
 
 def _histograms(sides: dict[str, np.ndarray]) -> Record:
-    """Each side's shares in the same bins, which have an edge at 0. The end bins take the tails."""
+    """Histograms on shared bins, with an edge at 0. The first and last bins hold the tails."""
     ends = np.array([np.quantile(values, [TAIL, 1 - TAIL]) for values in sides.values()])
     low, high = min(ends.min(), 0), max(ends.max(), 0)
     width = (high - low) / BINS or 1.0
@@ -146,7 +148,7 @@ def _histograms(sides: dict[str, np.ndarray]) -> Record:
 
 
 def _components(model: Model, rows: Matrix, seed: int) -> list[list[float]] | None:
-    """Each row's place along the first two kernel components, if the kernel has two."""
+    """Each row's coordinates along the first two kernel components, if the kernel has two."""
     try:
         found = leading_components(operator_for(model.kernel, rows), 2, seed)
     except InputError:

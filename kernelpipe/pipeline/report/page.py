@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_table
-from kernelpipe.pipeline.report import charts, diagnosis, margins, scatter, verdict
+from kernelpipe.pipeline.report import charts, diagnosis, scatter, uncertainty, verdict
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, shown
 from kernelpipe.words import quoted
 
@@ -30,7 +30,7 @@ def render_report(
         "name": _name,
         "count": "{:,}".format,
         "share": _share,
-        "shown": margins.shown,
+        "shown": uncertainty.shown,
     }
     return environment.get_template("page.html.jinja").render(
         run=metrics,
@@ -41,7 +41,7 @@ def render_report(
         charts=charts,
         scatter=scatter,
         verdict=verdict,
-        scores=margins.scores_of(metrics),
+        scores=uncertainty.scores_of(metrics),
         has_gamma=diagnosis.has_gamma(metrics),
         metric_names=METRIC_NAMES,
         as_logged=shown,
@@ -49,13 +49,13 @@ def render_report(
 
 
 def _name(name: Any) -> str:
-    """Text from the data, with nothing in it that could hide or reorder the text around it."""
+    """Text from the data, shortened, and with invisible and bidirectional characters escaped."""
     text, half = str(name), LONGEST_NAME // 2
     return quoted(text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[-half:]}")[1:-1]
 
 
 def _share(share: float | None, digits: int = 2) -> str:
-    """Only none and all are shown as 0% and 100%."""
+    """A percentage that is never rounded to 0% or 100%."""
     if share is None:
         return "–"
     least = 10.0 ** -(digits + 2)

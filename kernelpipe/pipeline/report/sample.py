@@ -1,4 +1,4 @@
-"""A few rows that stand for all of them, and what the model makes of those."""
+"""The report's random sample of the rows, and the model's scores on it."""
 
 import math
 from typing import Any, NamedTuple
@@ -18,12 +18,12 @@ FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 40, 5000, 16 << 20
 MOST_SHARDS = 32
 # What one figure may spend on scoring rows, and what a class pair's vote adds to each row.
 SCORING_NANOSECONDS, VOTE_NANOSECONDS = 2e8, 15
-# R²'s margin is never taken for less than this: a smaller lead is of no use, however sure.
+# The least margin of error for R². A smaller gain on guessing is useless, even if it is certain.
 LEAST_MARGIN = 0.01
 
 
 class PlottedRows(NamedTuple):
-    """Rows in random order, with their places in `data`."""
+    """Rows in random order, with their indices in `data` as `places`."""
 
     data: Prepared
     rows: Matrix
@@ -35,14 +35,14 @@ class PlottedRows(NamedTuple):
         places = draw_places(data.rows, seed)
         if data.task == "regression":
             known = np.isfinite(np.asarray(data.labels))
-            # Where few have one, the draw may miss them all.
+            # If few rows have a target, the random sample may miss them all.
             places = (
                 places[known[places]] if known[places].any() else known.nonzero()[0][:MOST_ROWS]
             )
         return cls(data, data.rows[places], places)
 
     def to_score(self, model: Model) -> PlottedRows:
-        """As many of them as this model scores quickly."""
+        """The first of these rows, as many as the model scores quickly."""
         count = max(FEWEST_ROWS, affordable_rows(model))
         return PlottedRows(self.data, self.rows[:count], self.places[:count])
 
@@ -53,13 +53,13 @@ class PlottedRows(NamedTuple):
 
     @property
     def weights(self) -> np.ndarray | None:
-        """None also if no row of these has any."""
+        """None if there are no weights, or if they are all 0 in this sample."""
         weights = None if self.data.weights is None else self.data.weights[self.places]
         return weights if weights is not None and weights.any() else None
 
 
 def draw_places(rows: AnyRows, seed: int) -> np.ndarray:
-    """Rows at random: from all the shards, or from some that are evenly spaced along the data."""
+    """Random row indices, from at most MOST_SHARDS shards that are evenly spaced in the data."""
     size, generator = rows.shape[0], np.random.default_rng(seed)
     edges = rows.edges if isinstance(rows, Shards) else np.array([0, size])
     shards = np.arange(len(edges) - 1)
@@ -104,9 +104,9 @@ def training_scores(
 def r2_margin(
     true: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, rows: int
 ) -> float:
-    """Half of R²'s 95% interval on so many rows like these, by the delta method.
+    """Half of R²'s 95% interval on `rows` rows like these, by the delta method.
 
-    That runs too narrow on a handful of rows, for which 2 / rows is added.
+    That interval is too narrow on a handful of rows, so 2 / rows is added.
     """
     weights = np.ones(len(true)) if weights is None else weights
     centred = true - np.average(true, weights=weights)

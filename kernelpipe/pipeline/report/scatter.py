@@ -19,7 +19,7 @@ from kernelpipe.pipeline.report.axes import (
 )
 from kernelpipe.tables.table import DATE
 
-# One for each marked group, so that colour is never the only sign, and a last for all the others.
+# A shape for each marked group, so that colour is never the only cue. Other groups share the last.
 SHAPES = (
     "m-10,0a10,10 0 1 0 20,0a10,10 0 1 0-20,0",
     "m0-13 12,21h-24z",
@@ -29,7 +29,7 @@ SHAPES = (
     "m-4-12h8v8h8v8h-8v8h-8v-8h-8v-8h8z",
     "m-6,0a6,6 0 1 0 12,0a6,6 0 1 0-12,0",
 )
-# The lifted rows are seen from a little above, and a little off their plane: radians, and a sine.
+# The view of the lifted rows: its elevation in radians, and the sine of its angle to their plane.
 ELEVATION, OFF_PLANE = 0.2, 0.18
 CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 EDGES = np.array([(a, b) for a, b in combinations(CORNERS, 2) if np.count_nonzero(a != b) == 1])
@@ -63,7 +63,7 @@ def boundary_plot(figures: Record) -> Plot:
 
 
 def curve_plot(figures: Record, epsilon: float) -> Plot:
-    """The curve in its tube, which is cut off where it leaves the plot."""
+    """The fitted curve in its ε-tube, which is cut off where it leaves the plot."""
     found = figures["curve"]
     (x,), fitted = _column_axes(found), np.array(found["fitted"])
     y = _axis_around(figures["target"], np.append(found["targets"], fitted))
@@ -87,7 +87,7 @@ def predictions_plot(figures: Record) -> Plot:
 
 
 def lifted_scene(figures: Record) -> Scene:
-    """The lifted rows in their box, back to front: those beyond the plane, it, and the rest."""
+    """The 3D plot, drawn back to front: the box, the far rows, the plane, and the near rows."""
     found = figures["lifted"]
     points, codes, plane = (np.array(found[name]) for name in ("points", "codes", "plane"))
     spans = np.ptp(points, axis=0)
@@ -104,7 +104,7 @@ def lifted_scene(figures: Record) -> Scene:
 
     nearest = np.sign(eye)
     behind = [edge for edge in EDGES if not (edge == nearest).all(axis=1).any()]
-    outline = _cut(normal, offset)
+    outline = _cross_section(normal, offset)
     is_near = (points @ normal + offset) * (eye @ normal) > 0
     layers = [
         Layer("box", "".join(line(seen(edge)) for edge in behind)),
@@ -117,7 +117,7 @@ def lifted_scene(figures: Record) -> Scene:
 
 
 def slot(figures: Record, code: int) -> int:
-    """A group's place among SHAPES, and among the colours."""
+    """The index of a group's shape and colour."""
     return int(figures["marked"].index(code)) if code in figures["marked"] else len(SHAPES) - 1
 
 
@@ -150,7 +150,7 @@ def _marks(points: np.ndarray, codes: np.ndarray, figures: Record, style: str) -
 
 
 def _view(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Right, up and toward the eye: a view across the box's corner that shows both sides."""
+    """Unit vectors right, up and toward the eye, for a view that shows both sides of the plane."""
     turns = np.radians([30 + side + 90 * quarter for side in (0, 15, 30) for quarter in range(4)])
     level = np.cos(ELEVATION)
     eyes = np.array([[level * np.cos(t), level * np.sin(t), np.sin(ELEVATION)] for t in turns])
@@ -159,7 +159,7 @@ def _view(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return right, np.cross(eye, right), eye
 
 
-def _cut(normal: np.ndarray, offset: float) -> np.ndarray:
+def _cross_section(normal: np.ndarray, offset: float) -> np.ndarray:
     """The corners, in order, of the polygon where a plane passes through the box."""
     start, end = (EDGES @ normal + offset).T
     is_cut = (start > 0) != (end > 0)

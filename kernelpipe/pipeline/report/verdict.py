@@ -1,9 +1,9 @@
-"""What a run's metrics come to, in plain words."""
+"""The findings at the top of the report, which put a run's metrics in plain words."""
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.diagnosis import Finding, fit_finding, flags_finding
-from kernelpipe.pipeline.report.margins import Scores, scores_of, shown, tells_classes_apart
+from kernelpipe.pipeline.report.uncertainty import Scores, scores_of, shown, tells_classes_apart
 from kernelpipe.pipeline.scoring.metrics import guess_for
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.words import listed, quoted
@@ -40,7 +40,7 @@ def findings(run: Record) -> list[Finding]:
 
 
 def guess_in_words(run: Record, scores: Scores) -> str:
-    """The one answer that the run's scores are set against."""
+    """The constant prediction that serves as the baseline."""
     positive = None if scores.positive is None else quoted(scores.positive)
     return guess_for(scores.metric, _GUESSES[run["task"]], positive)
 

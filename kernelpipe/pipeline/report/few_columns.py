@@ -22,18 +22,18 @@ from kernelpipe.tables.table import Column
 # Points along a side of the grid that is scored. A coarser one would misplace the boundary.
 COARSEST_GRID, FINEST_GRID = 24, 120
 CURVE_POINTS = 300
-# A larger C parts the rows more strictly, and takes longer where they cannot be parted.
+# A larger C separates the rows more strictly, and takes longer if they are not separable.
 PLANE_OPTIONS = FitOptions(C=10, tol=1e-2, n_landmarks=0, max_time=1)
 
 
-class _Frame(NamedTuple):
-    """A box around some rows, as the model takes them, and the way back to the columns' units."""
+class _PlotBox(NamedTuple):
+    """A bounding box of preprocessed rows, with the columns that convert back to raw units."""
 
     columns: tuple[Column, ...]
     limits: np.ndarray
 
     @classmethod
-    def around(cls, points: np.ndarray, model: Model, preprocessing: Preprocessing) -> _Frame:
+    def around(cls, points: np.ndarray, model: Model, preprocessing: Preprocessing) -> _PlotBox:
         numbers = preprocessing.schema.index_base + np.arange(model.n_features)
         columns = preprocessing.numeric or tuple(Column(f"feature {at}") for at in numbers)
         span = np.ptp(points, axis=0)
@@ -57,11 +57,11 @@ def curve(
     model: Model, rows: Matrix, targets: np.ndarray, preprocessing: Preprocessing
 ) -> dict[str, Any]:
     """A regression's rows, and its predictions at even steps from one limit to the other."""
-    frame = _Frame.around(points := _dense(rows), model, preprocessing)
+    box = _PlotBox.around(points := _dense(rows), model, preprocessing)
     count = np.clip(affordable_rows(model), COARSEST_GRID, CURVE_POINTS)
-    fitted = _scores(model, np.linspace(frame.limits[0], frame.limits[1], count))[:, 0]
+    fitted = _scores(model, np.linspace(box.limits[0], box.limits[1], count))[:, 0]
     values = [value for (value,) in rounded(np.append(targets, fitted)[:, None])]
-    return frame.record(points) | {"targets": values[:-count], "fitted": values[-count:]}
+    return box.record(points) | {"targets": values[:-count], "fitted": values[-count:]}
 
 
 def boundary(
@@ -72,11 +72,11 @@ def boundary(
     A region is a list of outlines, and holds the points that lie inside an odd number of them.
     A regression's are where it predicts a value between two of the `edges`.
     """
-    frame = _Frame.around(points := _dense(rows), model, preprocessing)
+    box = _PlotBox.around(points := _dense(rows), model, preprocessing)
     side = min(FINEST_GRID, math.isqrt(affordable_rows(model)))
     if side < COARSEST_GRID:
-        return frame.record(points) | {"regions": None}
-    x, y = np.linspace(frame.limits[0], frame.limits[1], side).T
+        return box.record(points) | {"regions": None}
+    x, y = np.linspace(box.limits[0], box.limits[1], side).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
 
     def region(heights: np.ndarray, low: float, high: float) -> list[list[list[float]]]:
@@ -85,7 +85,7 @@ def boundary(
         lines = (
             line for at, cuts in zip(*shapes, strict=True) for line in np.split(at, cuts[1:-1])
         )
-        return list(map(frame.in_units, lines))
+        return list(map(box.in_units, lines))
 
     if edges is None:
         parts = np.array_split(grid, 1 + len(grid) * len(model.intercepts) // BATCH_CELLS)
@@ -94,14 +94,14 @@ def boundary(
     else:
         values = _scores(model, grid)[:, 0]
         regions = [region(values, *band) for band in pairwise([-np.inf, *edges, np.inf])]
-    return frame.record(points) | {"regions": regions}
+    return box.record(points) | {"regions": regions}
 
 
 def _leads(model: Model, points: np.ndarray) -> np.ndarray:
     """Points × classes: above 0 for the class that wins, and crossing 0 where the winner changes.
 
-    A loser has minus the size of its pair's score against the winner, and the winner the least
-    of those sizes, so that a line between two grid points finds where that score is 0.
+    A losing class gets −|score| of its pair with the winner, and the winner gets the least such
+    |score|. Interpolating between two grid points then finds where that pair's score is 0.
     """
     classes, scores = max(2, len(model.classes)), _scores(model, points)
     best, lines = winners(scores, np.zeros_like(scores), classes)[0], np.arange(len(points))
@@ -116,14 +116,14 @@ def _leads(model: Model, points: np.ndarray) -> np.ndarray:
 def lifted(rows: Matrix, codes: np.ndarray) -> dict[str, Any] | None:
     """Two classes' rows at (x, y, x² + y²), once standardised, and a linear SVM's plane there.
 
-    `parted` is the share of the rows on their own side of it, `parted_worst` that of the class
-    that fares worse, and `parted_flat` that for a line that is fitted before the lift.
+    `parted` is the plane's accuracy, and `parted_worst` the lower of the two classes' recalls.
+    `parted_flat` is the accuracy of a straight line that is fitted before the lift.
     """
     if len(np.unique(codes)) < 2:
         return None
     flat = _dense(rows)
     flat -= flat.mean(axis=0)
-    # By hypot, whose squares neither overflow nor vanish.
+    # hypot gives the norm without squares, which could overflow or underflow.
     spread = np.hypot.reduce(flat) / math.sqrt(len(flat))
     flat /= np.where(spread > 0, spread, 1)
     points = np.column_stack([flat, (flat**2).sum(axis=1)])
@@ -139,7 +139,7 @@ def lifted(rows: Matrix, codes: np.ndarray) -> dict[str, Any] | None:
 
 
 def _fit_plane(points: np.ndarray, codes: np.ndarray) -> tuple[list[float], np.ndarray]:
-    """The w and b of w·x + b = 0, with the first class above 0, and the rows that it parts."""
+    """The w and b of w·x + b = 0, with the first class above 0, and which rows it gets right."""
     kernel = Kernel("linear")
     operator = operator_for(kernel, points, "trick")
     model = fit_model(points, codes, kernel, PLANE_OPTIONS, operator).model

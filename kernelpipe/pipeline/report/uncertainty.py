@@ -1,4 +1,4 @@
-"""A run's scores beside guessing, and how much of a lead could be chance."""
+"""A run's scores beside those of guessing, with their 95% confidence intervals."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class
 
 
 class Score(NamedTuple):
-    """On some rows. `margin` is half of the value's 95% interval."""
+    """A score, that of guessing, and the margin of error: half of the score's 95% interval."""
 
     value: float
     baseline: float
@@ -20,7 +20,7 @@ class Score(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Each is None where there are no labels, or the rows leave the metric undefined."""
+    """A score is None where there are no labels, or the rows leave the metric undefined."""
 
     metric: str
     training: Score | None
@@ -41,7 +41,7 @@ class Scores(NamedTuple):
 
 
 def scores_of(run: Record) -> Scores:
-    """In R² for regression. Else in the run's metric, or in accuracy where that is undefined."""
+    """A regression is scored by R². Others use the run's metric, or accuracy if it is undefined."""
     metric, key = run["metric"], "score"
     if run["task"] == "regression":
         metric = key = "r2"
@@ -50,12 +50,12 @@ def scores_of(run: Record) -> Scores:
             return Scores(metric, None, None)
     elif run["training_score"] is None or (run["scored_rows"] and run["score"] is None):
         metric = key = "accuracy"
-    telling = _telling_rows(run, metric) / run["scored_rows"] if run["scored_rows"] else 1
+    effective = _effective_rows(run, metric) / run["scored_rows"] if run["scored_rows"] else 1
 
     def side(name: str, prefix: str) -> Score | None:
         if (value := run.get(prefix + key)) is None:
             return None
-        rows = telling * run[f"{prefix}scored_rows"]
+        rows = effective * run[f"{prefix}scored_rows"]
         margin = run[f"{name}_r2_margin"] if metric == "r2" else share_margin(value, rows)
         return Score(value, run[f"{prefix}baseline_{key}"], margin)
 
@@ -67,11 +67,13 @@ def tells_classes_apart(run: Record) -> bool:
     if not run["scored_rows"] or run["task"] == "regression":
         return False
     share, present = run["balanced_accuracy"], sum(one["rows"] > 0 for one in run["per_class"])
-    return bool(share - 1 / present > share_margin(share, _telling_rows(run, "balanced_accuracy")))
+    return bool(
+        share - 1 / present > share_margin(share, _effective_rows(run, "balanced_accuracy"))
+    )
 
 
 def share_margin(share: float, rows: float) -> float:
-    """Half of Agresti and Coull's 95% interval for a share of so many rows."""
+    """Half of Agresti and Coull's 95% interval for a proportion observed on `rows` rows."""
     share = (share * rows + 2) / (rows + 4)
     return 2 * math.sqrt(share * (1 - share) / (rows + 4))
 
@@ -87,8 +89,8 @@ def shown(value: float | None, metric: str) -> str:
     return (f"{round(value, 4) + 0:.4f}" if value > -100 else f"{value:.3g}").replace("-", "−")
 
 
-def _telling_rows(run: Record, metric: str) -> float:
-    """The held-out rows. For a mean over classes, the count that would leave as much to chance."""
+def _effective_rows(run: Record, metric: str) -> float:
+    """The effective sample size. It is smaller for a mean over classes of unequal sizes."""
     if metric in ("accuracy", "r2"):
         return float(run["scored_rows"])
     counts = [one["rows"] for one in run["per_class"] if one["rows"]]

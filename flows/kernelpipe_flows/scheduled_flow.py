@@ -1,4 +1,4 @@
-"""The flow that a schedule serves: the stages, started warm and retried, behind a flat form."""
+"""The flow that a schedule serves. It adds warm starts, retries, and a parameter per setting."""
 
 import inspect
 import logging
@@ -22,15 +22,15 @@ from kernelpipe.errors import InputError
 from kernelpipe.pipeline.runs.folders import read_pointer
 from kernelpipe.setting_kinds import PATH
 from kernelpipe.settings import DEFAULTS, OPTIONS, Settings
-from kernelpipe_flows import leftovers
+from kernelpipe_flows import stale_runs
 from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow
 
 log = logging.getLogger("kernelpipe")
 
 # How long the run of a killed schedule gets to record its end.
 ORPHAN_SECONDS = 3
-# Behind an input error, these mean a place that is taken or out of reach just now.
-_PASSING = (BlockingIOError, ConnectionError, TimeoutError, socket.gaierror)
+# An InputError with one of these causes is worth a retry: a lock is held, or a host is unreachable.
+_TRANSIENT = (BlockingIOError, ConnectionError, TimeoutError, socket.gaierror)
 
 
 def scheduled_flow(names: Sequence[str], folder: Path) -> Flow[..., Any]:
@@ -75,8 +75,8 @@ def _parameter(name: str) -> inspect.Parameter:
     annotation: Any = str | None if kind is PATH else option.type
     if kind.words:
         annotation = Literal[kind.words] if default else Literal[kind.words] | None
-    only_named = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, only_named, default=default, annotation=annotation)
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword_only, default=default, annotation=annotation)
 
 
 def _run(settings: Settings) -> State:
@@ -86,34 +86,34 @@ def _run(settings: Settings) -> State:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _log_to_console(this.name)
     try:
-        leftovers.close_killed(this.deployment_id, this.id)
+        stale_runs.close_killed(this.deployment_id, this.id)
         if this.auto_scheduled:
-            leftovers.skip_missed(this)
+            stale_runs.skip_missed(this)
         return final_state(_with_retries(settings))
     except TerminationSignal:
         # During a fit the signal's handler is not Prefect's own, so it would report a crash.
-        if not leftovers.is_cancelling(this.id):
+        if not stale_runs.is_cancelling(this.id):
             raise
         return Cancelled(message="The next run of the same work resumes it.")
 
 
 def _with_retries(settings: Settings) -> dict[str, Any]:
-    """Prefect would retry a flow after any error, and a task on the cluster that it has lost."""
+    """Prefect's own retries would repeat bad input, or rerun a task on a cluster that is gone."""
     left = settings.retries
     while True:
         try:
-            return run_stages(_completed(settings))
+            return run_stages(_with_warm_start(settings))
         except Exception as error:
             log.error("Failed: %s", error)
-            if not left or not _may_pass(error):
+            if not left or not _is_transient(error):
                 raise
         log.warning("Trying again in %g s. Tries left: %d.", settings.retry_delay, left)
         time.sleep(settings.retry_delay)
         left -= 1
 
 
-def _completed(settings: Settings) -> Settings:
-    """With a start from the promoted model, unless another is named."""
+def _with_warm_start(settings: Settings) -> Settings:
+    """The settings, changed to start from the promoted model unless they name another."""
     if settings.data is None or settings.out is None:
         raise InputError("The parameters data and out may not be empty. Give each a path.")
     if settings.from_model is None and read_pointer(settings.out).run:
@@ -121,16 +121,16 @@ def _completed(settings: Settings) -> Settings:
     return settings
 
 
-def _may_pass(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException | None) -> bool:
     if not isinstance(error, InputError):
         return True
-    while error and not isinstance(error, _PASSING):
+    while error and not isinstance(error, _TRANSIENT):
         error = error.__cause__ or error.__context__
     return error is not None
 
 
 def _end_with_parent() -> None:
-    """Prefect stops the run of a killed schedule, but then calls its dead server for 30 s."""
+    """Exit soon after the schedule is killed. Prefect would call its dead server for 30 s."""
     if parent := multiprocessing.parent_process():
         parent.join()
         time.sleep(ORPHAN_SECONDS)
@@ -146,4 +146,4 @@ def _log_to_console(run: str) -> None:
 
 def _cut_short(flow: Any, flow_run: FlowRun, state: State) -> None:
     log.error("The run %s was cut short. %s", flow_run.name, state.message)
-    leftovers.close_tasks(flow_run.deployment_id)
+    stale_runs.close_tasks(flow_run.deployment_id)

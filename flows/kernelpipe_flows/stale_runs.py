@@ -1,4 +1,4 @@
-"""A deployment's runs that will not end by themselves: the missed, the killed and the stopped."""
+"""Closing a deployment's missed, killed and stopped runs, which Prefect would leave open."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -44,7 +44,7 @@ def is_cancelling(run: UUID) -> bool:
 
 
 def close_killed(deployment: UUID | None, current: UUID | None = None) -> None:
-    """Mark as crashed what shows as under way. No run but the current one may be alive."""
+    """Mark every open run but `current` as crashed. The caller knows that none of them is alive."""
     others = {"not_any_": [current]} if current else None
     open_runs = _runs(deployment, ["PENDING", "RUNNING", "CANCELLING"], id=others)
     with get_client(sync_client=True) as client:
@@ -54,7 +54,7 @@ def close_killed(deployment: UUID | None, current: UUID | None = None) -> None:
 
 
 def close_tasks(deployment: UUID | None) -> None:
-    """Prefect leaves a task running for ever if its run's process was killed."""
+    """Mark the open tasks of ended runs as crashed. Prefect would show them running for ever."""
     ended = _runs(deployment, ["CRASHED", "CANCELLING", "CANCELLED"])
     states = {"type": {"any_": ["PENDING", "RUNNING", "SCHEDULED"]}}
     unended = TaskRunFilter.model_validate({"state": states})

@@ -9,7 +9,7 @@ _OWN_NAMES = ("127.0.0.1", "localhost")
 
 
 def guarded(app: ASGIApp) -> ASGIApp:
-    """The app, for its own pages and for programs on this machine."""
+    """Wrap the app, so that it answers only its own pages and programs on this machine."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_unframed(message: Message) -> None:

@@ -1,4 +1,4 @@
-"""A job's deployment, and Prefect's runner for it, kept going through a lost server."""
+"""A job's Prefect deployment and its runner, which reconnects if the server is lost."""
 
 import asyncio
 import logging
@@ -25,16 +25,16 @@ from prefect.types.entrypoint import EntrypointType
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings
 from kernelpipe_flows.flow import NAME
-from kernelpipe_flows.leftovers import cancel_running, close_killed
-from kernelpipe_flows.scheduled import as_parameters, scheduled_flow
+from kernelpipe_flows.scheduled_flow import as_parameters, scheduled_flow
+from kernelpipe_flows.stale_runs import cancel_running, close_killed
 
 log = logging.getLogger("kernelpipe")
 
-# Between looks for a run that is due, and for a server that was lost.
+# How often to check for a run that is due, and to try a lost server again.
 POLL_SECONDS, RECONNECT_SECONDS = 1, 5
 # Prefect gives a cancelled run 30 s before it kills it.
 STOP_SECONDS = 40
-# A deployment whose runs were asked for this lately has a live schedule.
+# A deployment that was polled this recently is being served by a live schedule.
 SERVED_WITHIN = timedelta(minutes=1)
 
 
@@ -42,13 +42,13 @@ SERVED_WITHIN = timedelta(minutes=1)
 def serving(
     settings: Settings, names: Sequence[str], wait_for_server: Callable[[], None]
 ) -> Iterator[UUID]:
-    """Run the job on its cron meanwhile, with these settings as its form. Yields the deployment."""
+    """Run the job on its cron until the context exits. Yields the deployment's id."""
     _check_name(settings.path("job"), settings.path("out"))
     runner, deployment = _deploy(settings, names)
     stop = threading.Event()
 
     def keep_serving(runner: Runner | None) -> None:
-        # A terminal sends Ctrl-C to the runs too. They inherit this, and are cancelled in order.
+        # A terminal sends Ctrl-C to the runs too. They inherit this mask, to be cancelled cleanly.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         while not stop.is_set():
             try:
@@ -65,7 +65,7 @@ def serving(
                 stop.wait(RECONNECT_SECONDS)
             runner = None
 
-    # Were it started later, it would lift the mask.
+    # Starting the tracker unblocks SIGINT, so it must start before the thread blocks that.
     resource_tracker.ensure_running()
     thread = threading.Thread(target=copy_context().run, args=(keep_serving, runner), daemon=True)
     thread.start()
@@ -101,11 +101,11 @@ def _check_name(job: Path, out: Path) -> None:
 def _deploy(settings: Settings, names: Sequence[str]) -> tuple[Runner, UUID]:
     job = settings.path("job")
     assert settings.cron
-    # The runner's own limit of one ends with its process, where a server's slot would stay taken.
+    # The runner limits concurrency, not the server, whose slot would stay taken after a kill.
     runner = Runner(
         query_seconds=POLL_SECONDS, prefetch_seconds=0, limit=1, pause_on_shutdown=False
     )
-    # By default it is under one folder for all users, which only the first of them can write.
+    # The default is inside a folder shared by all users, which only its creator can write to.
     runner._tmp_dir = Path(tempfile.gettempdir(), f"kernelpipe-{uuid4()}")
     deployment: Any = runner.add_flow(
         scheduled_flow(names, job.parent),
