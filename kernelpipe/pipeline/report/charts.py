@@ -17,6 +17,7 @@ from kernelpipe.pipeline.report.axes import (
     placed,
     stamps,
 )
+from kernelpipe.tasks import TASKS
 
 # More points than this cannot be told apart on a line.
 MOST_POINTS = 400
@@ -127,7 +128,7 @@ class Confusion(NamedTuple):
 
 def confusion(run: Record) -> Confusion | None:
     """The confusion matrix, cut down to the MOST_CLASSES classes that are confused most often."""
-    if not run["scored_rows"] or run["task"] == "regression":
+    if not run["scored_rows"] or TASKS[run["task"]].has_numeric_target:
         return None
     counts, names = np.array(run["confusion_matrix"]), run["classes"] or ["normal", "novel"]
     wrong = counts - np.diag(counts.diagonal())

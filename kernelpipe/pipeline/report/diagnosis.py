@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.uncertainty import Scores, share_margin, tells_classes_apart
+from kernelpipe.tasks import TASKS
 
 # Even a well-tuned SVM may score USUAL_LEAD higher in training than on held-out rows. A larger lead
 # is overfitting if it is also over OVERFIT_SHARE of what the training score gains on guessing.
@@ -122,7 +124,7 @@ def _underfit(run: Record, seen: str, is_sure: bool) -> Finding:
     if _gamma_ratio(run) < 1 / FAR_FROM_DEFAULT:
         detail = f"{seen} At {_gamma_words(run)}, all rows look much alike to the kernel."
         return Finding(tone, f"{headline}: γ is small", detail, _grid(run, 1, run["default_gamma"]))
-    if _gamma_ratio(run) > FAR_FROM_DEFAULT and run["kernel"] != "poly":
+    if _gamma_ratio(run) > FAR_FROM_DEFAULT and not FAMILIES[run["kernel"]].has_degree:
         detail = f"{seen} At {_gamma_words(run)}, the kernel cannot tell near rows from far ones."
         return Finding(
             tone, f"{headline}: γ is large", detail, _grid(run, 10, run["default_gamma"])
@@ -137,27 +139,22 @@ def _underfit(run: Record, seen: str, is_sure: bool) -> Finding:
     return Finding(tone, headline, detail, _grid(run, 100, run["gamma"] * 16))
 
 
-def has_gamma(run: Record) -> bool:
-    return run["kernel"] not in ("linear", "tanimoto")
-
-
 def _gamma_ratio(run: Record) -> float:
-    return (
-        float(run["gamma"] / run["default_gamma"])
-        if has_gamma(run) and run["default_gamma"]
-        else 1.0
-    )
+    if FAMILIES[run["kernel"]].has_gamma and run["default_gamma"]:
+        return float(run["gamma"] / run["default_gamma"])
+    return 1.0
 
 
 def _c_ratio(run: Record) -> float:
     """C divided by a typical C: 1, or the power of ten nearest the scaled target's deviation."""
-    if run["task"] != "regression":
+    if not TASKS[run["task"]].has_numeric_target:
         return float(run["C"])
     return float(run["C"] / 10.0 ** round(math.log10(run["training_baseline_rmse"] / run["unit"])))
 
 
 def _is_tube_wide(run: Record) -> bool:
-    return bool(run["task"] == "regression" and run["epsilon"] > run["training_baseline_rmse"])
+    has_tube = "epsilon" in TASKS[run["task"]].options
+    return has_tube and run["epsilon"] > run["training_baseline_rmse"]
 
 
 def _gamma_words(run: Record) -> str:
@@ -178,4 +175,5 @@ def _options(run: Record, Cs: tuple[float, float], gammas: tuple[float, float]) 
         steps = sorted([start, math.sqrt(start * end), end])
         return ",".join(dict.fromkeys(f"{float(f'{step:.3g}'):g}" for step in steps if step > 0))
 
-    return f"-C {values(*Cs)}" + (f" --gamma {values(*gammas)}" if has_gamma(run) else "")
+    has_gamma = FAMILIES[run["kernel"]].has_gamma
+    return f"-C {values(*Cs)}" + (f" --gamma {values(*gammas)}" if has_gamma else "")

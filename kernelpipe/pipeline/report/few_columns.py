@@ -39,7 +39,9 @@ class _PlotBox(NamedTuple):
         span = np.ptp(points, axis=0)
         margin = 0.04 * np.where(span > 0, span, np.maximum(1, np.abs(points[0])))
         limits = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
-        return cls(columns, np.maximum(limits, 0) if model.kernel.name == "chi2" else limits)
+        return cls(
+            columns, np.maximum(limits, 0) if model.kernel.family.needs_nonnegative else limits
+        )
 
     def in_units(self, points: np.ndarray) -> list[list[float]]:
         offset, spread = np.array([[column.offset, column.spread] for column in self.columns]).T

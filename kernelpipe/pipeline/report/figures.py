@@ -19,6 +19,7 @@ from kernelpipe.pipeline.scoring.imbalance import positive_of
 from kernelpipe.pipeline.scoring.scores import decide, expected_of
 from kernelpipe.settings import Settings
 from kernelpipe.solver.eigen import leading_components
+from kernelpipe.tasks import TASKS
 
 # More points hide each other, and each adds some 80 bytes to the page.
 POINTS = 600
@@ -36,6 +37,7 @@ def gather(
     model: Model, data: Prepared, held: Prepared | None, settings: Settings
 ) -> tuple[Record, Record]:
     """The figures, and the metrics that come from samples: training scores, and R²'s margins."""
+    task = TASKS[model.task]
     seed, positive = settings.seed, positive_of(model, settings.positive)
     # Training is scored as the held-out rows are, and a --test file may have no weights.
     sample = PlottedRows.of(
@@ -43,12 +45,12 @@ def gather(
     )
     figures, sides = _row_figures(model, sample, seed), {"training": sample.to_score(model)}
     metrics = training_scores(model, sides["training"], settings.chosen_metric, positive)
-    if model.task == "classification":
+    if task.has_classes:
         return figures, metrics
-    if held and (model.task == "novelty" or np.isfinite(np.asarray(held.labels)).any()):
+    if held and (not task.is_supervised or np.isfinite(np.asarray(held.labels)).any()):
         sides["held_out"] = PlottedRows.of(held, seed).to_score(model)
     values = {name: model.scores(side.rows)[:, 0] for name, side in sides.items()}
-    if model.task == "regression":
+    if task.has_numeric_target:
         for name, side in sides.items():
             true, predicted = side.labels, values[name]
             scored = true if name == "training" else np.asarray(side.data.labels)
@@ -65,20 +67,20 @@ def _row_figures(model: Model, sample: PlottedRows, seed: int) -> Record:
 
     A code is an index into `groups`: the classes, the bands of a target, or normal and flagged.
     """
-    preprocessing = sample.data.preprocessing
-    edges = _band_edges(sample.labels) if model.task == "regression" else None
+    task, preprocessing = TASKS[model.task], sample.data.preprocessing
+    edges = _band_edges(sample.labels) if task.has_numeric_target else None
     groups = model.classes.tolist() if edges is None else _band_names(edges)
     groups = groups or ["normal", "flagged"]
 
     def codes_of(some: PlottedRows) -> np.ndarray:
-        if model.task == "novelty":
+        if not task.is_supervised:
             return decide(model, some.rows, False)[0]
         if edges is None:
             return expected_of(model, some.labels)
         return np.searchsorted(edges, some.labels, side="right")
 
     # Novelty codes are predictions, so keep only as many rows as the model scores quickly.
-    sample = sample.to_score(model) if model.task == "novelty" else sample
+    sample = sample if task.is_supervised else sample.to_score(model)
     codes = codes_of(sample)
     commonest = np.argsort(-np.bincount(codes, minlength=len(groups)), kind="stable")
     marked = np.sort(commonest[:MARKED_CLASSES])
@@ -95,10 +97,10 @@ def _row_figures(model: Model, sample: PlottedRows, seed: int) -> Record:
     columns = 0 if preprocessing.categorical else model.n_features
     if columns == 2:
         figures["boundary"] = boundary(model, drawn.rows, preprocessing, edges)
-    if columns == 2 and model.task == "classification":
+    if columns == 2 and task.has_classes:
         pair = np.flatnonzero(np.isin(codes, commonest[:2]))[:POINTS]
         figures["lifted"] = lifted(sample.rows[pair], codes[pair])
-    if columns == 1 and model.task == "regression":
+    if columns == 1 and task.has_numeric_target:
         figures["curve"] = curve(model, drawn.rows, drawn.labels, preprocessing)
     return figures
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_table
-from kernelpipe.pipeline.report import charts, diagnosis, scatter, uncertainty, verdict
+from kernelpipe.pipeline.report import charts, scatter, uncertainty, verdict
 from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, shown
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 
 # A longer name loses its middle, since names that are alike mostly differ at an end.
@@ -42,7 +44,8 @@ def render_report(
         scatter=scatter,
         verdict=verdict,
         scores=uncertainty.scores_of(metrics),
-        has_gamma=diagnosis.has_gamma(metrics),
+        task=TASKS[metrics["task"]],
+        family=FAMILIES[metrics["kernel"]],
         metric_names=METRIC_NAMES,
         as_logged=shown,
     )

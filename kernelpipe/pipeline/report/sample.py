@@ -11,6 +11,7 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
+from kernelpipe.tasks import TASKS
 
 # More rows steady the training score. Wide rows and costly models get fewer.
 FEWEST_ROWS, MOST_ROWS, MOST_BYTES = 40, 5000, 16 << 20
@@ -33,7 +34,7 @@ class PlottedRows(NamedTuple):
     def of(cls, data: Prepared, seed: int) -> PlottedRows:
         """A row of a --test file may have no target, and is then left out."""
         places = draw_places(data.rows, seed)
-        if data.task == "regression":
+        if TASKS[data.task].has_numeric_target:
             known = np.isfinite(np.asarray(data.labels))
             # If few rows have a target, the random sample may miss them all.
             places = (
@@ -83,7 +84,7 @@ def training_scores(
     """The task's scores and the run's metric on the sample, and the same for guessing."""
     predicted, values = decide(model, sample.rows, metric in RANKING)
     scores: dict[str, Any] = {"training_scored_rows": len(predicted)}
-    if model.task == "novelty":
+    if not TASKS[model.task].is_supervised:
         scores["training_flagged"] = float(np.average(predicted, weights=sample.weights))
     if sample.data.labels is None:
         return scores

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class
+from kernelpipe.tasks import TASKS
 
 
 class Score(NamedTuple):
@@ -43,9 +44,9 @@ class Scores(NamedTuple):
 def scores_of(run: Record) -> Scores:
     """A regression is scored by R². Others use the run's metric, or accuracy if it is undefined."""
     metric, key = run["metric"], "score"
-    if run["task"] == "regression":
+    if TASKS[run["task"]].has_numeric_target:
         metric = key = "r2"
-    elif run["task"] == "novelty":
+    elif not TASKS[run["task"]].is_supervised:
         if run["score"] is None or not all(one["rows"] for one in run["per_class"]):
             return Scores(metric, None, None)
     elif run["training_score"] is None or (run["scored_rows"] and run["score"] is None):
@@ -64,7 +65,7 @@ def scores_of(run: Record) -> Scores:
 
 def tells_classes_apart(run: Record) -> bool:
     """Whether balanced accuracy beats chance, as it may where one class swamps the accuracy."""
-    if not run["scored_rows"] or run["task"] == "regression":
+    if not run["scored_rows"] or TASKS[run["task"]].has_numeric_target:
         return False
     share, present = run["balanced_accuracy"], sum(one["rows"] > 0 for one in run["per_class"])
     return bool(

@@ -6,6 +6,7 @@ from kernelpipe.pipeline.report.diagnosis import Finding, fit_finding, flags_fin
 from kernelpipe.pipeline.report.uncertainty import Scores, scores_of, shown, tells_classes_apart
 from kernelpipe.pipeline.scoring.metrics import guess_for
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
 
 _PROMOTIONS = {
@@ -20,11 +21,6 @@ _PROMOTIONS = {
     "no better than guessing": ("bad", "Not promoted: no better than guessing"),
     "rolled back": ("doubt", "Not promoted: it was replaced by hand"),
 }
-_GUESSES = {
-    "classification": "the commonest class",
-    "regression": "the training mean",
-    "novelty": "the commoner label",
-}
 
 
 def findings(run: Record) -> list[Finding]:
@@ -33,8 +29,9 @@ def findings(run: Record) -> list[Finding]:
     found: list[Finding | None] = [_optimum(run), _against_guessing(run, scores)]
     # An unfinished model's scores say nothing of its settings.
     if not run["stopped_short"]:
+        is_supervised = TASKS[run["task"]].is_supervised
         found.append(_missed_classes(run))
-        found.append(flags_finding(run) if run["task"] == "novelty" else fit_finding(run, scores))
+        found.append(fit_finding(run, scores) if is_supervised else flags_finding(run))
     found.insert(len(found) if run["promoted"] else 0, _promotion(run["promotion"]))
     return [finding for finding in found if finding]
 
@@ -42,7 +39,7 @@ def findings(run: Record) -> list[Finding]:
 def guess_in_words(run: Record, scores: Scores) -> str:
     """The constant prediction that serves as the baseline."""
     positive = None if scores.positive is None else quoted(scores.positive)
-    return guess_for(scores.metric, _GUESSES[run["task"]], positive)
+    return guess_for(scores.metric, TASKS[run["task"]].baseline, positive)
 
 
 def _missed_classes(run: Record) -> Finding | None:
@@ -98,7 +95,7 @@ def _against_guessing(run: Record, scores: Scores) -> Finding:
         f"Its {scores.name} on {rows} is {scores.shown(held.value)}. "
         f"Always guessing {guess_in_words(run, scores)} gives {scores.shown(held.baseline)}."
     )
-    if run["task"] == "regression":
+    if TASKS[run["task"]].has_numeric_target:
         errors = shown(run["mae"], "mae"), shown(run["baseline_mae"], "mae")
         detail += " The model is off by {} on average, and the guess by {}.".format(*errors)
     if scores.beats_guessing:
@@ -117,7 +114,7 @@ def _against_guessing(run: Record, scores: Scores) -> Finding:
 
 
 def _unscored(run: Record) -> Finding:
-    if run["scored_rows"] and run["task"] == "novelty":
+    if run["scored_rows"] and not TASKS[run["task"]].is_supervised:
         detail = "A score needs both normal and novel rows. Give a --test file that has both."
         return Finding("doubt", "Not scored: the held-out rows all have one label", detail)
     if run["scored_rows"]:
@@ -125,7 +122,7 @@ def _unscored(run: Record) -> Finding:
             f"Every held-out row has the same target. Its RMSE is {shown(run['rmse'], 'rmse')}."
         )
         return Finding("doubt", "No R² on new rows", detail)
-    if run["task"] == "novelty" and run["held_out_rows"]:
+    if not TASKS[run["task"]].is_supervised and run["held_out_rows"]:
         return Finding(
             "doubt",
             "Not scored: there are no labels",
