@@ -6,11 +6,14 @@ BIN := $(VENV)/bin
 INTELEX := .venv-intelex
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint bench pins clean
+.PHONY: demo quick test lint bench pins clean
 
 demo: $(VENV)/.core
 	$(BIN)/kernelpipe run --out data/demo
 	$(BIN)/kernelpipe predict data/demo data/rings.csv --out data/demo/predictions.csv
+
+quick: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 # Two files at a time, since many tests wait on servers.
 test: $(VENV)/.dev

@@ -1,4 +1,4 @@
-"""Fixtures for the command line and S3, and the --no-skips option that CI uses."""
+"""Fixtures for the command line and S3, the `slow` mark, and the --no-skips option that CI uses."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from dataclasses import dataclass
+from fnmatch import fnmatch
 
 import numpy as np
 import pytest
@@ -27,6 +28,37 @@ os.environ |= {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "no_proxy": ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"])),
 }
+
+
+# `make quick` leaves out the tests that use one of these fixtures, which start a server or workers,
+SLOW_FIXTURES = {"s3_server", "client", "address"}
+# and those whose id matches one of these patterns, after "tests/".
+SLOW_TESTS = (
+    # They start processes.
+    "flows/*",
+    "runtime/*",
+    "model/test_resume.py*",
+    "storage/test_gram_crashes.py*",
+    "estimators/test_forking.py*",
+    "test_benchmarks.py*",
+    "test_compiled.py*",
+    "test_deploy.py*",
+    "*::*workers*",
+    "*::*browser*",
+    "*::*s3*",
+    "*::*ctrl_c*",
+    # They make many fits.
+    "storage/test_store_faults.py*",
+    "test_docs.py::test_the_examples_run*",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_listed = any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW_TESTS)
+        if is_listed or not SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_addoption(parser):
