@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from kernelpipe import KernelSVC, load_model
 from kernelpipe.errors import InputError
 from kernelpipe.exports import libsvm, machine, sklearn
-from kernelpipe.pipeline.runs.folders import RunFolder, promote
+from kernelpipe.pipeline.run_folders import RunFolder, promote
 
 EXPORT = "export model --out model.txt"
 

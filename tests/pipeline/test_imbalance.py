@@ -14,8 +14,8 @@ from sklearn.svm import SVC
 
 from kernelpipe import KernelSVC, gram_matrix, load_model
 from kernelpipe.errors import InputError
+from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.pipeline.runs import run
-from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.pipeline.runs.promotion import promote_by_hand
 from kernelpipe.settings import Settings
 from kernelpipe.storage.model import read_model, save_model

@@ -13,8 +13,8 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from kernelpipe.errors import InputError
 from kernelpipe.pipeline.commands.predict import predict
+from kernelpipe.pipeline.run_folders import find_model, pointer_held
 from kernelpipe.pipeline.runs import held_out, results, run
-from kernelpipe.pipeline.runs.folders import find_model, pointer_held
 from kernelpipe.pipeline.runs.promotion import promote_by_hand
 from kernelpipe.settings import Settings
 from stages import evaluated, run_stages

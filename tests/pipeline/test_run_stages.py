@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.run_folders import find_model
 from stages import run_stages
 
 

@@ -12,8 +12,8 @@ from sklearn.svm import SVR, OneClassSVM
 
 from kernelpipe import load_model
 from kernelpipe.errors import InputError
+from kernelpipe.metrics import score
 from kernelpipe.pipeline.rows.ingest import ingest
-from kernelpipe.pipeline.scoring.metrics import score
 from kernelpipe.settings import Settings
 from kernelpipe.tables.holdout import folds
 from stages import run_stages

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from kernelpipe import InputError, KernelSVC, gram_matrix, load_model, open_gram
 from kernelpipe.paths import is_file, located
-from kernelpipe.pipeline.runs.folders import RunFolder, promote
+from kernelpipe.pipeline.run_folders import RunFolder, promote
 from kernelpipe.storage.files import check_writable
 from kernelpipe.storage.manifest import Format
 

@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from kernelpipe import load_model
+from kernelpipe.metrics import score
 from kernelpipe.pipeline.runs import results, run
-from kernelpipe.pipeline.scoring.metrics import score
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.metrics import METRIC_NAMES
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.advice import advise
@@ -16,7 +17,6 @@ from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import MeasuredMethod, winners
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
 from kernelpipe.settings import TASKS, Settings
 
 log = logging.getLogger("kernelpipe")

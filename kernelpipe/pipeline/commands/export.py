@@ -8,7 +8,7 @@ from kernelpipe.exports.libsvm import check_holds, model_file
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.outputs import check_output
 from kernelpipe.pipeline.models import StoredModel
-from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.storage.locking import writing

@@ -8,6 +8,13 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
+from kernelpipe.metrics import (
+    OF_A_CLASS,
+    REGRESSION_METRICS,
+    guess_for,
+    of_class,
+    shown,
+)
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
@@ -18,13 +25,6 @@ from kernelpipe.pipeline.scoring.imbalance import (
     positive_place,
     training_classes,
     with_scoring_defaults,
-)
-from kernelpipe.pipeline.scoring.metrics import (
-    OF_A_CLASS,
-    REGRESSION_METRICS,
-    guess_for,
-    of_class,
-    shown,
 )
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.pipeline.training.fitting import finished_model, fit_once, work_identity

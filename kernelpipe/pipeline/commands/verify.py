@@ -10,7 +10,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.verify_gram import verify_gram
 from kernelpipe.pipeline.commands.verify_model import verify_model
-from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import SCRATCH, remove_tree

@@ -16,7 +16,7 @@ from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.pipeline.rows.prepared import Encoded
-from kernelpipe.pipeline.runs.folders import RunFolder
+from kernelpipe.pipeline.run_folders import RunFolder
 from kernelpipe.pipeline.scoring.scores import expected_of
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
+from kernelpipe.metrics import score
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
-from kernelpipe.pipeline.scoring.metrics import score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import TASKS

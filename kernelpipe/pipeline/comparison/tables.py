@@ -1,10 +1,10 @@
 """A comparison's record as text."""
 
 from kernelpipe.limits import format_bytes
+from kernelpipe.metrics import METRIC_NAMES
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.winners import HORIZON, JOBS
 from kernelpipe.pipeline.comparison.words import aligned, count
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES
 from kernelpipe.words import duration
 
 SETTINGS = ("C", "epsilon", "nu")

@@ -1,4 +1,4 @@
-"""Two runs' models on the same held-out rows, each through its own preprocessing."""
+"""Scoring two runs' models on the same held-out rows, each through its own preprocessing."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,31 +9,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.metrics import ERRORS, RANKING, score
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.commands.predict import batch_bytes
 from kernelpipe.pipeline.models import StoredModel
-from kernelpipe.pipeline.runs.folders import RunFolder
+from kernelpipe.pipeline.run_folders import RunFolder
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.metrics import ERRORS, RANKING, score
-from kernelpipe.pipeline.scoring.scores import classes_of, decide
-from kernelpipe.runtime.batches import if_several, mapped
+from kernelpipe.pipeline.scoring.predictor import PredictedBatch, Predictor
+from kernelpipe.pipeline.scoring.scores import classes_of
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import read_dataset
 from kernelpipe.tables.columns.labels import match_labels
-from kernelpipe.tables.formats.source import Batch
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.matching import open_later
 from kernelpipe.tables.preprocessing import Preprocessing
-from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.table import Coded, Schema
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 
-# On fewer rows, unless they are most of the set, chance would mislead more than flattery does.
+# Rows that one model trained on favour it, and are left out if this many rows, or half, remain.
+# On fewer rows, sampling noise would mislead more than that bias does.
 FEWEST_FAIR_ROWS = 100
-# Two sound models' shares flagged may differ by so many standard errors. On very few rows that
-# would excuse anything, so it is never more than MOST_CHANCE.
+# Two sound novelty models' shares of flagged rows may differ by this many standard errors. On very
+# few rows that would excuse any difference, so the allowance is capped at MOST_CHANCE.
 CHANCE_ERRORS, MOST_CHANCE = 2, 0.1
 
 
@@ -51,15 +50,15 @@ class RunModel:
 
     @cached_property
     def trained_on(self) -> np.ndarray:
-        """Its training rows' keys. None is known once its run is pruned."""
+        """The keys of its training rows. The array is empty once its run is pruned."""
         try:
             return read_dataset(self.dataset).per_row["row_keys"]
         except InputError:
             return np.empty(0, np.uint64)
 
 
-class _Answers(NamedTuple):
-    """Amounts, or places among both models' classes. `expected` is NaN where it is not known."""
+class _ScoredRows(NamedTuple):
+    """Target values, or indices into both models' classes. `expected` is NaN where unknown."""
 
     keys: np.ndarray
     expected: np.ndarray
@@ -67,8 +66,8 @@ class _Answers(NamedTuple):
     weights: np.ndarray
     scores: np.ndarray
 
-    def only(self, chosen: np.ndarray) -> _Answers:
-        return _Answers(*(values[chosen] for values in self))
+    def only(self, chosen: np.ndarray) -> _ScoredRows:
+        return _ScoredRows(*(values[chosen] for values in self))
 
     def scored(self, metric: str, classes: int, positive: int | None) -> float | None:
         if metric == "flagged":
@@ -78,7 +77,7 @@ class _Answers(NamedTuple):
         return score(metric, expected, self.predicted, classes, self.scores, self.weights, positive)
 
 
-def contest(
+def score_both(
     new: RunModel,
     old: RunModel,
     owner: RunModel,
@@ -88,16 +87,17 @@ def contest(
 ) -> Record:
     """Both models' scores, on the rows that `owner` held out.
 
-    A row of a class that only one of them knows is the other's mistake. Rows that only the owner's
-    rival trained on are left out, if enough remain, and else counted as `trained_on`.
+    A row whose class only one model knows counts as a mistake of the other. Rows that the other
+    model trained on, and `owner` did not, are left out if enough remain. Otherwise they are scored,
+    and counted in `trained_on`.
     """
     ours, theirs, task = classes_of(new.model), classes_of(old.model), new.model.task
     classes = [*ours.tolist(), *theirs[match_labels(theirs, ours) < 0].tolist()]
     metric, positive = settings.chosen_metric, positive_of(new.model, settings.positive)
     schema, ranks = owner.preprocessing.schema, metric in RANKING
-    both = [_answers(one, classes, rows, schema, ranks, client) for one in (new, old)]
+    both = [_predict(one, classes, rows, schema, ranks, client) for one in (new, old)]
     chosen = ~np.isnan(both[0].expected) & ~np.isnan(both[1].expected)
-    if task == "novelty" and not (chosen.all() and np.ptp(both[0].expected)):
+    if not TASKS[task].is_supervised and not (chosen.all() and np.ptp(both[0].expected)):
         metric, chosen = "flagged", np.ones_like(chosen)
     if not chosen.any():
         raise InputError("None of their labels is one that either model could predict.")
@@ -107,7 +107,8 @@ def contest(
     if (chosen & ~unfair).sum() >= min(FEWEST_FAIR_ROWS, chosen.sum() / 2):
         chosen &= ~unfair
     both = [own.only(chosen) for own in both]
-    for name in (metric, metric if metric == "flagged" else "accuracy" if classes else "rmse"):
+    fallback = metric if metric == "flagged" else "accuracy" if classes else "rmse"
+    for name in (metric, fallback):
         if None not in (scores := [own.scored(name, len(classes), positive) for own in both]):
             counts = {"rows": int(chosen.sum()), "trained_on": int((chosen & unfair).sum())}
             about = {"metric": name, "positive": label_at(positive, ours)}
@@ -116,7 +117,7 @@ def contest(
 
 
 def loss(scores: Record) -> float:
-    """By how much the new model lost a contest, in the terms of --margin."""
+    """How much worse the new model scored, in the units of --margin."""
     new, old = float(scores["score"]), float(scores["promoted_score"])
     if scores["metric"] == "flagged":
         share = (new + old) / 2
@@ -127,47 +128,38 @@ def loss(scores: Record) -> float:
     return old - new
 
 
-def _answers(
-    entrant: RunModel,
+def _predict(
+    run: RunModel,
     classes: list[Any],
     rows: Path,
     theirs: Schema,
     ranks: bool,
     client: MaybeClient,
-) -> _Answers:
-    model, preprocessing = entrant.model, entrant.preprocessing
+) -> _ScoredRows:
+    model, preprocessing = run.model, run.preprocessing
     # The stored rows name every column, by its position if their source had no header.
     schema = replace(preprocessing.schema, header=True, target=theirs.target, weight=theirs.weight)
     settings = Settings(task=model.task)
     source, reader = open_later(rows, schema, preprocessing.columns, settings, weighted=True)
-    if reader.target is None and model.task != "novelty":
+    if reader.target is None and TASKS[model.task].is_supervised:
         raise InputError(f"Their target, {quoted(theirs.target)}, is a feature of the other model.")
-    batches, client = if_several(source.batches(batch_bytes(model, reader, ranks)), client)
-    work = partial(_answered, model, preprocessing, reader, classes, ranks)
-    parts = filter(None, mapped(work, batches, client, "predict"))
-    return _Answers(*map(np.concatenate, zip(*parts, strict=True)))
+    predictor = Predictor(model, preprocessing, reader, ranks)
+    parts = predictor.map(partial(_on_shared_classes, classes_of(model), classes), source, client)
+    return _ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _answered(
-    model: Model,
-    preprocessing: Preprocessing,
-    reader: Reader,
-    classes: list[Any],
-    ranks: bool,
-    batch: Batch,
-) -> _Answers | None:
-    if (read := reader.read(batch)) is None:
-        return None
-    predicted, scores = decide(model, preprocessing.encode(read.rows, model.n_features)[0], ranks)
-    count, labels, weights = len(predicted), read.labels, reader.weights(read)
+def _on_shared_classes(own: np.ndarray, classes: list[Any], batch: PredictedBatch) -> _ScoredRows:
+    """Renumber a batch from one model's `own` classes to the `classes` of both models."""
+    predicted, scores, _, labels, weights = batch.predictions
+    count = len(predicted)
     if isinstance(labels, Coded):
         found = match_labels(labels.values, classes)
         labels = np.where(found < 0, np.nan, found)[labels.codes]
     if classes:
-        places = match_labels(classes_of(model), classes)
-        predicted, scores = places[predicted], _laid_out(scores, places, len(classes))
-    return _Answers(
-        hashed_keys(read.rows, 0).view(np.uint64),
+        indices = match_labels(own, classes)
+        predicted, scores = indices[predicted], _padded(scores, indices, len(classes))
+    return _ScoredRows(
+        hashed_keys(batch.read.rows, 0).view(np.uint64),
         np.full(count, np.nan) if labels is None else labels,
         predicted,
         np.ones(count) if weights is None else weights,
@@ -175,10 +167,10 @@ def _answered(
     )
 
 
-def _laid_out(scores: np.ndarray | None, places: np.ndarray, classes: int) -> np.ndarray | None:
-    """A model's scores for all the classes. It ranks every row alike for one that it lacks."""
+def _padded(scores: np.ndarray | None, indices: np.ndarray, classes: int) -> np.ndarray | None:
+    """Decision scores for all the classes, with zeros for a class that the model lacks."""
     if scores is None:
         return None
-    wide = np.zeros((len(scores), classes))
-    wide[:, places] = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-    return wide[:, 1] if classes == 2 else wide
+    padded = np.zeros((len(scores), classes))
+    padded[:, indices] = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+    return padded[:, 1] if classes == 2 else padded

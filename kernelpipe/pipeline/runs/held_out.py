@@ -15,7 +15,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.pipeline.rows import example
 from kernelpipe.pipeline.rows.ingest import silenced
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.runs.folders import RunFolder, read_pointer
+from kernelpipe.pipeline.run_folders import RunFolder, read_pointer
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, remove_tree, replacing, write_text_atomically

@@ -4,7 +4,7 @@ import json
 
 from kernelpipe import threads
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.runs.folders import Pointer, RunFolder, Switch, runs_in
+from kernelpipe.pipeline.run_folders import Pointer, RunFolder, Switch, runs_in
 
 
 def stored_metrics(run: RunFolder) -> Record:

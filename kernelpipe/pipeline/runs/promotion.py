@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelpipe.errors import InputError
+from kernelpipe.metrics import ERRORS, METRIC_NAMES, of_class, shown
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
-from kernelpipe.pipeline.runs.folders import (
+from kernelpipe.pipeline.run_folders import (
     Pointer,
     RunFolder,
     pointer_held,
@@ -15,10 +16,9 @@ from kernelpipe.pipeline.runs.folders import (
     read_pointer,
     runs_in,
 )
-from kernelpipe.pipeline.runs.head_to_head import FEWEST_FAIR_ROWS, RunModel, contest, loss
+from kernelpipe.pipeline.runs.head_to_head import FEWEST_FAIR_ROWS, RunModel, loss, score_both
 from kernelpipe.pipeline.runs.held_out import as_read
 from kernelpipe.pipeline.runs.history import lines, stored_metrics
-from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class, shown
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.words import quoted
@@ -55,7 +55,7 @@ def judge(run: Run, metrics: Record, pointer: Pointer, client: MaybeClient) -> R
         outcome = "rolled back"
         reason = f"This same model was replaced by hand, so run {pointer.run} stays in use. {cure}"
     else:
-        outcome, sets, reason = _contested(run, RunFolder(own.out, pointer.run), pointer, client)
+        outcome, sets, reason = _compared(run, RunFolder(own.out, pointer.run), pointer, client)
         reason += " It takes that run's place." if outcome in _PROMOTING else f" {cure}"
     if outcome in _PROMOTING and outcome != "already" and (words := _like_guessing(metrics)):
         outcome, reason = "no better than guessing", f"{words} {cure}"
@@ -128,7 +128,7 @@ def _best(sets: list[Record], own: RunFolder) -> str | None:
     return max(lost, key=loss)["against"] if lost else None
 
 
-def _contested(
+def _compared(
     run: Run, promoted: RunFolder, pointer: Pointer, client: MaybeClient
 ) -> tuple[str, list[Record], str]:
     """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
@@ -146,7 +146,7 @@ def _contested(
         (promoted, old, _rows_to_match(promoted, pointer)),
     ):
         try:
-            scores = contest(new, old, owner, as_read(folder, name), settings, client)
+            scores = score_both(new, old, owner, as_read(folder, name), settings, client)
             sets.append({"rows_of": folder.id, "against": promoted.id} | scores)
         except InputError as error:
             obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
@@ -155,7 +155,7 @@ def _contested(
         with suppress(InputError):  # It may have been deleted, or need a column that is gone.
             best = RunModel.of(RunFolder(promoted.out, str(pointer.best)))
             rows = as_read(run.folder, run.held_out_as_read)
-            scores = contest(new, best, new, rows, settings, client)
+            scores = score_both(new, best, new, rows, settings, client)
             sets.append({"rows_of": run.folder.id, "against": pointer.best} | scores)
     lost = [one for one in sets if loss(one) > settings.margin + _ROUNDING]
     if lost:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernelpipe import threads
 from kernelpipe.paths import is_url
+from kernelpipe.pipeline.run_folders import Pointer, RunFolder, entries, pointer_held, runs_in
 from kernelpipe.pipeline.runs import held_out
-from kernelpipe.pipeline.runs.folders import Pointer, RunFolder, entries, pointer_held, runs_in
 from kernelpipe.pipeline.runs.history import last_started, stored_metrics
 from kernelpipe.storage.dataset import DATASET
 from kernelpipe.storage.files import SCRATCH, remove_tree

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
+from kernelpipe.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, guess
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_log
@@ -17,15 +18,14 @@ from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.report.figures import gather
 from kernelpipe.pipeline.report.page import render_report
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.runs.folders import pointer_held, promote, read_pointer
+from kernelpipe.pipeline.run_folders import pointer_held, promote, read_pointer
 from kernelpipe.pipeline.runs.history import first_training, history
 from kernelpipe.pipeline.runs.promotion import is_current, judge
 from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.pipeline.runs.run import Run, Stored
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, guess
-from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
-from kernelpipe.pipeline.scoring.tallies import Answers, Tally, tally_for
+from kernelpipe.pipeline.scoring.scores import Predictions, classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.tallies import Tally, tally_for
 from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.batches import map_rows
@@ -148,20 +148,19 @@ def _scores(
 
 def _tallied(model: Model, held: Prepared, settings: Settings, client: MaybeClient) -> Tally:
     metric = settings.chosen_metric
-    lines = map_rows(partial(_decided, model, metric in RANKING), held.rows, client, model.cost)
-    predicted, labels = lines[:, 0], held.labels
-    scores = lines[:, 1] if lines.shape[1] == 2 else lines[:, 1:]
-    answers = Answers(predicted, scores, labels, held.weights)
+    table = map_rows(partial(_decided, model, metric in RANKING), held.rows, client, model.cost)
+    predicted, scores = table[:, 0], table[:, 1] if table.shape[1] == 2 else table[:, 1:]
+    found = Predictions(predicted, scores, labels=held.labels, weights=held.weights)
     if len(classes_of(model)):
-        places = None if labels is None else coded(labels)
-        answers = answers._replace(predicted=predicted.astype(np.intp), labels=places)
+        labels = None if held.labels is None else coded(held.labels)
+        found = found._replace(predicted=predicted.astype(np.intp), labels=labels)
     tally = tally_for(model, metric, settings.positive)
-    tally.add(answers)
+    tally.add(found)
     return tally
 
 
 def _decided(model: Model, with_scores: bool, rows: Matrix) -> np.ndarray:
-    """A line for each row: its answer, then any scores."""
+    """One array, as `map_rows` needs: each row's prediction, then any decision scores."""
     answers, scores = decide(model, rows, with_scores)
     return np.column_stack([answers, scores]) if with_scores else answers[:, None]
 

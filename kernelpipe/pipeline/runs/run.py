@@ -22,7 +22,7 @@ from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows import ingest as ingesting
 from kernelpipe.pipeline.rows.prepared import PER_ROW, Encoded, Prepared, landmarks_for
-from kernelpipe.pipeline.runs.folders import (
+from kernelpipe.pipeline.run_folders import (
     DEFAULT_OUT,
     ID_LENGTH,
     RunFolder,

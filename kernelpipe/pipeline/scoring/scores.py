@@ -1,6 +1,6 @@
-"""A model's answers in the form that the metrics take: places among its classes, or amounts."""
+"""A model's predictions in the form that the metrics take: class indices, or target values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,30 +8,45 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable
 from kernelpipe.model.votes import one_against_rest, winners
 from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
+from kernelpipe.tables.table import Coded
+from kernelpipe.tasks import TASKS
+
+
+class Predictions(NamedTuple):
+    predicted: np.ndarray
+    # The decision scores that metrics rank rows by. Of two classes, the second scores higher.
+    scores: np.ndarray | None = None
+    # The score of each class pair, which those were derived from.
+    pair_scores: np.ndarray | None = None
+    # The true labels and the sample weights, if they are known.
+    labels: Coded | np.ndarray | None = None
+    weights: np.ndarray | None = None
 
 
 def classes_of(model: Model) -> np.ndarray:
-    """All that it may predict. For regression that is no list, so this is empty."""
-    return NORMAL_NOVEL if model.task == "novelty" else model.classes
+    """The labels that the model can predict. A regression has none."""
+    return model.classes if TASKS[model.task].is_supervised else NORMAL_NOVEL
 
 
 def expected_of(model: Model, labels: np.ndarray) -> np.ndarray:
-    """The right answers, with −1 for a label that is none of its classes."""
-    return labels if model.task == "regression" else match_labels(labels, classes_of(model))
+    """A regression's targets, or each label's class index, which is −1 for an unknown label."""
+    is_numeric = TASKS[model.task].has_numeric_target
+    return labels if is_numeric else match_labels(labels, classes_of(model))
+
+
+def predictions(model: Model, rows: Scorable, with_scores: bool) -> Predictions:
+    task = TASKS[model.task]
+    if task.has_numeric_target:
+        return Predictions(model.predict(rows))
+    if with_scores:
+        pairs, classes = model.scores(rows), len(classes_of(model))
+        scores = -pairs[:, 0] if classes == 2 else one_against_rest(pairs, classes)
+        return Predictions(winners(pairs, np.zeros_like(pairs), classes)[0], scores, pairs)
+    if task.has_classes:
+        return Predictions(np.searchsorted(model.classes, model.predict(rows)))
+    return Predictions((model.predict(rows) < 0).astype(np.intp))
 
 
 def decide(model: Model, rows: Scorable, with_scores: bool) -> tuple[np.ndarray, Any]:
-    """Each row's answer and, if wanted, scores by which the metrics rank the rows."""
-    if model.task == "regression":
-        return model.predict(rows), None
-    if with_scores:
-        return decided(model.scores(rows), len(classes_of(model)))
-    if model.task == "novelty":
-        return (model.predict(rows) < 0).astype(np.intp), None
-    return np.searchsorted(model.classes, model.predict(rows)), None
-
-
-def decided(pairs: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same, from the class pairs' scores. Of two classes, the second scores higher."""
-    scores = -pairs[:, 0] if classes == 2 else one_against_rest(pairs, classes)
-    return winners(pairs, np.zeros_like(pairs), classes)[0], scores
+    """Just the predictions and, if asked for, the decision scores."""
+    return predictions(model, rows, with_scores)[:2]

@@ -1,18 +1,18 @@
-"""How predictions compare with the truth, tallied a batch at a time: a tally for each task."""
+"""Each task's record and log of scores, tallied a batch of predictions at a time."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelpipe import metrics
+from kernelpipe.metrics import LABEL_METRICS, METRIC_NAMES, RANKING, REGRESSION_METRICS, shown
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.scoring import metrics
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, shown
-from kernelpipe.pipeline.scoring.scores import classes_of
+from kernelpipe.pipeline.scoring.scores import Predictions, classes_of
 from kernelpipe.tables.columns.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded
 from kernelpipe.words import listed, quoted
@@ -29,17 +29,8 @@ WEIGHT_CURE = (
 )
 
 
-class Answers(NamedTuple):
-    """Some rows' answers, as scores.decide gives them, and whatever is known of the truth."""
-
-    predicted: np.ndarray
-    scores: np.ndarray | None = None
-    labels: Coded | np.ndarray | None = None
-    weights: np.ndarray | None = None
-
-
 class Tally(ABC):
-    # The figure by which two models are set side by side.
+    # The key of the score on which the Nyström model is compared with the exact one.
     headline: ClassVar[str]
 
     def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
@@ -48,17 +39,17 @@ class Tally(ABC):
         self.weighted = False
 
     @abstractmethod
-    def add(self, answers: Answers) -> None: ...
+    def add(self, batch: Predictions) -> None: ...
 
     @abstractmethod
     def record(self, guess: float | None = None) -> Record:
-        """The scores, if any row has one. The baseline is `guess`, or else these rows' best one."""
+        """The scores so far. The baseline predicts `guess`, or else these rows' best constant."""
 
     @abstractmethod
     def lines(self, record: Record) -> Iterator[str]: ...
 
     def report(self, guess: float | None = None) -> Record:
-        """The record, also logged."""
+        """Log the record, and return it."""
         record = self.record(guess)
         if self.unlabelled and self.scored:
             log.warning("%s rows have no label, and are not scored.", f"{self.unlabelled:,}")
@@ -83,41 +74,30 @@ class Tally(ABC):
 
 
 class RegressionTally(Tally):
-    """It keeps the targets, since the baseline's absolute error waits for their mean."""
-
     headline = "r2"
 
     def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
         super().__init__(classes, metric, positive)
-        self.sums = np.zeros(3)
-        self.targets: list[tuple[np.ndarray, np.ndarray | None]] = []
+        self.totals = metrics.ErrorTotals()
 
-    def add(self, answers: Answers) -> None:
-        if not isinstance(answers.labels, np.ndarray):
+    def add(self, batch: Predictions) -> None:
+        if not isinstance(batch.labels, np.ndarray):
             return
-        known = ~np.isnan(answers.labels)
-        expected, weights = answers.labels[known], _picked(answers.weights, known)
+        known = ~np.isnan(batch.labels)
+        expected, weights = batch.labels[known], _picked(batch.weights, known)
         self.scored += len(expected)
         self.unlabelled += len(known) - len(expected)
         self.weighted |= weights is not None
         if len(expected):
-            self.sums += metrics.error_sums(expected, answers.predicted[known], weights)
-            self.targets.append((expected, weights))
+            self.totals.add(expected, batch.predicted[known], weights)
 
     def record(self, guess: float | None = None) -> Record:
         if not self.scored:
             return {}
-        means = np.array([metrics.guess(y, 0, weights) for y, weights in self.targets])
-        sizes = np.array([len(y) if own is None else own.sum() for y, own in self.targets])
-        mean = metrics.guess(means, 0, sizes)
-        guess = mean if guess is None else guess
-        of_mean, of_guess = (
-            np.sum([metrics.error_sums(y, answer, weights) for y, weights in self.targets], axis=0)
-            for answer in (mean, guess)
-        )
+        guess = self.totals.mean() if guess is None else guess
         own, baseline = (
-            {name: metrics.from_errors(name, sums, of_mean) for name in REGRESSION_METRICS}
-            for sums in (self.sums, of_guess)
+            {name: metric.formula(totals) for name, metric in REGRESSION_METRICS.items()}
+            for totals in (self.totals, self.totals.of_guess(guess))
         )
         return {
             "scored_rows": self.scored,
@@ -139,39 +119,35 @@ class RegressionTally(Tally):
 
 
 class ClassTally(Tally):
-    """A label that matches no class is named, not scored."""
+    """Rows whose label matches no class are not scored, and their labels are reported."""
 
     headline = "accuracy"
 
     def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
         super().__init__(classes, metric, positive)
         self.counts = np.zeros((len(classes), len(classes)), np.int64)
-        self.weights = np.zeros(self.counts.shape)
+        self.totals = metrics.LabelTotals(len(classes), positive)
         self.labelled = 0
         self.unmatched: dict[Any, None] = {}
-        self.ranked: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def add(self, answers: Answers) -> None:
-        if not isinstance(labels := answers.labels, Coded):
+    def add(self, batch: Predictions) -> None:
+        if not isinstance(labels := batch.labels, Coded):
             return
-        places = match_labels(labels.values, self.classes)
-        known = (expected := places[labels.codes]) >= 0
-        pairs = expected[known], answers.predicted[known], len(self.classes)
-        counts, weights = metrics.confusion(*pairs), _picked(answers.weights, known)
-        self.counts += counts
-        self.weights += counts if weights is None else metrics.confusion(*pairs, weights)
+        indices = match_labels(labels.values, self.classes)
+        known = (expected := indices[labels.codes]) >= 0
+        expected, predicted = expected[known], batch.predicted[known]
+        weights, scores = _picked(batch.weights, known), _picked(batch.scores, known)
+        self.counts += metrics.confusion(expected, predicted, len(self.classes))
+        self.totals.add(expected, predicted, weights, scores if self.metric in RANKING else None)
         self.weighted |= weights is not None
-        empty = [code for code in np.flatnonzero(places < 0) if labels.values[code] == ""]
+        empty = [code for code in np.flatnonzero(indices < 0) if labels.values[code] == ""]
         unlabelled = int(np.isin(labels.codes, empty).sum()) if empty else 0
-        self.scored += len(pairs[0])
+        self.scored += len(expected)
         self.unlabelled += unlabelled
         self.labelled += len(known) - unlabelled
-        for code in np.flatnonzero(places < 0):
+        for code in np.flatnonzero(indices < 0):
             if code not in empty and len(self.unmatched) < MOST_UNMATCHED:
                 self.unmatched[labels.values[code]] = None
-        if self.metric in RANKING and answers.scores is not None:
-            own = np.ones(len(pairs[0]), np.uint8) if weights is None else weights
-            self.ranked.append((pairs[0].astype(np.int16), answers.scores[known], own))
 
     def record(self, guess: float | None = None) -> Record:
         record = {"positive": label_at(self.positive, self.classes)}
@@ -180,7 +156,7 @@ class ClassTally(Tally):
         record |= {"scored_rows": self.scored, "unmatched_labels": sorted(self.unmatched, key=str)}
         if not self.scored:
             return record
-        true = self.weights.sum(axis=1)
+        true = self.totals.confusion.sum(axis=1)
         commonest = int(true.argmax() if guess is None else guess)
         own, baseline = self._metrics(None), self._metrics(commonest)
         return record | {
@@ -219,27 +195,22 @@ class ClassTally(Tally):
     def _metrics(self, commonest: int | None) -> Record:
         """The model's scores or, given the commonest class, those of guessing."""
         found = {}
-        for name in ("accuracy", "balanced_accuracy", "f1"):
-            weights = self.weights
+        for name, metric in LABEL_METRICS.items():
+            totals = self.totals
             if commonest is not None:
-                weights = np.zeros_like(weights)
-                weights[:, metrics.guess_for(name, commonest, self.positive)] = self.weights.sum(
-                    axis=1
-                )
-            found[name] = metrics.from_confusion(name, weights, self.positive)
-        if self.ranked:
-            expected, scores, own = map(np.concatenate, zip(*self.ranked, strict=True))
-            scores = scores if commonest is None else np.zeros_like(scores)
-            for name in RANKING:
-                found[name] = metrics.from_scores(name, expected, scores, own, self.positive)
+                totals = totals.of_guess(metrics.guess_for(name, commonest, self.positive))
+            if totals.ranked or not metric.ranks:
+                found[name] = metric.formula(totals)
         return found
 
     def _never_predicted(self) -> list[Any]:
-        """The classes that some rows have, and that no row is given."""
-        return list(self.classes[self.weights.any(axis=1) & ~self.counts.any(axis=0)].tolist())
+        """The classes that occur in the labels, but not in the predictions."""
+        occur = self.totals.confusion.any(axis=1)
+        return list(self.classes[occur & ~self.counts.any(axis=0)].tolist())
 
     def _per_class(self) -> Iterator[Record]:
-        totals = self.weights.diagonal(), self.weights.sum(axis=1), self.weights.sum(axis=0)
+        weights = self.totals.confusion
+        totals = weights.diagonal(), weights.sum(axis=1), weights.sum(axis=0)
         for name, counts, right, true, guessed in zip(
             self.classes.tolist(), self.counts, *totals, strict=True
         ):
@@ -252,24 +223,26 @@ class ClassTally(Tally):
 
 
 class NoveltyTally(ClassTally):
-    """The share flagged, and scores only if no label leaves in doubt which rows are normal."""
+    """Reports the share of rows flagged, and scores only if every label means normal or novel."""
 
     headline = "flagged"
 
     def __init__(self, classes: np.ndarray, metric: str, positive: int | None) -> None:
         super().__init__(classes, metric, positive)
         self.rows = self.flagged = 0
-        self.by_answer = np.zeros(2)
+        self.weight_by_prediction = np.zeros(2)
 
-    def add(self, answers: Answers) -> None:
-        super().add(answers)
-        self.rows += len(answers.predicted)
-        self.flagged += int(np.count_nonzero(answers.predicted))
-        self.by_answer += np.bincount(answers.predicted, answers.weights, 2)
-        self.weighted |= answers.weights is not None
+    def add(self, batch: Predictions) -> None:
+        super().add(batch)
+        self.rows += len(batch.predicted)
+        self.flagged += int(np.count_nonzero(batch.predicted))
+        self.weight_by_prediction += np.bincount(batch.predicted, batch.weights, 2)
+        self.weighted |= batch.weights is not None
 
     def record(self, guess: float | None = None) -> Record:
-        share = {"flagged": float(self.by_answer[1] / (self.by_answer.sum() or 1))}
+        share = {
+            "flagged": float(self.weight_by_prediction[1] / (self.weight_by_prediction.sum() or 1))
+        }
         share["weighted_scores"] = self.weighted
         if self.unmatched:
             return share | {"scored_rows": 0, "unmatched_labels": sorted(self.unmatched, key=str)}

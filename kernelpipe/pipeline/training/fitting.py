@@ -16,7 +16,7 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import GapLog, timed
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options, parameters_of
-from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.pipeline.training.folds import Folds, calibration
 from kernelpipe.pipeline.training.trained import DUALS, Trained
 from kernelpipe.runtime.cluster import MaybeClient

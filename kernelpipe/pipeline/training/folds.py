@@ -15,6 +15,7 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, ListedShards
 from kernelpipe.kernels.store import Store
+from kernelpipe.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.model.calibration import fit_sigmoids, own_pairs
 from kernelpipe.model.fit.checkpoints import Arrays
 from kernelpipe.model.fit.fitting import Fit, fit_model
@@ -24,7 +25,6 @@ from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.pipeline.scoring.imbalance import training_classes
-from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.runtime.cluster import MaybeClient

@@ -8,8 +8,8 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.metrics import ERRORS
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.scoring.metrics import ERRORS
 from kernelpipe.pipeline.training.folds import Folds, Series
 from kernelpipe.runtime.cluster import MaybeClient
 
