@@ -1,4 +1,4 @@
-"""The Gram stage: a kernel matrix into Zarr, doing only the tiles that are not there yet."""
+"""Writing a Gram matrix to a Zarr store. Only the missing tiles are computed."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -58,8 +58,8 @@ def write_gram(
     client: MaybeClient = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> GramRecord:
-    """Make the store at path whole. progress(done, total) counts tiles, from any thread."""
-    if kernel.name == "precomputed":
+    """Create or complete the store. Any thread may call progress(tiles done, total)."""
+    if kernel.family.is_precomputed:
         raise InputError("A precomputed kernel is a Gram matrix already. Choose another kernel.")
     if Y is not None:
         _check_columns(X, Y, layout)
@@ -79,7 +79,7 @@ def write_gram(
         job = TileJob(grid, fingerprint(details, grid.dtype.name, function), kernel, X, Y)
         if function and not overwrite:
             _adopt_if_equal(job, details, function, client)
-        job, earlier = _place(job, overwrite, client)
+        job, earlier = _choose_folder(job, overwrite, client)
         _check_disk(job, is_new=earlier is None)
         if earlier is None:
             record = GRAM.record(job.identity, **details, function=function)
@@ -92,9 +92,9 @@ def write_gram(
 def _adopt_if_equal(
     job: TileJob, details: dict[str, Any], function: str, client: MaybeClient
 ) -> None:
-    """Take over a store whose function had another digest, if this one gives all of its entries.
+    """Reuse a store whose kernel function had another digest, if all of its entries still agree.
 
-    A digest also changes with what leaves the entries alone, such as a cache or a count of calls.
+    A digest also changes with state that does not affect the entries, such as a cache or a counter.
     """
     path = job.grid.path
     record = GRAM.record_at(path)
@@ -123,39 +123,39 @@ def _all_tiles(
     return all(verdicts)
 
 
-def _place(
+def _choose_folder(
     job: TileJob, overwrite: bool, client: MaybeClient
 ) -> tuple[TileJob, dict[str, Any] | None]:
-    """The job in the folder where it is to write, and the record of what it has begun there."""
+    """Point the job at the store or its staging folder. Also returns any record to resume."""
     path = job.grid.path
     staging = staging_folder(path, job.identity)
     if GRAM.occupant(path) is None:
         return job, None
     if not is_url(path) and GRAM.holds(path, job.identity):
         recover(GRAM, staging, path, CHUNKS)
-    if earlier := _begun(job, overwrite, client):
+    if earlier := _resumable_record(job, overwrite, client):
         return job, earlier
     if not overwrite:
         raise GRAM.taken(path)
     if is_url(path):
-        # An object store cannot rename, so the old store gives way first.
+        # An object store cannot rename, so the old store is removed first.
         GRAM.mark(path, complete=False)
         remove_stale(path / CHUNKS)
         return job, None
     job = replace(job, grid=replace(job.grid, path=staging))
-    if not (earlier := _begun(job, overwrite, client)):
+    if not (earlier := _resumable_record(job, overwrite, client)):
         begin_staging(staging, path, CHUNKS)
     return job, earlier
 
 
-def _begun(job: TileJob, overwrite: bool, client: MaybeClient) -> dict[str, Any] | None:
-    """The record in the job's folder, if the tiles there are this work's."""
+def _resumable_record(job: TileJob, overwrite: bool, client: MaybeClient) -> dict[str, Any] | None:
+    """The record in the job's folder, if the tiles there belong to this same job."""
     record = GRAM.record_at(job.grid.path)
     if record is None or record["identity"] != job.identity:
         return None
     if job.kernel.function is None:
         return record
-    # Sampling cannot prove a function unchanged, so overwriting never keeps its finished store.
+    # A sample cannot prove a function unchanged, so --overwrite always replaces a complete store.
     if overwrite and record["complete"]:
         return None
     return record if _all_tiles(is_same_kernel, job, client) else None
@@ -183,7 +183,7 @@ def _write_tiles(
     try:
         map_tiles("tiles", task, job, client, finished)
     except RefusedRows:
-        # Nothing begun here could ever be finished.
+        # The kernel refuses these rows, so this store could never be completed.
         if earlier is None:
             job.grid.discard()
         raise
@@ -213,7 +213,7 @@ def _check_disk(job: TileJob, is_new: bool) -> None:
 def _check_columns(X: AnyRows, Y: AnyRows, layout: str) -> None:
     if layout == "upper":
         raise InputError('A matrix against other rows is not symmetric. Use the layout "full".')
-    # Sparse shards come from files that state no width.
-    is_open = all(isinstance(rows, Shards) and rows.is_sparse for rows in (X, Y))
-    if X.shape[1] != Y.shape[1] and not is_open:
+    # Sparse shards come from svmlight files, which do not state their number of features.
+    widths_unknown = all(isinstance(rows, Shards) and rows.is_sparse for rows in (X, Y))
+    if X.shape[1] != Y.shape[1] and not widths_unknown:
         raise InputError(f"X has {X.shape[1]} features and Y has {Y.shape[1]}. Give them the same.")

@@ -12,7 +12,7 @@ log = logging.getLogger("kernelpipe")
 
 
 class StoredModel:
-    """Its checksums are verified at once. The model is built on demand, as that may be refused."""
+    """Checksums are verified at once. `model` is built on first use, since that can fail."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,7 +24,7 @@ class StoredModel:
 
     @cached_property
     def preprocessing(self) -> Preprocessing | None:
-        """A model that was made in Python has none, and may have `feature_names`."""
+        """None for a model that was fitted in Python, which may have `feature_names` instead."""
         return self.meta["preprocessing"] and Preprocessing.from_json(self.meta["preprocessing"])
 
     @property

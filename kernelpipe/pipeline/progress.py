@@ -17,7 +17,7 @@ BAR = 20
 
 
 class GapLog:
-    """Logs the KKT gap when it has fallen tenfold, or after a silence. Any thread may call it."""
+    """Logs the KKT gap when it has fallen tenfold, or after QUIET_SECONDS. It is thread-safe."""
 
     def __init__(self, tol: float) -> None:
         self.tol = tol
@@ -30,7 +30,7 @@ class GapLog:
             if gap >= self.shown_gap / 10 and seconds < self.shown_at + QUIET_SECONDS:
                 return
             self.shown_gap, self.shown_at = gap if gap > self.tol else 0.0, seconds
-        # A cold start has a gap of 2, and each digit from there to tol takes about as long.
+        # A cold start has a gap of 2, and each tenfold fall towards tol takes about equal time.
         closed = math.log(2 / gap, 2 / self.tol) if self.tol < gap < 2 else float(gap <= self.tol)
         bar = ("#" * int(BAR * (closed if pairs == 1 else pairs_done / pairs))).ljust(BAR, ".")
         suffix = f", {pairs_done} of {pairs} class pairs done" if pairs > 1 else ""
@@ -38,7 +38,7 @@ class GapLog:
 
 
 class CountLog:
-    """Logs how many things are done, after each silence."""
+    """Logs how many items are done, at most once every QUIET_SECONDS."""
 
     def __init__(self, what: str) -> None:
         self.what = what
@@ -52,7 +52,7 @@ class CountLog:
 
 @contextmanager
 def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    """Enter the time that the block takes under the stage's name."""
+    """Record the duration of the `with` block in seconds[stage]."""
     start = time.perf_counter()
     yield
     seconds[stage] = time.perf_counter() - start

@@ -19,7 +19,7 @@ POINTER = "promoted.json"
 DEFAULT_OUT = Path("kernelpipe-out")
 ID_LENGTH = 12
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
-# The pointer is held for moments, or while one run is pruned, so a second writer waits its turn.
+# The pointer is locked only briefly, or while one run is pruned, so a second writer retries.
 _TRIES, _PAUSE = 6000, 0.05
 
 
@@ -29,7 +29,7 @@ def _entry(name: str) -> Path:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Where one run keeps its results. The id names the work, so the same work finds them again."""
+    """One run's files. The id is a hash of its data and settings, so a rerun finds them again."""
 
     out: Path
     id: str
@@ -77,7 +77,7 @@ class Switch(NamedTuple):
     at: str
     by_hand: bool
     rows: str | None
-    # An earlier run that this one fell short of, within the margin. Later ones are held to it too.
+    # An earlier run that scored better, within the margin. Later runs are compared with it too.
     best: str | None = None
 
 
@@ -94,8 +94,8 @@ class Pointer(NamedTuple):
     def rows_of(self, run: str) -> str | None:
         return next((s.rows for s in reversed(self.switches) if s.run == run and s.rows), None)
 
-    def left_by_hand(self, run: str) -> bool:
-        """Whether it was a person who last took this run out of use."""
+    def replaced_by_hand(self, run: str) -> bool:
+        """Whether this run was last replaced by the `promote` command."""
         later = [after for before, after in pairwise(self.switches) if before.run == run]
         return run != self.run and bool(later) and later[-1].by_hand
 
@@ -114,7 +114,7 @@ def read_pointer(out: Path) -> Pointer:
 
 @contextmanager
 def pointer_held(out: Path) -> Iterator[Pointer]:
-    """The pointer, which nobody else changes meanwhile. An object store has no such lock."""
+    """Lock the pointer and yield it. On an object store there is no lock."""
     check_writable(out / POINTER)
     with ExitStack() as held:
         for left in reversed(range(_TRIES)):
@@ -131,7 +131,7 @@ def pointer_held(out: Path) -> Iterator[Pointer]:
 def promote(
     run: RunFolder, rows: str | None = None, best: str | None = None, *, by_hand: bool = False
 ) -> None:
-    """Make this run's model the folder's own, in one atomic step."""
+    """Make this run the promoted one, atomically."""
     with pointer_held(run.out) as pointer:
         switches = [*pointer.switches, Switch(run.id, now(), by_hand, rows, best)]
         stored = {"run": run.id, "switches": [switch._asdict() for switch in switches]}
@@ -139,7 +139,7 @@ def promote(
 
 
 def find_model(path: Path) -> Path:
-    """The model that a path stands for: itself, one run's, or a run folder's promoted one."""
+    """Resolve the path of a model, of one run, or of a folder of runs (its promoted model)."""
     if promoted := read_pointer(path).run:
         return RunFolder(path, promoted).model
     if (path / "runs").is_dir():

@@ -1,4 +1,4 @@
-"""Where a job's work runs."""
+"""Where a job runs: in this process, on a local cluster, or on a given scheduler."""
 
 import logging
 import signal
@@ -20,7 +20,7 @@ DASK_PORT = 8786
 
 @contextmanager
 def working(settings: Settings, *, start_local: bool = False) -> Iterator[MaybeClient]:
-    """The cluster that the settings ask for, if any. What stays in this process gets its cores."""
+    """Connect to the cluster that the settings ask for, if any, and size the thread pool."""
     is_local = not settings.scheduler and (start_local or settings.workers or settings.threads)
     cores = settings.workers * settings.threads if settings.workers and settings.threads else -1
     with (
@@ -37,11 +37,11 @@ def working(settings: Settings, *, start_local: bool = False) -> Iterator[MaybeC
 def own_cluster(settings: Settings, *ports: int) -> Iterator[LocalCluster]:
     """A local cluster that this process alone stops.
 
-    A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be started
-    again. So they inherit a mask that blocks it.
+    A terminal sends Ctrl-C to the workers too, and each would die with a traceback and be
+    restarted. To prevent that, they inherit a signal mask that blocks it.
     """
     sizes = settings.workers, settings.threads, settings.memory_limit
-    # Were it started later, it would lift the mask.
+    # Start the resource tracker first, because starting it unblocks SIGINT.
     resource_tracker.ensure_running()
     with ExitStack() as started:
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

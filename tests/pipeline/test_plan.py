@@ -15,7 +15,7 @@ from kernelpipe import InputError
 from kernelpipe.pipeline.commands import plan
 from kernelpipe.pipeline.rows import sampling
 from kernelpipe.pipeline.training import pilots
-from kernelpipe.pipeline.training.pilots import Pilot, foresee
+from kernelpipe.pipeline.training.pilots import Pilot, project
 from kernelpipe.runtime import memory
 from kernelpipe.runtime.roster import Worker
 
@@ -44,7 +44,7 @@ def table(tmp_path, monkeypatch, write_csv):
     ("name", "classes", "options"),
     [("rows.parquet", 2, ""), ("rows.csv", 3, "-C 10"), ("rows.parquet", 2, "--no-refine")],
 )
-def test_a_plan_from_a_sample_foresees_the_whole_fit(
+def test_a_plan_from_a_sample_projects_the_whole_fit(
     command, table, monkeypatch, name, classes, options
 ):
     line = f"{table(30_000, name, classes)} {options}"
@@ -81,8 +81,8 @@ def test_fixed_costs_and_support_vectors_that_level_off_are_not_extrapolated(sup
         entries = 4 * rows * support(rows)
         return Pilot(rows, support(rows), support(rows), entries, 0.02 + 1e-9 * entries, 1e-6)
 
-    foreseen = foresee([fit(rows) for rows in (8000, 16_000, 32_000)], 5_000_000)
-    assert foreseen[:5] == pytest.approx(fit(5_000_000)[:5])
+    projected = project([fit(rows) for rows in (8000, 16_000, 32_000)], 5_000_000)
+    assert projected[:5] == pytest.approx(fit(5_000_000)[:5])
 
 
 def test_a_job_beyond_the_memory_is_refused_with_a_limit_that_cures_it(command, table, monkeypatch):

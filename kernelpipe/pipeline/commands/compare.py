@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.metrics import METRIC_NAMES
 from kernelpipe.model.fit.options import FitOptions
@@ -17,11 +18,12 @@ from kernelpipe.pipeline.comparison.methods import methods_of
 from kernelpipe.pipeline.comparison.samples import FIT_ROWS, draw_samples
 from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import MeasuredMethod, winners
-from kernelpipe.settings import TASKS, Settings
+from kernelpipe.settings import Settings
+from kernelpipe.tasks import TASKS
 
 log = logging.getLogger("kernelpipe")
 
-# Landmarks, and random features, without --landmarks.
+# The default number of landmarks, and of random features.
 RANK = 256
 
 
@@ -35,10 +37,10 @@ def compare(settings: Settings) -> Record:
     rank = min(RANK, -(-size // 2))
     if settings.landmarks != "auto":
         rank = FitOptions(n_landmarks=settings.landmarks).checked_landmarks(size)
-    # Taken from the far end, so that few rows of the Gram matrix are landmarks themselves.
+    # Landmarks are the last rows, so that few rows of the Gram matrix are landmarks themselves.
     sample, landmarks = X[:GRAM_ROWS], X[-rank:]
 
-    def entrants(kernel: Kernel) -> Iterator[MeasuredMethod]:
+    def measured(kernel: Kernel) -> Iterator[MeasuredMethod]:
         methods = methods_of(kernel, landmarks, settings.order, settings.seed)
         grams = measure_grams(methods, sample)
         for method in methods:
@@ -48,13 +50,14 @@ def compare(settings: Settings) -> Record:
     log.info("Timing each method on a sample.")
     with threads.using(1):
         groups = [
-            list(entrants(replace(kernel, name=name, degree=degree)))
+            list(measured(replace(kernel, name=name, degree=degree)))
             for name in names
-            for degree in (settings.degrees if name == "poly" else [1])
+            for degree in (settings.degrees if FAMILIES[name].has_degree else [1])
         ]
-    task, metric = settings.task, TASKS[settings.task].default_metric
+    task = TASKS[settings.task]
+    metric = task.default_metric
     record: Record = {
-        "task": task,
+        "task": task.name,
         "metric": metric if held and held.labels is not None else None,
         "all_rows": all_rows,
         "sample_rows": sample.shape[0],
@@ -63,9 +66,9 @@ def compare(settings: Settings) -> Record:
         "features": X.shape[1],
         "gamma": kernel.gamma,
         "coef0": kernel.coef0,
-        "C": None if task == "novelty" else settings.C,
-        "epsilon": options.epsilon if task == "regression" and training else None,
-        "nu": options.nu if task == "novelty" and training else None,
+        "C": settings.C if "C" in task.options else None,
+        "epsilon": options.epsilon if "epsilon" in task.options and training else None,
+        "nu": options.nu if "nu" in task.options and training else None,
         "rows": [],
         "winners": [],
         "advice": advise(groups, fit_rows, all_rows, METRIC_NAMES[metric]),
@@ -78,9 +81,9 @@ def compare(settings: Settings) -> Record:
     return record
 
 
-def _row(entrant: MeasuredMethod, record: Record, metric: str) -> Record:
+def _row(one: MeasuredMethod, record: Record, metric: str) -> Record:
     all_rows = record["all_rows"]
-    method, gram, fit = entrant.method, entrant.gram, entrant.fit
+    method, gram, fit = one.method, one.gram, one.fit
     trial, stopped = fit and fit.trials.get(record["fit_rows"]), fit and fit.stopped
     return gram_record(method, record["sample_rows"], gram) | {
         "exact": method.is_exact,

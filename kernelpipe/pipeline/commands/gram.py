@@ -1,4 +1,4 @@
-"""A Gram store from data files."""
+"""The `gram` command: a Gram store from data files."""
 
 import logging
 
@@ -15,7 +15,7 @@ log = logging.getLogger("kernelpipe")
 
 
 def gram(settings: Settings) -> Record:
-    """The `gram` command. The scaling and γ come from DATA, and serve --against too."""
+    """The scaling and γ are fitted on DATA, and applied to --against too."""
     source, out = settings.path("data"), settings.path("out")
     with workspace(out, GRAM) as work, working(settings) as client:
         folder = work.path

@@ -17,7 +17,7 @@ from kernelpipe.limits import available_memory, format_bytes, parse_bytes
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.prepared import fit_options, landmarks_for
 from kernelpipe.pipeline.rows.sampling import sample
-from kernelpipe.pipeline.training.pilots import Pilot, foresee, run_pilots
+from kernelpipe.pipeline.training.pilots import Pilot, project, run_pilots
 from kernelpipe.pipeline.where import working
 from kernelpipe.runtime.memory import ROW_BYTES, ROWS_SHARE, check_fits, working_memory
 from kernelpipe.settings import Settings
@@ -28,19 +28,19 @@ from kernelpipe.words import duration
 
 log = logging.getLogger("kernelpipe")
 
-# To start Python and load the compiled code.
+# The time and memory that it takes to start Python and load the compiled code.
 START_SECONDS, START_BYTES = 0.7, 280_000_000
-# The share of a two-class fit that no second core helps with.
+# The share of a two-class fit that runs on one core.
 SERIAL_SHARE = 0.25
-# Passes over streamed rows for a class pair whose support vectors can all be held.
+# A class pair makes this many passes over streamed rows, if its support vectors fit in memory.
 PASSES = 20
-# What a checkpoint keeps for a row, and a model for a coefficient.
+# A checkpoint's bytes for each row, and a model's bytes for each coefficient.
 CHECKPOINT_BYTES, COEFFICIENT_BYTES = 33, 12
 
 
 @dataclass(frozen=True)
-class Job:
-    """The fit that is foreseen, the size of its rows, and what one process may work in."""
+class Estimate:
+    """A projected fit, with the size of its rows and the working memory of one process."""
 
     fit: Pilot
     classes: int
@@ -69,7 +69,7 @@ class Job:
         return self.model_bytes + dataset + CHECKPOINT_BYTES * self.fit.rows
 
     def memory_bytes(self, cores: int) -> float:
-        """The driver's peak. Rows are held as read and as laid out; blocks keep to the limit."""
+        """The driver's peak. It holds the rows twice, as read and as packed for the kernel."""
         pair_rows = 2 * self.fit.rows / self.classes
         columns = min(MOST_BYTES, 4 * pair_rows * self.fit.coefficients / self.pairs)
         blocks = min(cores, self.pairs) * (2 * min(pair_rows, LARGEST_BLOCK) ** 2 + columns / 2)
@@ -98,10 +98,10 @@ def plan(settings: Settings) -> Record:
         landmarks = landmarks_for(options, rows, rows)
         pilots = run_pilots(data, options, rows)
     counted = rows if data.weights is None else round(np.count_nonzero(data.weights) / share)
-    fit = foresee(pilots, counted, landmarks if settings.no_refine else counted)
-    # The other tasks are one problem on every row, as two classes are.
+    fit = project(pilots, counted, landmarks if settings.no_refine else counted)
+    # Regression and novelty solve one problem over all rows, so they count as two classes.
     classes = max(2, int(data.codes.max()) + 1)
-    job = Job(fit._replace(rows=rows), classes, row_bytes, memory)
+    job = Estimate(fit._replace(rows=rows), classes, row_bytes, memory)
     seconds["fit"] = min(job.fit_seconds(here, cores), settings.max_time or math.inf)
     store = _store_bytes(settings, rows, landmarks, data.rows.dtype.itemsize)
     record = {
@@ -125,13 +125,13 @@ def plan(settings: Settings) -> Record:
 
 
 def _store_bytes(settings: Settings, rows: int, landmarks: int, itemsize: int) -> float:
-    """A run's Gram store: the whole matrix if it keeps to the limit, else the landmarks' part."""
+    """A run's Gram store: the whole matrix if it fits the limit, else the landmark columns."""
     training, limit = rows * (1 - settings.holdout), parse_bytes(settings.disk_limit)
     whole = training**2 * itemsize
     return whole if whole <= limit else min(limit, training * landmarks * itemsize)
 
 
-def _refuse_if_too_large(job: Job, record: Record, settings: Settings) -> None:
+def _refuse_if_too_large(job: Estimate, record: Record, settings: Settings) -> None:
     needed, has = record["memory_bytes"], available_memory()
     if needed > has:
         spare = has - replace(job, memory=0).memory_bytes(1)

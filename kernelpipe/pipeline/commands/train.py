@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.progress import timed
@@ -18,6 +19,7 @@ from kernelpipe.settings import Settings, flag
 from kernelpipe.storage.gram_store import GramStore, open_gram
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tasks import TASKS
 
 log = logging.getLogger("kernelpipe")
 
@@ -25,14 +27,14 @@ log = logging.getLogger("kernelpipe")
 def train(settings: Settings) -> Record:
     source, out = settings.path("data"), settings.path("out")
     gram = None if settings.gram is None else open_gram(settings.gram)
-    settings = settings if gram is None else _as_in(gram, settings)
+    settings = settings if gram is None else _settings_of(gram, settings)
     seconds: dict[str, float] = {}
-    earlier_model(settings)  # A wrong path is named before any work.
+    earlier_model(settings)  # This reports a wrong --from before any work is done.
     with workspace(out) as work, working(settings) as client:
         with timed(seconds, "ingest"):
             data = ingest(settings, work.path / "data", client)
         log.info("%s: %s rows, %s features.", source, *(f"{n:,}" for n in data.rows.shape))
-        if data.task == "novelty" and settings.target:
+        if not TASKS[data.task].is_supervised and settings.target:
             log.info("Novelty detection learns from no labels. --target only keeps them out.")
         if gram is not None:
             data = replace(data, kernel=_kernel_of(gram, data, settings))
@@ -48,7 +50,7 @@ def train(settings: Settings) -> Record:
     }
 
 
-def _as_in(gram: GramStore, settings: Settings) -> Settings:
+def _settings_of(gram: GramStore, settings: Settings) -> Settings:
     """The settings with the store's kernel and scaling, which options may repeat but not change."""
     scale = (gram.attrs["preprocessing"] or {}).get("scale", "none")
     stored: dict[str, Any] = gram.attrs["kernel"] | {"scale": scale}
@@ -62,13 +64,13 @@ def _as_in(gram: GramStore, settings: Settings) -> Settings:
     for name, value in stored.items():
         if given.get(name, value) != value:
             raise _differs(settings, name, value)
-    if stored["kernel"] == "custom":
+    if stored["kernel"] == CUSTOM.name:
         del stored["kernel"]
     return replace(settings, **stored)
 
 
 def _kernel_of(gram: GramStore, data: Prepared, settings: Settings) -> Kernel:
-    """The store's kernel. Only the rows show whether --gamma scale is its γ."""
+    """The store's kernel. --gamma scale is checked against it here, as that needs the rows."""
     kernel = Kernel.from_json(gram.attrs["kernel"])
     if settings.gamma == "scale" and not math.isclose(kernel.gamma, data.kernel.gamma):
         raise _differs(settings, "gamma", kernel.gamma)

@@ -22,7 +22,7 @@ from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.imbalance import (
     is_dominated,
     label_at,
-    positive_place,
+    positive_index,
     training_classes,
     with_scoring_defaults,
 )
@@ -36,15 +36,16 @@ from kernelpipe.settings import Settings, flag
 from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.workspace import workspace
+from kernelpipe.tasks import TASKS
 
 log = logging.getLogger("kernelpipe")
 
-# The default grid. γ is in units of "scale". A power or a tanh changes faster with it than an
-# exponential does, and with no γ to narrow it, a linear kernel has nothing to gain from a large C.
+# The default grid, with γ in multiples of "scale". Polynomial and sigmoid kernels are more
+# sensitive to γ, so they get a narrower range. A linear kernel gains nothing from a large C.
 CS, LINEAR_CS = (1 / 4, 1, 4, 16, 64), (1 / 64, 1 / 16, 1 / 4, 1, 4)
 NUS = (0.01, 0.03, 0.1, 0.2, 0.5)
 DECAYING_GAMMAS, OTHER_GAMMAS = (1 / 16, 1 / 4, 1, 4, 16), (1 / 4, 1 / 2, 1)
-# A balanced accuracy that gains less than this on guessing finds few rows of the rarer classes.
+# If balanced accuracy beats guessing by less than this, the model finds few of the rarer rows.
 USEFUL_GAIN = 0.05
 CUT_SHORT = "The time ran out on some folds, so another setting may be better. Raise --max-time."
 NO_LABELS = (
@@ -64,11 +65,12 @@ def tune(settings: Settings) -> Record:
     with workspace(out) as work, working(settings) as client:
         with timed(seconds, "ingest"):
             data = ingest(settings, work.path / "data", client)
-        if data.task == "novelty" and (data.labels is None or np.ptp(data.labels) == 0):
+        task = TASKS[data.task]
+        if not task.is_supervised and (data.labels is None or np.ptp(data.labels) == 0):
             raise InputError(NO_LABELS)
         settings, classes = with_scoring_defaults(settings, data), training_classes(data)
-        positive = positive_place(settings.positive, classes)
-        steps, kernels = _steps(settings), _kernels(data, settings)
+        positive = positive_index(settings.positive, classes)
+        steps, kernels = _steps(settings, data.kernel), _kernels(data, settings)
         identity = fingerprint(
             work_identity(data, settings),
             data.labels,
@@ -87,7 +89,7 @@ def tune(settings: Settings) -> Record:
                 keys = None if settings.group or settings.time else data.fold_keys
                 search, entries = search_grid(folds, steps, kernels, keys, client)
         search, best = search | {"positive": label_at(positive, classes)}, search["best"]
-        stepped = "nu" if "nu" in best else "C"
+        stepped = task.regulariser
         log.info("%s", "\n".join(_lines(search, stepped)))
         if _needs_class_weights(search, data, settings):
             log.warning(
@@ -110,21 +112,21 @@ def tune(settings: Settings) -> Record:
 
 
 def _needs_class_weights(search: Record, data: Prepared, settings: Settings) -> bool:
-    """The folds show this even where the final model has learnt its rare rows by heart."""
+    """This goes by the folds' scores, since the final model may have memorised its rare rows."""
     if search["metric"] != "balanced_accuracy" or settings.class_weight or not is_dominated(data):
         return False
     return bool(search["best"]["score"] < search["baseline_score"] + USEFUL_GAIN)
 
 
-def _steps(settings: Settings) -> list[float]:
-    if settings.task == "novelty":
+def _steps(settings: Settings, kernel: Kernel) -> list[float]:
+    if TASKS[settings.task].regulariser == "nu":
         return sorted(settings.nu_grid or NUS)
-    return sorted(settings.C_grid or (LINEAR_CS if settings.kernel == "linear" else CS))
+    return sorted(settings.C_grid or (LINEAR_CS if kernel.family.is_linear else CS))
 
 
 def _kernels(data: Prepared, settings: Settings) -> list[Kernel]:
     kernel = data.kernel
-    if kernel.name in ("linear", "tanimoto"):
+    if not kernel.family.has_gamma:
         return [kernel]
     factors = DECAYING_GAMMAS if kernel.decays else OTHER_GAMMAS
     gammas = [

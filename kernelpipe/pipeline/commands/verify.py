@@ -42,7 +42,7 @@ def verify(settings: Settings) -> Record:
 
 @contextmanager
 def _folder_within(path: Path) -> Iterator[Path]:
-    """For rows beyond memory. Another cluster's workers are only known to see the path itself."""
+    """A scratch folder inside `path`, the only place that remote workers are known to see."""
     folder = path / f"{SCRATCH}{uuid.uuid4().hex}-rows"
     try:
         yield folder

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.ingest import ingest_like
@@ -33,11 +34,12 @@ def verify_gram(path: Path, settings: Settings, folder: Path, client: MaybeClien
     job = TileJob(grid, record["identity"], kernel, _NO_ROWS, record["against"] and _NO_ROWS)
     seed, obstacle = None, _obstacle(record, settings)
     if obstacle is None:
-        job, strangers = _with_rows(job, record, settings, folder, client)
-        faults += strangers
-        seed, obstacle = (
-            (None, "that takes the store's own rows.") if strangers else (settings.seed, None)
-        )
+        job, mismatches = _with_rows(job, record, settings, folder, client)
+        faults += mismatches
+        if mismatches:
+            obstacle = "that takes the store's own rows."
+        else:
+            seed = settings.seed
     bad: dict[Position, str] = {}
     sampled, worst = 0, 0.0
 
@@ -67,7 +69,7 @@ def _obstacle(record: Record, settings: Settings) -> str | None:
     """Why no entry can be recomputed."""
     if settings.against and not record["against"]:
         raise InputError("This store is of its rows against themselves. Leave out --against.")
-    if record["kernel"]["name"] == "custom":
+    if record["kernel"]["name"] == CUSTOM.name:
         return "the kernel is a function, and code is never stored. gram_matrix rechecks it."
     if settings.data is None:
         return f"that takes the rows. Give --data{' and --against' if record['against'] else ''}."

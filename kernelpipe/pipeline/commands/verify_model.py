@@ -1,4 +1,4 @@
-"""Checking a model: its proof of optimality, worked out again from its training rows."""
+"""Checking a model: its KKT gap and objective are recomputed from its training rows."""
 
 import logging
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import KERNELS
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.hashes import with_classes
 from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.fit.options import FitOptions
@@ -26,12 +26,13 @@ from kernelpipe.storage.dataset import DATASET, read_dataset
 from kernelpipe.storage.fingerprint import rows_fingerprint
 from kernelpipe.storage.gram_store import open_gram
 from kernelpipe.tables.columns.labels import match_labels
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")
 
-# The stored parameters that define the problem, as far as the model's task has them.
-_DECIDING = ("C", "class_weight", "epsilon", "nu")
+# The stored parameters that define the dual problem. Each task has only some of them.
+_PROBLEM_PARAMETERS = ("C", "class_weight", "epsilon", "nu")
 
 
 def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClient) -> Record:
@@ -40,7 +41,7 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
     except InputError as damage:
         return _record(Audit(None, None, [str(damage)]))
     gram = open_gram(settings.gram) if settings.gram else None
-    if (gram is None) != (stored.kernel_name in KERNELS):
+    if (gram is None) != FAMILIES[stored.kernel_name].is_builtin:
         raise InputError(
             f"The model at {path} has a {stored.kernel_name} kernel, "
             + (
@@ -56,8 +57,8 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
         return _record(Audit(None, None, []), unchecked)
     settings = replace(settings, task=model.task)
     data, faults = _training_rows(stored, settings, folder, client)
-    y = None if model.task == "novelty" else data.labels
-    if y is not None and model.task == "classification":
+    y = data.labels if TASKS[model.task].is_supervised else None
+    if y is not None and TASKS[model.task].has_classes:
         if ((codes := match_labels(y, model.classes)) < 0).any():
             fault = f"The rows have labels that the model lacks: {listed(np.unique(y[codes < 0]))}."
             return _record(Audit(None, None, [fault]))
@@ -66,7 +67,9 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
         return _record(Audit(None, None, ["Some rows have no target, so the model is not theirs."]))
     if model.outcome.weighted and "weights" not in data.per_row:
         raise InputError("This model's rows had weights. Name their column with --weight.")
-    given = {name: value for name, value in stored.meta["params"].items() if name in _DECIDING}
+    given = {
+        name: value for name, value in stored.meta["params"].items() if name in _PROBLEM_PARAMETERS
+    }
     if isinstance(given.get("class_weight"), list):
         given["class_weight"] = dict(given["class_weight"])
     options = FitOptions(task=model.task, unit=model.outcome.unit, **given)
@@ -83,7 +86,7 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
 def _training_rows(
     stored: StoredModel, settings: Settings, folder: Path, client: MaybeClient
 ) -> tuple[Encoded, list[str]]:
-    """A run's own dataset, which --data must then contain, or else the rows of --data."""
+    """The run's stored dataset, or else --data. Given both, --data must contain the dataset."""
     path, model = stored.path, stored.model
     run = RunFolder(path.parent.parent.parent, path.parent.name)
     own = None
@@ -95,11 +98,11 @@ def _training_rows(
             raise InputError("A model is checked against its training rows. Give them with --data.")
         return own, []
     # A precomputed kernel's features are its training rows, not the file's columns.
-    known = None if stored.kernel_name == "precomputed" else stored
+    known = None if FAMILIES[stored.kernel_name].is_precomputed else stored
     read = ingest_like(
         settings.data, stored.preprocessing, settings, folder, client, weighted=True, model=known
     )
-    if read.labels is None and model.task != "novelty":
+    if read.labels is None and TASKS[model.task].is_supervised:
         raise InputError(f"{settings.data} has no labels. Name their column with --target.")
     if own is None:
         return read, []
@@ -109,7 +112,7 @@ def _training_rows(
 
 
 def _keys(data: Encoded, model: Model) -> np.ndarray:
-    if model.task == "novelty":
+    if not TASKS[model.task].is_supervised:
         return data.rows.hashes
     expected = expected_of(model, data.per_row["labels"])
     return with_classes(data.rows.hashes, expected.view(np.int64))

@@ -18,19 +18,19 @@ def advise(
 ) -> str:
     """The best kernel's quickest exact method, and any approximation that is worth it.
 
-    Without a score, no kernel is the best, and the quickest is named as only that.
+    Without a score no kernel can be called the best, so the advice names the quickest.
     """
     fitted = [group for group in kernels if _quickest(group, "fit", sample, all_rows, exact=True)]
     if not fitted:
         return _on_grams(kernels, all_rows)
     ways = [_quickest(group, "fit", sample, all_rows, exact=True) for group in fitted]
 
-    def merit(at: int) -> tuple[float, float]:
+    def rank(at: int) -> tuple[float, float]:
         best = ways[at][0]
         score = _trials(best)[sample].score
         return -math.inf if score is None else score, -_seconds(best, "fit", all_rows)
 
-    chosen = max(range(len(fitted)), key=merit)
+    chosen = max(range(len(fitted)), key=rank)
     best, *others = ways[chosen]
     seconds, score = _seconds(best, "fit", all_rows), _trials(best)[sample].score
     sentence = f"Use {_named(best.method.kernel)}"
@@ -45,19 +45,19 @@ def advise(
     )
     for other in others:
         sentence += f" (the {other.method.name} in {duration(_seconds(other, 'fit', all_rows))})"
-    rivals = _quickest(fitted[chosen], "fit", sample, all_rows, exact=False)
-    for rival in rivals:
-        rows = max(_trials(rival).keys() & _trials(best).keys())
-        own, exact = _trials(rival)[rows].score, _trials(best)[rows].score
-        quick = _seconds(rival, "fit", all_rows)
+    approximations = _quickest(fitted[chosen], "fit", sample, all_rows, exact=False)
+    for other in approximations:
+        rows = max(_trials(other).keys() & _trials(best).keys())
+        own, exact = _trials(other)[rows].score, _trials(best)[rows].score
+        quick = _seconds(other, "fit", all_rows)
         is_close = own is not None and exact is not None and exact - own <= SMALL_LOSS
         if is_close and WORTH_IT * quick <= seconds:
-            name = "the Taylor lift" if rival.method.order else rival.method.name
+            name = "the Taylor lift" if other.method.order else other.method.name
             return (
                 f"{sentence}, or {name} in {duration(quick)} if an approximation will do "
                 f"({metric} {own:.4f} against {exact:.4f}, trained on {rows:,} rows)."
             )
-    if rivals and score is not None:
+    if approximations and score is not None:
         sentence += ", and no approximation is both twice as quick and about as accurate"
     return f"{sentence}."
 
@@ -80,15 +80,15 @@ def _quickest(
     return sorted(alike, key=lambda one: _seconds(one, job, rows))
 
 
-def _trials(entrant: MeasuredMethod) -> dict[int, Trial]:
-    return entrant.fit.trials if entrant.fit else {}
+def _trials(measured: MeasuredMethod) -> dict[int, Trial]:
+    return measured.fit.trials if measured.fit else {}
 
 
-def _seconds(entrant: MeasuredMethod, job: str, rows: int) -> float:
-    curve = entrant.curve(job)
+def _seconds(measured: MeasuredMethod, job: str, rows: int) -> float:
+    curve = measured.curve(job)
     assert curve
     return curve(rows)
 
 
 def _named(kernel: Kernel) -> str:
-    return f"--kernel {kernel.name}" + f" --degree {kernel.degree}" * (kernel.name == "poly")
+    return f"--kernel {kernel.name}" + f" --degree {kernel.degree}" * kernel.family.has_degree

@@ -20,24 +20,24 @@ from kernelpipe.settings import Settings
 
 log = logging.getLogger("kernelpipe")
 
-# The bytes of all the lifts that one log builds, with their matrices, and of the rows that all its
-# tricks read. They keep the log under a second or so.
+# Limits on the bytes of all the lifted features and their matrices, and of all the rows that the
+# trick reads. They keep the cost log under about a second.
 LIFTED_BYTES, TRICK_BYTES = 96 * 2**20, 64 * 2**20
 
 HEADINGS = ("degree", "method", "dimension", "operations", "time", "memory", "largest difference")
 
 
 def cost_log(rows: AnyRows, kernel: Kernel, settings: Settings) -> dict[str, Any]:
-    """Both methods at each degree, on a sample. `kernel` lends γ and coef0 if it can be lifted."""
+    """Time both methods at each degree, with the γ and coef0 of a liftable polynomial `kernel`."""
     (all_rows, features), degrees = rows.shape, settings.degrees
     row_bytes = 2 * len(degrees) * bytes_of(rows) / all_rows
     size = min(GRAM_ROWS, all_rows, max(16, int(TRICK_BYTES / row_bytes)))
     chosen = np.random.default_rng(settings.seed).choice(all_rows, size, replace=False)
     sample = rows[np.sort(chosen)].astype(np.float64)
     poly = kernel
-    if kernel.name != "poly" or kernel.coef0 < 0:
+    if not (kernel.family.has_degree and kernel.has_exact_lift):
         poly = Kernel("poly", coef0=max(kernel.coef0, 0.0))
-        # Here and below: rows that overflow a polynomial may suit the run's own kernel.
+        # Rows that overflow a polynomial may still suit the run's kernel, so that is no error here.
         with suppress(InputError):
             poly = resolve_kernel("poly", "scale", 1, poly.coef0, sample)
     entries, room = [], LIFTED_BYTES
@@ -75,7 +75,7 @@ def cost_table(costs: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows: int) -> str:
-    """A fit makes products, not a Gram matrix, so this asks the cost model that routes those."""
+    """A fit computes kernel-vector products, not a Gram matrix, so this uses their cost model."""
 
     def lifts(kernel: Kernel) -> bool:
         try:
@@ -89,7 +89,7 @@ def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows:
     others = [degree for degree in degrees if degree not in lifted]
     routes = (("lift", lifted), ("trick", others))
     ways = ", and ".join(f"by the {route} {at_degrees(some)}" for route, some in routes if some)
-    if own.name in ("linear", "poly"):
+    if own.family.is_polynomial:
         first = f"Keep to the {'lift' if lifts(own) else 'trick'}, which this kernel's fit takes"
     else:
         first = f"Keep to the trick, as the {own.name} kernel has no exact lift of finite size"

@@ -18,7 +18,7 @@ GRAM_ROWS = 500
 @dataclass(frozen=True)
 class GramCost:
     rows: int
-    # The part that grows with the rows, and the part that grows with their square.
+    # The time that is linear in the number of rows, and the time that is quadratic.
     row_seconds: float
     pair_seconds: float
     peak_bytes: int
@@ -49,7 +49,7 @@ def gram_record(method: Method, rows: int, cost: GramCost | None) -> dict[str, A
     return {
         "kernel": method.kernel.name,
         "method": method.name,
-        "degree": method.kernel.degree if method.kernel.name == "poly" else None,
+        "degree": method.kernel.degree if method.kernel.family.has_degree else None,
         "order": method.order,
         "dimension": method.dimension,
         "operations": method.operations(rows),

@@ -1,4 +1,4 @@
-"""The ways to reach a kernel, each with its count of operations and its best implementation."""
+"""The methods that compute or approximate a kernel: the trick, lifts, Fourier and Nyström."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,11 +17,11 @@ from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.solver import nystrom
 
-# No method's features, nor the tables that make them, are built beyond this size.
+# A method is not run if its features, with the tables that make them, exceed this size.
 MOST_BYTES = 128 * 2**20
 # The default order of a Taylor lift is the first whose bound is this close, within this dimension.
 TAYLOR_ERROR, TAYLOR_DIMENSION = 1e-3, 1024
-# A lift that takes longer to score a row would not finish a fit in the time that it is given.
+# A lift that takes longer than this to score a row would not finish a fit within its time limit.
 SLOWEST_ROW_NANOSECONDS = 40_000
 
 
@@ -174,7 +174,7 @@ class Fourier(_Explicit):
     @cached_property
     def frequencies(self) -> np.ndarray:
         random, shape = np.random.default_rng(self.seed), (self.features, self.dimension // 2)
-        if self.kernel.name == "laplacian":
+        if self.kernel.family.spectrum == "cauchy":
             return (self.kernel.gamma * random.standard_cauchy(shape)).astype(np.float32)
         return math.sqrt(2 * self.kernel.gamma) * random.standard_normal(shape, np.float32)
 
@@ -216,11 +216,11 @@ def methods_of(kernel: Kernel, landmarks: Matrix, order: int | None, seed: int) 
     """Each method that the kernel has. There are as many random features as landmarks."""
     count, features = landmarks.shape
     methods: list[Method] = [Trick(kernel, features), Nystrom(kernel, landmarks)]
-    if kernel.name == "linear" or (kernel.name == "poly" and kernel.coef0 >= 0):
+    if kernel.has_exact_lift:
         methods.insert(0, ExactLift(kernel, features))
-    if kernel.name == "rbf":
+    if kernel.family.has_taylor_lift:
         methods.insert(0, TaylorLift(kernel, landmarks, order))
-    if kernel.name in ("rbf", "laplacian"):
+    if kernel.family.spectrum:
         methods.append(Fourier(kernel, landmarks, count, seed))
     return methods
 

@@ -4,13 +4,11 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.core.event import install_recorder
 
-Result = TypeVar("Result")
-
-# Work is timed up to so many times, while that takes under this long. Its best time is kept.
+# Work is repeated up to REPEATS times, within REPEAT_SECONDS in all. Its best time is kept.
 REPEATS, REPEAT_SECONDS = 4, 0.02
 
 
@@ -30,7 +28,7 @@ def best_time[Result](work: Callable[[], Result]) -> tuple[Result, float]:
 
 
 def peak_bytes(work: Callable[[], Any]) -> int:
-    """The most that the work holds at once. Tracing slows it, so this is a run of its own."""
+    """The work's peak memory. Tracing slows it down, so this run is not timed."""
     tracemalloc.start()
     try:
         work()

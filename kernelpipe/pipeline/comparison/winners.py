@@ -28,7 +28,7 @@ class MeasuredMethod:
     fit: FitCost | None
 
     def curve(self, job: str) -> Curve | None:
-        """Its seconds, by the number of rows."""
+        """The job's seconds as a function of the number of rows, if it was measured."""
         if job == "gram":
             return self.gram.seconds if self.gram else None
         if self.fit is None or not self.fit.trials:
@@ -45,24 +45,24 @@ class MeasuredMethod:
 
 
 def leaders(curves: Mapping[str, Curve], least: int, most: int) -> list[tuple[str, int]]:
-    """Each method that is the quickest in turn, with the rows from which it is."""
+    """The quickest method as the rows grow, each with the row count at which it takes the lead."""
     sizes, names = np.geomspace(least, most, 400), list(curves)
     times = np.array([[curve(size) for curve in curves.values()] for size in sizes])
     leader, since = int(times[0].argmin()), 0
     found = [(names[leader], least)]
     for at, line in enumerate(times):
         if line[leader] > CLEAR_LEAD * line.min():
-            rival = int(line.argmin())
-            behind = np.flatnonzero(times[since:at, rival] >= times[since:at, leader])
-            leader, since = rival, since + 1 + int(behind.max(initial=0))
+            quickest = int(line.argmin())
+            behind = np.flatnonzero(times[since:at, quickest] >= times[since:at, leader])
+            leader, since = quickest, since + 1 + int(behind.max(initial=0))
             found.append((names[leader], int(float(f"{sizes[since]:.2g}"))))
     return found
 
 
-def winners(entrants: Sequence[MeasuredMethod], all_rows: int) -> Iterator[dict[str, Any]]:
+def winners(methods: Sequence[MeasuredMethod], all_rows: int) -> Iterator[dict[str, Any]]:
     """For one kernel and each job, the leaders among its exact methods, and among all."""
-    exact = [entrant for entrant in entrants if entrant.method.is_exact]
-    for among, group in (("exact", exact), ("all", entrants)):
+    exact = [one for one in methods if one.method.is_exact]
+    for among, group in (("exact", exact), ("all", methods)):
         for job in JOBS:
             curves = {one.method.name: curve for one in group if (curve := one.curve(job))}
             spans = {one.method.name: one.measured_rows(job) for one in group if one.curve(job)}

@@ -1,4 +1,4 @@
-"""Figures as a reader wants them."""
+"""Formatting the numbers, names and tables of a comparison."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -11,7 +11,7 @@ def count(number: int) -> str:
 
 
 def kernel_name(kernel: Kernel) -> str:
-    return f"poly {kernel.degree}" if kernel.name == "poly" else kernel.name
+    return f"{kernel.name} {kernel.degree}" if kernel.family.has_degree else kernel.name
 
 
 def at_degrees(degrees: Sequence[int]) -> str:

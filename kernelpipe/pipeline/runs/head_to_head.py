@@ -102,8 +102,8 @@ def score_both(
     if not chosen.any():
         raise InputError("None of their labels is one that either model could predict.")
     seen = [np.isin(own.keys, one.trained_on) for own, one in zip(both, (new, old), strict=True)]
-    by_owner, by_rival = seen if owner is new else seen[::-1]
-    unfair = chosen & by_rival & ~by_owner
+    by_owner, by_other = seen if owner is new else seen[::-1]
+    unfair = chosen & by_other & ~by_owner
     if (chosen & ~unfair).sum() >= min(FEWEST_FAIR_ROWS, chosen.sum() / 2):
         chosen &= ~unfair
     both = [own.only(chosen) for own in both]

@@ -30,10 +30,11 @@ from kernelpipe.tables.matching import open_later
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.table import Coded
+from kernelpipe.tasks import TASKS
 
 NAME = re.compile("held-out-[0-9a-f]{12}")
-# Written last. A folder of Parquet files is read without the names that start like this one.
-_WHOLE = "_complete"
+# This marker is written last. Readers of a Parquet folder skip names that start with "_".
+_COMPLETE = "_complete"
 _SVMLIGHT = "rows.svm"
 
 
@@ -43,7 +44,7 @@ def keep_as_read(run: RunFolder, content: str, held: Prepared, settings: Setting
         with silenced():
             source, reader, columns = _opened(run, held, settings)
         folder = run.path / f"held-out-{fingerprint(content, sorted(columns))[:12]}"
-        if (folder / _WHOLE).exists():
+        if (folder / _COMPLETE).exists():
             return folder.name
         remove_tree(folder)
         make_folder(folder)
@@ -52,11 +53,11 @@ def keep_as_read(run: RunFolder, content: str, held: Prepared, settings: Setting
             with replacing(folder / _SVMLIGHT) as file:
                 file.writelines(parts)
         else:
-            # A file for each, as a column's type may differ between the source's files.
+            # Each batch gets a file, since a column's type may differ between the source's files.
             for number, part in enumerate(parts):
                 with replacing(folder / f"{number}.parquet") as file:
                     file.write(part)
-    write_text_atomically(folder / _WHOLE, "")
+    write_text_atomically(folder / _COMPLETE, "")
     return folder.name
 
 
@@ -65,7 +66,7 @@ def as_read(run: RunFolder, name: str | None) -> Path:
     if name is None:
         raise InputError("It held no rows out.")
     folder = run.path / name
-    if not (folder / _WHOLE).exists():
+    if not (folder / _COMPLETE).exists():
         raise InputError(f"{folder} was pruned or deleted.")
     return folder / _SVMLIGHT if (folder / _SVMLIGHT).exists() else folder
 
@@ -73,10 +74,10 @@ def as_read(run: RunFolder, name: str | None) -> Path:
 def _opened(
     run: RunFolder, held: Prepared, settings: Settings
 ) -> tuple[Source, Reader, dict[str, int]]:
-    """The rows' source, and the places of the columns to copy, under training's names.
+    """The rows' source, and the positions of the columns to copy, by their names in training.
 
-    A column that the settings leave out may be private, so it is copied only for a model's sake,
-    or if it weights the scores.
+    A column that the settings leave out may be private, so it is copied only if the promoted model
+    uses it, or if it weights the scores.
     """
     source, reader = open_training(settings.path("data"), settings)
     schema, others = held.preprocessing.schema, set()
@@ -121,7 +122,7 @@ def _parts(
     classes, wanted, keys = None, np.zeros(len(held.rows)), held.fold_keys
     if held.labels is None:
         reader = replace(reader, target=None)
-    elif held.task == "regression":
+    elif TASKS[held.task].has_numeric_target:
         wanted = held.labels
     else:
         classes, wanted = coded(held.labels)
@@ -149,7 +150,7 @@ def _part(
     chosen: Callable[[Read], np.ndarray],
     batch: Batch,
 ) -> tuple[bytes, np.ndarray] | None:
-    """A batch's held-out rows as a file's content, and their amounts or their classes' places."""
+    """A batch's held-out rows as a file's content, and their targets or class indices."""
     read = reader.read(batch)
     if read is None or not (mask := chosen(read)).any():
         return None

@@ -1,4 +1,4 @@
-"""What a folder's runs came to, from their metrics and the pointer."""
+"""The history of a folder's runs, from their metrics and the pointer."""
 
 import json
 
@@ -24,22 +24,22 @@ def last_started(run: RunFolder) -> str:
 
 
 def first_training(run: RunFolder, metrics: Record) -> Record:
-    """When the model was trained and how long that run took, which reusing it leaves as it was."""
+    """When the model was first trained, and how long that took. Reusing it changes neither."""
     earlier = stored_metrics(run).get("trained") if metrics["reused"] else None
     return earlier or {"at": last_started(run).strip(), "seconds": sum(metrics["seconds"].values())}
 
 
 def history(own: RunFolder, metrics: Record, pointer: Pointer) -> list[Record]:
-    """The folder's lines as they will be, once this run's metrics and promotion are written."""
+    """The history as it will be once this run's metrics and promotion are written."""
     if metrics["promoted"] and pointer.run != own.id:
         pointer = Pointer(own.id, (*pointer.switches, Switch(own.id, "", False, None)))
-    return lines(runs_in(own.out), pointer, {own.id: metrics})
+    return summaries(runs_in(own.out), pointer, {own.id: metrics})
 
 
-def lines(runs: list[RunFolder], pointer: Pointer, known: dict[str, Record]) -> list[Record]:
-    """A line for each run that has metrics, stored or `known`, in the order of their training."""
+def summaries(runs: list[RunFolder], pointer: Pointer, known: dict[str, Record]) -> list[Record]:
+    """A summary of each run that has metrics, stored or `known`, in the order of their training."""
 
-    def line(run: RunFolder) -> Record | None:
+    def summary(run: RunFolder) -> Record | None:
         if not (metrics := known.get(run.id) or stored_metrics(run)):
             return None
         switches = [switch for switch in pointer.switches if switch.run == run.id]
@@ -47,7 +47,7 @@ def lines(runs: list[RunFolder], pointer: Pointer, known: dict[str, Record]) -> 
         if run.id == pointer.run:
             standing = "in use" + ", by hand" * any(switch.by_hand for switch in switches[-1:])
         elif switches:
-            standing = "promoted, then replaced" + " by hand" * pointer.left_by_hand(run.id)
+            standing = "promoted, then replaced" + " by hand" * pointer.replaced_by_hand(run.id)
         return {
             "run": run.id,
             **metrics["trained"],
@@ -57,5 +57,5 @@ def lines(runs: list[RunFolder], pointer: Pointer, known: dict[str, Record]) -> 
             "standing": standing,
         }
 
-    found = sorted(filter(None, threads.parallel_map(line, runs)), key=lambda one: one["at"])
+    found = sorted(filter(None, threads.parallel_map(summary, runs)), key=lambda one: one["at"])
     return [one | {"number": number} for number, one in enumerate(found, 1)]

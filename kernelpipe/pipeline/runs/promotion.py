@@ -1,4 +1,4 @@
-"""Whether a run's model takes the promoted one's place: by the rules, or by hand."""
+"""Deciding whether a run's model replaces the promoted one, by its scores or by hand."""
 
 import logging
 from contextlib import suppress
@@ -18,15 +18,16 @@ from kernelpipe.pipeline.run_folders import (
 )
 from kernelpipe.pipeline.runs.head_to_head import FEWEST_FAIR_ROWS, RunModel, loss, score_both
 from kernelpipe.pipeline.runs.held_out import as_read
-from kernelpipe.pipeline.runs.history import lines, stored_metrics
+from kernelpipe.pipeline.runs.history import stored_metrics, summaries
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 lazy from kernelpipe.pipeline.runs.run import Run
 
 log = logging.getLogger("kernelpipe")
 
-# So that a score exactly the margin lower passes, however the subtraction rounds.
+# This allowance lets a score that is lower by exactly the margin pass, despite rounding.
 _ROUNDING = 1e-12
 _MOST_LISTED = 30
 _PROMOTING = ("already", "first", "no worse", "alike")
@@ -41,7 +42,7 @@ _VERDICTS = {
 
 
 def judge(run: Run, metrics: Record, pointer: Pointer, client: MaybeClient) -> Record:
-    """The metrics `promoted` and `promotion`, from the others, for the folder at that pointer."""
+    """Judge the run against the promoted one. Returns the metrics `promoted` and `promotion`."""
     own, margin = run.folder, run.settings.margin
     cure = f"To use it anyway: kernelpipe promote DIR {own.id}"
     sets: list[Record] = []
@@ -51,7 +52,7 @@ def judge(run: Run, metrics: Record, pointer: Pointer, client: MaybeClient) -> R
         outcome, reason = "unfinished", "The fit stopped short."
     elif pointer.run is None:
         outcome, reason = "first", "This is the folder's first finished model, so it is promoted."
-    elif pointer.left_by_hand(own.id):
+    elif pointer.replaced_by_hand(own.id):
         outcome = "rolled back"
         reason = f"This same model was replaced by hand, so run {pointer.run} stays in use. {cure}"
     else:
@@ -63,7 +64,7 @@ def judge(run: Run, metrics: Record, pointer: Pointer, client: MaybeClient) -> R
         "promoted": outcome in _PROMOTING,
         "promotion": {
             "outcome": outcome,
-            # The report is passed on, so it does not say where the folder is.
+            # Reports get shared, so the reason leaves out the folder's path.
             "reason": reason.replace(f"{own.out / 'runs'}/", "runs/"),
             "against": pointer.run,
             "earlier_switches": len(pointer.switches),
@@ -80,13 +81,12 @@ def _like_guessing(metrics: Record) -> str | None:
     if own is None or guessed is None or metrics["scored_rows"] < FEWEST_FAIR_ROWS:
         return None
     # Where all the rows have one class or one value, a guess of it cannot be beaten.
-    if metrics["task"] == "regression":
+    if TASKS[metrics["task"]].has_numeric_target:
         differ = metrics["r2"] is not None
     else:
         differ = sum(one["recall"] is not None for one in metrics["per_class"]) > 1
-    if not differ or (guessed - own if metric in ERRORS else own - guessed) > _ROUNDING * abs(
-        guessed
-    ):
+    gain = guessed - own if metric in ERRORS else own - guessed
+    if not differ or gain > _ROUNDING * abs(guessed):
         return None
     name = METRIC_NAMES[metric] + of_class(metric, metrics["positive"])
     return (
@@ -118,12 +118,12 @@ def promote_by_hand(settings: Settings) -> Record:
 
 
 def _rows_to_match(run: RunFolder, pointer: Pointer) -> str | None:
-    """The rows that a run was promoted with: the same training rows may return with bad others."""
+    """The held-out rows that a run was promoted with. A rerun may have stored faulty ones since."""
     return pointer.rows_of(run.id) or stored_metrics(run).get("held_out_as_read")
 
 
 def _best(sets: list[Record], own: RunFolder) -> str | None:
-    """The run that this one falls furthest short of on its own held-out rows, if there is one."""
+    """The run that beats this one by the most on this one's held-out rows, if any does."""
     lost = [one for one in sets if one["rows_of"] == own.id and loss(one) > _ROUNDING]
     return max(lost, key=loss)["against"] if lost else None
 
@@ -131,7 +131,7 @@ def _best(sets: list[Record], own: RunFolder) -> str | None:
 def _compared(
     run: Run, promoted: RunFolder, pointer: Pointer, client: MaybeClient
 ) -> tuple[str, list[Record], str]:
-    """The outcome of a contest on each run's held-out rows, its scores, and its reason."""
+    """Score both models on each run's held-out rows. Returns the outcome, scores and reason."""
     new, settings = RunModel.of(run.folder), run.settings
     try:
         old = RunModel.of(promoted)
@@ -151,7 +151,7 @@ def _compared(
         except InputError as error:
             obstacles.append(f"No scores on {_whose(folder.id, run.folder)} held-out rows: {error}")
     if pointer.best not in (None, run.folder.id):
-        # On the latest rows alone: its own may be from a world that has changed since.
+        # Compare with the best run on the latest rows only, since the data may have drifted.
         with suppress(InputError):  # It may have been deleted, or need a column that is gone.
             best = RunModel.of(RunFolder(promoted.out, str(pointer.best)))
             rows = as_read(run.folder, run.held_out_as_read)
@@ -179,11 +179,11 @@ def _whose(run: str, own: RunFolder) -> str:
 
 def _scores_in_words(one: Record, own: RunFolder, promoted: RunFolder) -> str:
     metric, seen = one["metric"], one["trained_on"]
-    rival = "" if one["against"] == promoted.id else f" by the best so far, run {one['against']},"
+    by_best = "" if one["against"] == promoted.id else f" by the best so far, run {one['against']},"
     return (
         f"{METRIC_NAMES[metric]}{of_class(metric, one['positive'])} "
         f"{shown(metric, one['score'])} against "
-        f"{shown(metric, one['promoted_score'])}{rival} on {_whose(one['rows_of'], own)} "
+        f"{shown(metric, one['promoted_score'])}{by_best} on {_whose(one['rows_of'], own)} "
         f"{one['rows']:,} held-out rows"
     ) + (f" (the other run trained on {seen:,} of them, which flatters it)" if seen else "")
 
@@ -202,7 +202,7 @@ def _named(out: Path, prefix: str) -> RunFolder:
             else f"{one['metric']} {shown(one['metric'], one['score'])}"
         )
         + f"  {one['standing']}"
-        for one in lines(found or runs, read_pointer(out), {})[-_MOST_LISTED:]
+        for one in summaries(found or runs, read_pointer(out), {})[-_MOST_LISTED:]
     ]
     cause = f"{len(found)} runs" if found else "no run"
     raise InputError(

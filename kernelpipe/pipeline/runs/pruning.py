@@ -1,4 +1,4 @@
-"""Freeing the disk of old runs. Only what the same work could write again goes."""
+"""Freeing the disk space of old runs. Only files that a rerun could write again are deleted."""
 
 import logging
 import re
@@ -20,7 +20,7 @@ from kernelpipe.storage.tiles import CHUNKS, GRAM
 log = logging.getLogger("kernelpipe")
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH)}.*")
-# What each kind of store has beside its manifest. Anything else there is a user's.
+# The files of each kind of store, besides its manifest. Any other file belongs to the user.
 _CONTENT = {
     GRAM: CHUNKS,
     DATASET: r"(rows|values|indices|indptr)-\d+|labels|weights|hashes|(fold|row)_keys",
@@ -29,9 +29,9 @@ _CONTENT = {
 
 
 def prune(own: RunFolder, keep: int) -> None:
-    """Prune all but the promoted run and the `keep` last started, of which this one is the last.
+    """Prune all runs except the promoted one and the `keep` latest, which include `own`.
 
-    A pruned run loses its start time last, so it is pruned once, or again after a crash.
+    A run's start time is deleted last, so pruning that was interrupted is retried.
     """
     others = [run for run in runs_in(own.out) if run != own]
     starts = zip(threads.parallel_map(last_started, others), others, strict=True)
@@ -43,7 +43,7 @@ def prune(own: RunFolder, keep: int) -> None:
     with pointer_held(own.out) as pointer:
         if stored_metrics(own):
             _remove_unused_rows(own, pointer)
-        # A rollback needs a run's held-out rows, so they stay for the `keep` promoted before.
+        # A rollback needs a run's held-out rows, so the `keep` runs promoted earlier keep theirs.
         promoted = list(dict.fromkeys(switch.run for switch in reversed(pointer.switches)))
         spared = {pointer.run, *promoted[: keep + 1], *(name for _, name in latest[: keep - 1])}
         threads.parallel_map(_remove_rows, [run for run in others if run.id not in spared])
@@ -64,7 +64,7 @@ def _prune(run: RunFolder, pointer: Pointer) -> None:
 
 
 def _remove_unused_rows(run: RunFolder, pointer: Pointer) -> None:
-    """Held-out rows stay if a promotion of this run, past or to come, would have to name them."""
+    """Keep only the held-out rows that this run was promoted with, or would be promoted with."""
     _remove_rows(run, {stored_metrics(run).get("held_out_as_read"), pointer.rows_of(run.id)})
 
 
@@ -81,7 +81,7 @@ def _remove_store(kind: Format, path: Path) -> None:
     if kind.record_at(path):
         kind.mark(path, complete=False)
         _remove(path, re.compile(_CONTENT[kind]))
-        # Beside a user's files the manifest stays, or the same work could not write here again.
+        # If a user's files remain, keep the manifest: without it a rerun could not write here.
         if len(entries(path)) == 1:
             (path / kind.manifest).unlink()
     _remove_if_empty(path)

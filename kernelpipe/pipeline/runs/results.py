@@ -22,7 +22,7 @@ from kernelpipe.pipeline.run_folders import pointer_held, promote, read_pointer
 from kernelpipe.pipeline.runs.history import first_training, history
 from kernelpipe.pipeline.runs.promotion import is_current, judge
 from kernelpipe.pipeline.runs.pruning import prune
-from kernelpipe.pipeline.runs.run import Run, Stored
+from kernelpipe.pipeline.runs.run import GramColumns, Run
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
 from kernelpipe.pipeline.scoring.scores import Predictions, classes_of, decide, expected_of
 from kernelpipe.pipeline.scoring.tallies import Tally, tally_for
@@ -33,25 +33,26 @@ from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.settings import Settings
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.columns.labels import coded
+from kernelpipe.tasks import TASKS
 
 log = logging.getLogger("kernelpipe")
 
 
 def evaluate(
     run: Run,
-    stored: Stored,
+    stored: GramColumns,
     nystrom: Trained | None,
     final: Trained,
     client: MaybeClient = None,
 ) -> Record:
-    """The run's metrics, with its scores and whether they earn promotion. It stores figures."""
+    """Score the model, judge its promotion, and store the report's figures. Returns the metrics."""
     data, folder, settings, model = run.data(), run.folder, run.settings, final.model
     held = run.held_out() if run.held_out_as_read else None
     figures, sampled = gather(model, data, held, settings)
     _write_json(folder.figures, figures)
     scores = _scores(run, data, nystrom, final, client)
     # The held-out rows have shown whether their own classes are ever predicted.
-    shown = [place for place, one in enumerate(scores.get("per_class", [])) if one["rows"]]
+    shown = [index for index, one in enumerate(scores.get("per_class", [])) if one["rows"]]
     missed = scores.get("never_predicted", []) + never_predicted(model, data, settled=shown)
     metrics = {
         "run": folder.id,
@@ -90,14 +91,12 @@ def report(run: Run, metrics: Record, cost_record: Record, seconds: dict[str, fl
     metrics["trained"] = first_training(folder, metrics)
     pointer = read_pointer(folder.out)
     while True:
-        # Someone may promote a run by hand at any moment, and then that is the one to match.
+        # If another run was promoted meanwhile, judge this one again, against that run.
         if not is_current(metrics["promotion"], pointer):
             metrics |= judge(run, metrics, pointer, None)
         with timed(metrics["seconds"], "report"):
-            figures, runs = (
-                json.loads(folder.figures.read_text()),
-                history(folder, metrics, pointer),
-            )
+            figures = json.loads(folder.figures.read_text())
+            runs = history(folder, metrics, pointer)
             write_text_atomically(folder.report, render_report(metrics, cost_record, figures, runs))
         _write_json(folder.metrics, metrics)
         with pointer_held(folder.out) as pointer:
@@ -123,7 +122,7 @@ def _scores(
     compared = dict.fromkeys(["accuracy", "score", headline])
     blank = [*compared, *(f"nystrom_{name}" for name in compared)]
     scores: Record = dict.fromkeys([*blank, "baseline_accuracy", "baseline_score"])
-    if model.task == "regression":
+    if TASKS[model.task].has_numeric_target:
         scores |= dict.fromkeys(
             side + name for side in ("", "baseline_") for name in REGRESSION_METRICS
         )
@@ -166,7 +165,7 @@ def _decided(model: Model, with_scores: bool, rows: Matrix) -> np.ndarray:
 
 
 def _default_gamma(data: Prepared) -> float | None:
-    """What --gamma scale would be, unless the rows are too large to have a variance."""
+    """What --gamma scale would be, or None if the rows' variance overflows."""
     try:
         return resolve_kernel(data.kernel.name, "scale", 1, 0, data.rows).gamma
     except InputError:

@@ -1,6 +1,6 @@
 """The stages of a run that end in a model: ingest, Gram, Nyström and refine.
 
-Each reads what it needs from the run's folder, and does nothing that is there already.
+Each reads what it needs from the run's folder, and skips work that is already stored.
 """
 
 import logging
@@ -49,7 +49,7 @@ from kernelpipe.tables.preprocessing import Preprocessing
 log = logging.getLogger("kernelpipe")
 
 
-# Where rows too large for memory wait until they have named their run, and for a resume.
+# Rows that exceed memory are kept here until the run's id is known, and for resuming.
 INGESTED = f"{SCRATCH}ingested"
 # A Nyström model takes a millisecond or more for each class pair, and a weight for each pair and
 # landmark. Up to this many pairs, the report's comparison with it is worth that.
@@ -58,7 +58,7 @@ MOST_NYSTROM_PAIRS = 1000
 
 @dataclass(frozen=True)
 class Run:
-    """What ingest settles for the later stages."""
+    """What the ingest stage passes to the later stages."""
 
     folder: RunFolder
     settings: Settings
@@ -74,7 +74,7 @@ class Run:
         return self._stored(self.folder.held_out)
 
     def _stored(self, path: Path) -> Prepared:
-        """One of its datasets, with the rows left where they are."""
+        """Open one of the run's datasets, without loading its rows."""
         stored = read_dataset(path)
         preprocessing = Preprocessing.from_json(stored.details["preprocessing"])
         side = Encoded(stored.rows, stored.per_row)
@@ -82,11 +82,13 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Stored:
-    """The landmarks, and the Gram store's shape and columns: their rows, or None for every row."""
+class GramColumns:
+    """What the Gram stage passes on: the landmarks, and which columns it stored."""
 
     landmarks: np.ndarray
+    # The rows whose columns are stored, or None for the whole matrix.
     columns: np.ndarray | None
+    # None if there is no store.
     shape: tuple[int, int] | None
 
     def beside(self, run: Run, always: bool, computed: LocalKernel) -> LocalKernel:
@@ -96,7 +98,7 @@ class Stored:
 
 
 def ingest(settings: Settings, client: MaybeClient) -> Run:
-    """Store the training rows and the held-out ones, in the folder that this work names."""
+    """Store the training and held-out rows, in the folder for this data and these settings."""
     out = (settings.out or DEFAULT_OUT).absolute()
     check_run_folder(out)
     data = ingesting.ingest(settings, out / INGESTED, client, hold_out=True)
@@ -120,11 +122,11 @@ def ingest(settings: Settings, client: MaybeClient) -> Run:
                 as_read = keep_as_read(folder, content, part, settings)
     counts = *data.rows.shape, test.rows.shape[0] if test else 0
     log.info("%s rows of %s features to train on, %s held out.", *(f"{n:,}" for n in counts))
-    # Within its own folder, a run replaces whatever other limits made before.
+    # Within its own folder, a run may replace what was stored under other limits.
     return Run(folder, replace(settings, overwrite=True), identity, data.kernel, as_read)
 
 
-def gram(run: Run, client: MaybeClient) -> Stored:
+def gram(run: Run, client: MaybeClient) -> GramColumns:
     """Store the whole Gram matrix if it fits the disk limit, and else its landmarks' columns."""
     data, settings = run.data(), run.settings
     rows = data.rows.shape[0]
@@ -133,7 +135,7 @@ def gram(run: Run, client: MaybeClient) -> Stored:
         count = (_finished(run.folder.nystrom, rows) or final).model.outcome.landmarks
         is_whole = (GRAM.record_at(run.folder.gram) or {}).get("complete")
         shape = open_gram(run.folder.gram).shape if is_whole else None
-        return Stored(random_landmarks(rows, count, settings.seed), None, shape)
+        return GramColumns(random_landmarks(rows, count, settings.seed), None, shape)
     most = _columns_that_fit(data, settings, rows)
     memory = working_memory(settings.memory_limit, client)
     options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
@@ -143,7 +145,7 @@ def gram(run: Run, client: MaybeClient) -> Stored:
     columns = None if most == rows else landmarks[:stored]
     if columns is not None and not len(columns):
         log.info("No Gram store: the matrix is over --disk-limit, and there are no landmarks.")
-        return Stored(landmarks, columns, None)
+        return GramColumns(landmarks, columns, None)
     written = write_gram(
         data.rows,
         run.folder.gram,
@@ -156,16 +158,16 @@ def gram(run: Run, client: MaybeClient) -> Stored:
     )
     kind = "The whole matrix" if columns is None else "Rows × landmarks, to fit --disk-limit"
     log.info("%s: %s.", kind, written)
-    return Stored(landmarks, columns, written.shape)
+    return GramColumns(landmarks, columns, written.shape)
 
 
-def nystrom(run: Run, stored: Stored, client: MaybeClient) -> Trained | None:
+def nystrom(run: Run, stored: GramColumns, client: MaybeClient) -> Trained | None:
     """Fit the Nyström model on the store's landmark columns. A cold start has none."""
     if not len(stored.landmarks):
         log.info("There are no landmarks, so the exact fit starts cold.")
         return None
     data, is_final = run.data(), run.settings.no_refine
-    # Whatever the limits now allow: the finished model may be in use, and must stay as it is.
+    # A finished model may be in use, so it is kept even if the limits have changed.
     if final := _finished(run.folder.model, data.rows.shape[0]):
         return final if is_final else _finished(run.folder.nystrom, final.rows)
     return fit_once(
@@ -180,8 +182,8 @@ def nystrom(run: Run, stored: Stored, client: MaybeClient) -> Trained | None:
     )
 
 
-def refine(run: Run, stored: Stored, start: Trained | None, client: MaybeClient) -> Trained:
-    """The run's model: the Nyström one taken on to the exact optimum, unless that is not wanted."""
+def refine(run: Run, stored: GramColumns, start: Trained | None, client: MaybeClient) -> Trained:
+    """Fit the exact model from the Nyström one. Under --no-refine, return the Nyström model."""
     if start and run.settings.no_refine:
         remove_tree(run.folder.out / INGESTED)
         return start

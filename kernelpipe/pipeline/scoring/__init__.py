@@ -1,1 +1,1 @@
-"""How good a model's answers are."""
+"""Predicting with a model, and scoring its predictions."""

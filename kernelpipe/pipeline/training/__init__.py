@@ -1,1 +1,1 @@
-"""Fits on prepared rows: the one that is stored, and those of folds, searches and pilots."""
+"""Fitting prepared rows: the stored model, cross-validation, grid search and pilot fits."""

@@ -28,6 +28,7 @@ from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.storage.model import holds_model, save_model
 from kernelpipe.storage.workspace import WORK
+from kernelpipe.tasks import TASKS
 
 log = logging.getLogger("kernelpipe")
 
@@ -36,7 +37,7 @@ FOLDS_CUT_SHORT = "The time ran out on a fold, so there are no probabilities. Ra
 
 
 def work_identity(data: Prepared, settings: Settings) -> str:
-    """A name for the data's content and the model's settings. Limits and workers are no part."""
+    """A hash of the data and the model's settings. Limits and workers do not affect it."""
     return fingerprint(
         rows_fingerprint(data.rows),
         data.task,
@@ -55,7 +56,7 @@ def earlier_model(settings: Settings) -> Model | None:
 
 
 def finished_model(path: Path, identity: str, settings: Settings) -> StoredModel | None:
-    """What is stored at path, if it is this work and finished. Raises if it may not be replaced."""
+    """The finished model of this identity at path. Raises if other work there must be kept."""
     is_there = holds_model(path, identity, overwrite=settings.overwrite)
     return stored if is_there and (stored := StoredModel(path)).finished else None
 
@@ -77,24 +78,24 @@ def fit_once(
 ) -> Trained:
     """Reuse the model at path if it is this work and finished; else resume it, or fit it anew.
 
-    `about` is stored with it. A `cause` says that what came before the fit is unfinished.
+    `about` is stored with the model. A `cause` marks it unfinished because an earlier step was.
     """
     options, parameters = fit_options(settings, data), parameters_of(data, settings)
     if gram is not None:
-        # Another function may have made the store since, under the same name.
+        # The store may have been rewritten by another kernel function, so hash some entries too.
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
     if stored := finished_model(path, identity, settings):
         earlier = Trained.stored(stored, len(data.rows))
         log.info("Reused, as the same work was done before. %s", earlier.summary())
         return earlier
-    # A search has one identity, whichever setting it chooses.
+    # A search's identity omits the setting that it chose, so the checkpoint's name adds that.
     name = fingerprint(identity, data.kernel.to_json(), options.C, options.nu)
     checkpoint, folds = Checkpoint.within(path / WORK, name), None
     if settings.calibrate:
         folds = Folds.of(data, settings, client, checkpoint.apart("folds"), gram)
     if checkpoint.names():
         log.info("Going on from the checkpoint in %s.", path)
-    if data.task == "regression" and not keep_duals:
+    if TASKS[data.task].has_numeric_target and not keep_duals:
         log.info("%s", _tube_in_words(options, settings))
     fit = fit_anywhere(
         data.rows,

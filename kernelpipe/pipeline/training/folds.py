@@ -1,9 +1,8 @@
-"""Cross-validation: exact fits that each leave a fold out, as independent tasks."""
+"""Cross-validation: exact fits that each leave one fold out, and can run in parallel."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -36,14 +35,15 @@ from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.tables.holdout import folds
+from kernelpipe.tasks import TASKS
 
-# Pair scores that are held at a time.
+# The most scores (rows × class pairs) that are held in memory at once.
 SCORE_CELLS = 1 << 24
 _NO_DUALS = np.empty((0, 3))
 
 
 class Series(NamedTuple):
-    """One task: a fold's fits with one kernel, for rising values of C or, for novelty, of nu."""
+    """One unit of work: a fold's fits with one kernel, at rising `steps` of C or nu."""
 
     kernel: Kernel
     steps: tuple[float, ...]
@@ -54,18 +54,27 @@ class Series(NamedTuple):
         return "fold-" + fingerprint(self.kernel.to_json(), self.steps, self.fold)[:24]
 
 
+class FoldScore(NamedTuple):
+    """One fit's result on the fold that it left out. The score is NaN where it is undefined."""
+
+    score: float
+    converged: bool
+    n_support: int
+    kernel_entries: int
+
+
 @dataclass(frozen=True)
 class Folds:
-    """All that the tasks share. Each worker is sent it once."""
+    """The data and settings that every Series shares. Each worker is sent them once."""
 
     rows: AnyRows
     gram: Store | None
-    # Each row's right answer: its class's place among so many `classes`, or else its amount.
+    # Each row's class index or, if `classes` is 0, its regression target.
     expected: np.ndarray
     classes: int
     weights: np.ndarray | None
-    # For each fold, which rows it trains on, and which it scores.
-    sides: list[tuple[np.ndarray, np.ndarray]]
+    # For each fold, a mask of the rows to train on, and a mask of the rows to score.
+    splits: list[tuple[np.ndarray, np.ndarray]]
     options: FitOptions
     metric: str
     positive: int | None
@@ -87,17 +96,19 @@ class Folds:
         if isinstance(options.class_weight, dict):
             by_code = dict(enumerate(class_weights(options, classes, expected)))
             options = replace(options, class_weight=by_code)
-        sides: list[tuple[np.ndarray, np.ndarray]] = []
-        for side in folds(data.fold_keys, settings.folds, by_time=settings.time is not None):
+        splits: list[tuple[np.ndarray, np.ndarray]] = []
+        for trains, held in folds(
+            data.fold_keys, settings.folds, by_time=settings.time is not None
+        ):
             masks = np.zeros((2, len(expected)), bool)
-            masks[0, side[0]] = masks[1, side[1]] = True
+            masks[0, trains] = masks[1, held] = True
             counted = masks[0] if data.weights is None else masks[0] & (data.weights > 0)
-            if data.task == "classification" and len(np.unique(expected[counted])) < 2:
+            if TASKS[data.task].has_classes and len(np.unique(expected[counted])) < 2:
                 raise InputError(
-                    f"Fold {len(sides) + 1} has only one class to learn from. "
+                    f"Fold {len(splits) + 1} has only one class to learn from. "
                     "Add rows of the others, or change --folds."
                 )
-            sides.append((masks[0], masks[1]))
+            splits.append((masks[0], masks[1]))
         memory = working_memory(settings.memory_limit, client)
         memory //= max(client.nthreads().values(), default=1) if client else 1
         rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
@@ -105,21 +116,21 @@ class Folds:
         checkpoint = checkpoint.lent() if client else checkpoint
         scoring = settings.chosen_metric, positive
         return cls(
-            rows, gram, expected, len(classes), data.weights, sides, options, *scoring, checkpoint
+            rows, gram, expected, len(classes), data.weights, splits, options, *scoring, checkpoint
         )
 
     @property
     def stepped(self) -> str:
         """The setting that a series steps through."""
-        return "nu" if self.options.task == "novelty" else "C"
+        return TASKS[self.options.task].regulariser
 
-    def each(
-        self, work: Callable[[Series], Arrays], tasks: Sequence[Series], client: MaybeClient
-    ) -> list[Arrays]:
-        """work's result for each task, with a line of progress now and then."""
+    def each[Result](
+        self, work: Callable[[Series], Result], tasks: Sequence[Series], client: MaybeClient
+    ) -> list[Result]:
+        """Run `work` on each series, on threads or on the cluster, and log the progress."""
         progress, done = CountLog("folds' tasks done"), count(1)
 
-        def noted(result: Arrays) -> Arrays:
+        def noted(result: Result) -> Result:
             progress(next(done), len(tasks))
             return result
 
@@ -127,35 +138,47 @@ class Folds:
             return threads.parallel_map(lambda series: noted(work(series)), tasks)
         return [noted(result) for result in mapped(work, tasks, client, "fold")]
 
-    def scored(self, series: Series) -> Arrays:
-        """A line for each step: the metric, whether it converged, its support, its new entries."""
+    def scored(self, series: Series) -> list[FoldScore]:
+        """Fit and score each step of the series, resuming from its checkpoint."""
         saved = self.checkpoint.get(series.name) or {"lines": np.empty((0, 4)), "duals": _NO_DUALS}
-        lines, duals = saved["lines"] * [1, 1, 1, 0], saved["duals"]
-        held = self.sides[series.fold][1].nonzero()[0]
+        done = [FoldScore(value, bool(ok), int(n), 0) for value, ok, n, _ in saved["lines"]]
+        duals = saved["duals"]
         fit: Fit | None = None
         with self._placed(series) as operator:
-            for step in series.steps[len(lines) :]:
-                factor, start = step / series.steps[len(lines) - 1], None
-                if len(lines) and self._reuses:
+            for step in series.steps[len(done) :]:
+                factor, start = step / series.steps[len(done) - 1], None
+                if done and self._warm_starts:
                     start = fit.stretched(factor) if fit else duals * [1, 1, factor]
                 fit = self._fit(series, step, operator, start)
-                each = partial(decide, fit.model, with_scores=self.metric in RANKING)
-                guesses, scores = zip(*map(each, _in_parts(operator, held, fit.model)), strict=True)
-                ranked = None if scores[0] is None else np.concatenate(scores)
-                answers = self.expected[held], np.concatenate(guesses), self.classes, ranked
-                found = score(self.metric, *answers, self._weights_of(held), self.positive)
-                line = np.nan if found is None else found, fit.model.outcome.cause is None
-                lines = np.vstack([lines, [*line, len(fit.model.support), fit.kernel_entries]])
-                duals = fit.duals if len(lines) < len(series.steps) and self._reuses else _NO_DUALS
-                if lines[:, 1].all():
-                    self.checkpoint.put(series.name, {"lines": lines, "duals": duals})
-        return {"lines": lines}
+                done.append(self._fold_score(fit, series.fold, operator))
+                duals = (
+                    fit.duals if len(done) < len(series.steps) and self._warm_starts else _NO_DUALS
+                )
+                if all(one.converged for one in done):
+                    self.checkpoint.put(series.name, {"lines": np.array(done), "duals": duals})
+        return done
+
+    def _fold_score(self, fit: Fit, fold: int, operator: KernelOperator) -> FoldScore:
+        model, held = fit.model, self.splits[fold][1].nonzero()[0]
+        parts = (decide(model, p, self.metric in RANKING) for p in _in_parts(operator, held, model))
+        predicted, scores = zip(*parts, strict=True)
+        found = score(
+            self.metric,
+            self.expected[held],
+            np.concatenate(predicted),
+            self.classes,
+            None if scores[0] is None else np.concatenate(scores),
+            self._weights_of(held),
+            self.positive,
+        )
+        value, converged = np.nan if found is None else found, model.outcome.cause is None
+        return FoldScore(value, converged, len(model.support), int(fit.kernel_entries))
 
     def pair_scores(self, series: Series) -> Arrays:
-        """The fold's rows' scores in the pairs of their own class. Nothing if time ran out."""
+        """Each left-out row's scores in the pairs that include its class. Empty if time ran out."""
         if saved := self.checkpoint.get(f"{series.name}-scores"):
             return saved
-        held = self.sides[series.fold][1].nonzero()[0]
+        held = self.splits[series.fold][1].nonzero()[0]
         with self._placed(series) as operator:
             model = self._fit(series, series.steps[0], operator, None).model
             scores = [
@@ -168,17 +191,17 @@ class Folds:
         return found
 
     def baseline(self) -> float:
-        """The mean score of giving, on each fold, the best one answer for the other rows."""
+        """The mean score, over the folds, of the training rows' best constant prediction."""
         found = []
-        for trains, held in self.sides:
+        for trains, held in self.splits:
             answer = guess(self.expected[trains], self.classes, self._weights_of(trains))
             rows = self.expected[held], self.classes, answer, self._weights_of(held)
             found.append(guessed_score(self.metric, *rows, self.positive))
         return float(np.mean([value for value in found if value is not None]))
 
     @property
-    def _reuses(self) -> bool:
-        """Whether a fit starts from the one before. A larger nu is no multiple of a smaller."""
+    def _warm_starts(self) -> bool:
+        """Whether each fit starts from the one before. Solutions scale with C, but not with nu."""
         return self.options.refine and self.stepped == "C"
 
     def _weights_of(self, rows: np.ndarray) -> np.ndarray | None:
@@ -190,16 +213,16 @@ class Folds:
 
     def _fit(self, series: Series, step: Any, operator: KernelOperator, start: Any) -> Fit:
         """The fold is left out by giving its rows no weight, so no row is copied."""
-        trains, options = self.sides[series.fold][0], replace(self.options, **{self.stepped: step})
+        trains, options = self.splits[series.fold][0], replace(self.options, **{self.stepped: step})
         if options.class_weight == "balanced":
             counts = np.bincount(self.expected[trains], minlength=self.classes)
             balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
             options = replace(options, class_weight=dict(enumerate(balanced)))
         weights = trains * (1.0 if self.weights is None else self.weights)
-        y = None if options.task == "novelty" else self.expected
+        y = self.expected if TASKS[options.task].is_supervised else None
         work, keeps = (
             (self.rows, y, series.kernel, options),
-            self._reuses and series.steps[-1] > step,
+            self._warm_starts and series.steps[-1] > step,
         )
         return fit_model(*work, operator, weights=weights, start=start, keep_snapshots=keeps)
 
@@ -210,12 +233,12 @@ def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Model) -> list[
 
 
 def calibration(folds: Folds, kernel: Kernel, client: MaybeClient) -> np.ndarray | None:
-    """The pairs' sigmoids, unless time ran out. Class weights play no part, so rates stay true."""
-    tasks = [Series(kernel, (folds.options.C,), fold) for fold in range(len(folds.sides))]
+    """Platt's sigmoids, or None if time ran out. They ignore class weights, to stay unbiased."""
+    tasks = [Series(kernel, (folds.options.C,), fold) for fold in range(len(folds.splits))]
     found = folds.each(folds.pair_scores, tasks, client)
     if not all(found):
         return None
     scores = np.vstack([each["scores"] for each in found])
-    rows = np.concatenate([scored.nonzero()[0] for _, scored in folds.sides])
+    rows = np.concatenate([scored.nonzero()[0] for _, scored in folds.splits])
     weights = None if folds.weights is None else folds.weights[rows]
     return fit_sigmoids(scores, folds.expected[rows], weights)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable, TrainingRows
@@ -13,6 +14,7 @@ from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.scores import decide
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.storage.gram_store import GramStore
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")
@@ -21,7 +23,7 @@ log = logging.getLogger("kernelpipe")
 BATCH_ROWS = 512
 # The memory for reading such a batch's entries from a Gram store.
 STORE_MEMORY = 1 << 26
-# A model can learn this share of a class's training rows by heart, and still find no new ones.
+# A model can memorise this share of a class's training rows, and still recall no new ones.
 RARE_SHARE = 0.05
 
 
@@ -30,21 +32,21 @@ def never_predicted(
 ) -> list[Any]:
     """The classes that the model predicts for none of their training rows.
 
-    They are logged, as are those that it almost never predicts. Classes whose places are in
-    `settled`, and rows whose weight is 0, are passed over.
+    They are logged, as are those that it almost never predicts. Classes whose indices are in
+    `settled`, and rows whose weight is 0, are skipped.
     """
-    if model.task != "classification":
+    if not TASKS[model.task].has_classes:
         return []
     codes = data.codes
     left = np.arange(len(codes)) if data.weights is None else np.flatnonzero(data.weights)
     left = left[~np.isin(codes[left], list(settled))]
-    left = left[_in_turns(codes[left])]
+    left = left[_interleaved(codes[left])]
     tried, given = np.zeros((2, len(model.classes)), np.int64)
     while len(left):
         batch, left = np.sort(left[:BATCH_ROWS]), left[BATCH_ROWS:]
-        if gram is None or model.kernel.name != "custom":
+        if gram is None or model.kernel.family != CUSTOM:
             rows: Scorable = data.rows[batch]
-        else:  # Only the store has the entries of a function that the command was not given.
+        else:  # The command does not have the kernel function, so it reads the store's entries.
             rows = TrainingRows(PrecomputedKernel(gram, STORE_MEMORY), batch)
         np.add.at(tried, codes[batch], 1)
         np.add.at(given, decide(model, rows, False)[0], 1)
@@ -61,7 +63,7 @@ def never_predicted(
     return never
 
 
-def _in_turns(codes: np.ndarray) -> np.ndarray:
+def _interleaved(codes: np.ndarray) -> np.ndarray:
     """An order with the first row of every class, then the second row of every class, and so on."""
     order = np.argsort(codes, kind="stable")
     ranks = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])

@@ -1,31 +1,70 @@
-"""Small fits on growing samples, and what their counts say of a fit on every row."""
+"""Pilot fits on growing samples, and projecting from them to a fit on every row."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.model.fit.fitting import Fit
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
+from kernelpipe.tasks import TASKS
 
 FIRST_ROWS = 500
-# Pilots double until one takes this long, or up to three times that if it is still a small share
-# of the job. Longer ones see further, and keep the user waiting.
+# Pilots double in size until one takes ENOUGH_SECONDS, or up to three times that while it is under
+# ENOUGH_SHARE of the projected job. Longer pilots project better, but keep the user waiting.
 ENOUGH_SECONDS, ENOUGH_SHARE = 0.6, 0.02
-# A pilot is stopped after this long, and then tells only the least that a fit takes.
+# A pilot is stopped after this long, and then gives only a lower bound on the fit's time.
 MOST_SECONDS = 8.0
-# Twice the rows take about four times as long at most. Beyond this, code was being compiled.
+# Twice the rows take at most about four times as long. More than this means code was compiled.
 SUSPECT_GROWTH = 5
 # Rows that are scored, to time prediction.
 SCORED_ROWS = 4096
 
 
+class Labelled(NamedTuple):
+    """A sample of rows in memory."""
+
+    X: Matrix
+    # Classes or targets. Novelty detection may have none, and uses them only for scoring.
+    labels: np.ndarray | None
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: Prepared, rows: np.ndarray) -> Labelled:
+        labels, weights = (None if v is None else v[rows] for v in (data.labels, data.weights))
+        return cls(data.rows[rows], labels, weights)
+
+    def first(self, count: int) -> Labelled:
+        labels, weights = (None if v is None else v[:count] for v in (self.labels, self.weights))
+        return Labelled(self.X[:count], labels, weights)
+
+    def fit(self, kernel: Kernel, options: FitOptions) -> Fit:
+        y = self.labels if TASKS[options.task].is_supervised else None
+        return fit_anywhere(self.X, y, kernel, options, None, weights=self.weights)
+
+
+def growth(
+    sizes: Sequence[int], values: Sequence[float], rows: float, least: float = 0, most: float = 1
+) -> float:
+    """The factor by which a quantity grows from the last pilot to a fit on `rows` rows.
+
+    It follows the power law of the last three pilots, with an exponent from `least` to `most`.
+    """
+    first, power = max(0, len(sizes) - 3), most
+    if len(sizes) > 1 and values[first] * values[-1]:
+        power = math.log(values[-1] / values[first], sizes[-1] / sizes[first])
+    return float((rows / sizes[-1]) ** min(max(power, least), most))
+
+
 class Pilot(NamedTuple):
-    """A fit, measured or foreseen."""
+    """The size and the cost of a fit, measured or projected."""
 
     rows: int
     support: float
@@ -38,37 +77,33 @@ class Pilot(NamedTuple):
 
 
 def run_pilots(data: Prepared, options: FitOptions, all_rows: int) -> list[Pilot]:
-    order, pilots = mixed(data, options.random_state), list[Pilot]()
+    order, pilots = shuffled(data, options.random_state), list[Pilot]()
     options = replace(options, max_time=MOST_SECONDS)
     count = max(FIRST_ROWS, 4 * (int(data.codes.max()) + 1))
     while True:
         rows = np.sort(order[: count if 1.5 * count < len(order) else None])
-        pilot = _pilot(data, rows, options)
+        sample = Labelled.of(data, rows)
+        pilot = _pilot(sample, data.kernel, options)
         if not pilots or pilot.seconds > SUSPECT_GROWTH * pilots[-1].seconds:
-            pilot = _pilot(data, rows, options)
+            pilot = _pilot(sample, data.kernel, options)
         pilots.append(pilot)
-        deserved = min(ENOUGH_SHARE * foresee(pilots, all_rows).seconds, 3 * ENOUGH_SECONDS)
-        is_enough = pilot.seconds > max(ENOUGH_SECONDS, deserved) and len(pilots) > 1
+        allowed = min(ENOUGH_SHARE * project(pilots, all_rows).seconds, 3 * ENOUGH_SECONDS)
+        is_enough = pilot.seconds > max(ENOUGH_SECONDS, allowed) and len(pilots) > 1
         if len(rows) == len(order) or is_enough or not pilot.is_finished:
             return pilots
         count *= 2
 
 
-def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) -> Pilot:
-    """A fit on so many rows. Entries go as rows × support vectors, which may level off."""
+def project(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) -> Pilot:
+    """Project a fit on `rows` rows. Its kernel entries grow as rows × support vectors."""
     earlier, last = pilots[max(0, len(pilots) - 3)], pilots[-1]
-
-    def growth(before: float, after: float) -> float:
-        if earlier is last or not before * after:
-            return rows / last.rows
-        power = math.log(after / before, last.rows / earlier.rows)
-        return (rows / last.rows) ** min(max(power, 0), 1)
-
-    more = min(growth(earlier.support, last.support), most_support / max(last.support, 1))
-    # Where far rows are skipped, or blocks outgrow the pilots, fewer are computed for each row.
-    each = min(more, growth(earlier.entries / earlier.rows, last.entries / last.rows))
+    grown = partial(growth, [pilot.rows for pilot in pilots], rows=rows)
+    more = min(grown([pilot.support for pilot in pilots]), most_support / max(last.support, 1))
+    # Entries for each row can grow more slowly than the support vectors do, as when distant rows
+    # are skipped. The projection takes the geometric mean of the two.
+    each = min(more, grown([pilot.entries / pilot.rows for pilot in pilots]))
     entries = last.entries * math.sqrt(more * each) * rows / last.rows
-    # Fixed costs fill the small pilots, so further entries are priced as the last ones added were.
+    # Fixed costs dominate small pilots, so further entries are priced at the marginal rate.
     average = last.seconds / max(last.entries, 1)
     added = last.entries - earlier.entries
     marginal = (last.seconds - earlier.seconds) / added if added > 0 else average
@@ -76,7 +111,7 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
     return Pilot(
         rows,
         last.support * more,
-        last.coefficients * min(more, growth(earlier.coefficients, last.coefficients)),
+        last.coefficients * min(more, grown([pilot.coefficients for pilot in pilots])),
         entries,
         last.seconds + price * (entries - last.entries),
         last.seconds_per_prediction * math.sqrt(more * each),
@@ -84,8 +119,8 @@ def foresee(pilots: Sequence[Pilot], rows: int, most_support: float = math.inf) 
     )
 
 
-def mixed(data: Prepared, seed: int) -> np.ndarray:
-    """The rows that count, shuffled, with one of each class first."""
+def shuffled(data: Prepared, seed: int) -> np.ndarray:
+    """The rows of nonzero weight in random order, with one of each class first."""
     codes = data.codes
     order = np.random.default_rng(seed).permutation(len(codes))
     order = order if data.weights is None else order[data.weights[order] > 0]
@@ -93,15 +128,13 @@ def mixed(data: Prepared, seed: int) -> np.ndarray:
     return np.concatenate([order[firsts], np.delete(order, firsts)])
 
 
-def _pilot(data: Prepared, rows: np.ndarray, options: FitOptions) -> Pilot:
-    X, labels = data.rows[rows], None if data.y is None else data.y[rows]
-    weights = None if data.weights is None else data.weights[rows]
+def _pilot(sample: Labelled, kernel: Kernel, options: FitOptions) -> Pilot:
     started = time.perf_counter()
-    fit = fit_anywhere(X, labels, data.kernel, options, None, weights=weights)
-    seconds, model, scored = time.perf_counter() - started, fit.model, X[:SCORED_ROWS]
+    fit = sample.fit(kernel, options)
+    seconds, model, scored = time.perf_counter() - started, fit.model, sample.X[:SCORED_ROWS]
     model.predict(scored[:256])
     started = time.perf_counter()
     model.predict(scored)
     each = (time.perf_counter() - started) / scored.shape[0]
     counts = len(model.support), model.coefficients.nnz, fit.kernel_entries
-    return Pilot(len(rows), *counts, seconds, each, seconds < MOST_SECONDS)
+    return Pilot(sample.X.shape[0], *counts, seconds, each, seconds < MOST_SECONDS)

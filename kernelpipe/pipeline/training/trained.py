@@ -1,4 +1,4 @@
-"""What a fit came to, as a record and in words."""
+"""The result of a fit, as a JSON record and as a line of the log."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +9,9 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.settings import Settings
+from kernelpipe.tasks import TASKS
 
-# A Nyström model that refinement will start from keeps that start under this name.
+# A Nyström model stores its dual coefficients under this name, for refinement to start from.
 DUALS = "duals"
 INDEFINITE = " The kernel is indefinite, so that is a stationary point, and maybe not the best."
 
@@ -52,7 +53,7 @@ class Trained:
             "degree": model.kernel.degree,
             "coef0": model.kernel.coef0,
             **{name: self.parameters.get(name) for name in ("C", "epsilon", "nu")},
-            "unit": outcome.unit if model.task == "regression" else None,
+            "unit": outcome.unit if TASKS[model.task].has_numeric_target else None,
             "tol": settings.tol,
             "n_support": int(model.n_support.sum()),
             "landmarks": outcome.landmarks,
