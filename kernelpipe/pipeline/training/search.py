@@ -52,7 +52,7 @@ def search_grid(
         tried[task.kernel] = task.steps[: np.flatnonzero(~(found < floor)).max(initial=-1) + 1]
     rest = product(kernels, range(bool(fits), count))
     fits |= run([Series(kernel, tried[kernel], fold) for kernel, fold in rest if tried[kernel]])
-    results = []
+    results: list[Record] = []
     for (at, step), kernel in product(enumerate(steps), kernels):
         own = [v[at] for task, v in fits.items() if task.kernel == kernel and step in task.steps]
         scores = np.array([fit.score for fit in own if not math.isnan(fit.score)])
