@@ -49,13 +49,20 @@ def available_cores() -> int:
 def available_memory() -> int:
     """The machine's memory in bytes, or the lowest limit that a container, Slurm or systemd sets.
 
-    Dask's function for this sees the root control group only, and takes long to import.
+    Dask's own function sees only the root control group, and is slow to import.
     """
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     limits.append(resource.getrlimit(resource.RLIMIT_RSS)[0])
     for group in _control_groups("memory"):
         limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
     return min(limit for limit in limits if limit > 0)
+
+
+def memory_budget(memory_limit: float | str = "auto") -> int:
+    """The bytes that a process may work in: the user's limit, or a quarter of the memory."""
+    if memory_limit == "auto":
+        return available_memory() // 4
+    return min(parse_bytes(memory_limit), available_memory())
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
@@ -68,7 +75,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *files: str) -> list[int]:
-    """The numbers in a control group's files. "No limit" is never written as one."""
+    """The numbers in a control group's files. "max" and -1, which mean no limit, are skipped."""
     words = " ".join(_text(group / name) for name in files).split()
     return [int(word) for word in words if word.isdigit()]
 

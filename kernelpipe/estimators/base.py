@@ -1,4 +1,4 @@
-"""What every estimator with `n_jobs`, `scheduler` and `random_state` does about them."""
+"""The base of every estimator, which handles `n_jobs`, `scheduler` and `random_state`."""
 
 import copy
 from numbers import Integral
@@ -39,5 +39,5 @@ class KernelEstimator(BaseEstimator):
         return BaseEstimator.__sklearn_clone__(local).set_params(scheduler=self.scheduler)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Nor can one be pickled, so its address is."""
+        """A client or a cluster cannot be pickled, so its address is stored instead."""
         return super().__getstate__() | {"scheduler": address_of(self.scheduler)}

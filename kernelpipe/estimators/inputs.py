@@ -1,9 +1,9 @@
-"""What an estimator's `fit` is given: checked, and named for its checkpoint."""
+"""Checking the arguments of an estimator's `fit`, and preparing its rows and its checkpoint."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,9 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from kernelpipe.errors import InputError
 from kernelpipe.estimators.saving import stored_parameters
 from kernelpipe.kernels.formulas import as_matrix
-from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
-from kernelpipe.model.fit.options import Task
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.paths import located
 from kernelpipe.runtime.arrays import as_rows, is_lazy
 from kernelpipe.runtime.cluster import MaybeClient
@@ -23,15 +22,9 @@ from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.files import check_writable, own_folder
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
 from kernelpipe.storage.gram_store import open_gram
+from kernelpipe.tasks import Task
 
 ROWS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-
-
-class TrainingSet(NamedTuple):
-    X: Any
-    y: np.ndarray | None
-    weights: np.ndarray | None
-    names: Any
 
 
 def opened(X: Any) -> Any:
@@ -45,31 +38,31 @@ def computed(values: Any) -> Any:
 
 
 def training_set(
-    described: BaseEstimator, task: Task, X: Any, y: Any, sample_weight: Any
+    spare: BaseEstimator, task: Task, X: Any, y: Any, sample_weight: Any
 ) -> TrainingSet:
-    """Check the inputs on behalf of a spare estimator, so that a failed fit changes nothing."""
-    X, kernel = opened(X), described.get_params()["kernel"]
-    if isinstance(X, Store) and kernel != "precomputed":
+    """Check the inputs. Feature names go on a spare estimator, so a failed fit changes nothing."""
+    X, is_precomputed = opened(X), spare.__sklearn_tags__().input_tags.pairwise
+    if isinstance(X, Store) and not is_precomputed:
         raise InputError(
             'X is a Gram store. Use kernel="precomputed", or give the rows as X and it as gram=.'
         )
     y = computed(y)
-    if is_lazy(X) and kernel == "precomputed":
+    if is_lazy(X) and is_precomputed:
         X = np.asarray(X)
     if is_lazy(X) or isinstance(X, Store):
-        y = None if task == "novelty" else column_or_1d(np.asarray(y), warn=True)
-    elif task == "novelty":
-        X = validate_data(described, X, ensure_all_finite=False, **ROWS)
+        y = column_or_1d(np.asarray(y), warn=True) if task.is_supervised else None
+    elif not task.is_supervised:
+        X = validate_data(spare, X, ensure_all_finite=False, **ROWS)
     else:
-        numeric = task == "regression"
-        X, y = validate_data(described, X, y, ensure_all_finite=False, y_numeric=numeric, **ROWS)
-    if task == "classification" and y.dtype.kind not in "biu":
+        numeric = task.has_numeric_target
+        X, y = validate_data(spare, X, y, ensure_all_finite=False, y_numeric=numeric, **ROWS)
+    if task.has_classes and y.dtype.kind not in "biu":
         check_classification_targets(y)
     if sample_weight is not None:
         sample_weight = _weights(computed(sample_weight))
-    if kernel == "precomputed" and not isinstance(X, Store):
+    if is_precomputed and not isinstance(X, Store):
         X = as_matrix(X)
-    return TrainingSet(X, y, sample_weight, getattr(described, "feature_names_in_", None))
+    return TrainingSet(X, y, sample_weight)
 
 
 def _weights(given: Any) -> np.ndarray:
@@ -83,10 +76,10 @@ def _weights(given: Any) -> np.ndarray:
 
 
 @contextmanager
-def laid_out(
+def prepared_for_fit(
     given: TrainingSet, parameters: dict[str, Any], client: MaybeClient
-) -> Iterator[tuple[AnyRows | Store, Checkpoint | None]]:
-    """The rows as a fit takes them, and its checkpoint if the parameters ask for one."""
+) -> Iterator[tuple[TrainingSet, Checkpoint | None]]:
+    """The data with its rows in memory or in a dataset, and a checkpoint if one is asked for."""
     with ExitStack() as held:
         folder, spill, rows = None, None, given.X
         if parameters["checkpoint"] is not None:
@@ -103,8 +96,8 @@ def laid_out(
                 raise InputError(
                     f"X has {rows.shape[0]:,} rows and {name} has {len(values):,}. Match them."
                 )
-        if folder is None:
-            yield rows, None
-        else:
+        checkpoint = None
+        if folder is not None:
             content = rows.attrs["identity"] if isinstance(rows, Store) else rows_fingerprint(rows)
-            yield rows, Checkpoint.within(folder, content)
+            checkpoint = Checkpoint.within(folder, content)
+        yield given._replace(X=rows), checkpoint

@@ -5,18 +5,13 @@ from typing import Any
 from kernelpipe.estimators import saving
 from kernelpipe.estimators.oneclass import KernelOneClassSVM
 from kernelpipe.estimators.svc import KernelSVC
-from kernelpipe.estimators.svm import KernelSVM
 from kernelpipe.estimators.svr import KernelSVR
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.paths import located
 from kernelpipe.pipeline.runs.folders import find_model
 from kernelpipe.storage.files import PathLike
 
-_KINDS: dict[str, type[KernelSVM]] = {
-    "classification": KernelSVC,
-    "regression": KernelSVR,
-    "novelty": KernelOneClassSVM,
-}
+_ESTIMATORS = {each._task.name: each for each in (KernelSVC, KernelSVR, KernelOneClassSVM)}
 
 
 def load_model(path: PathLike, kernel: KernelFunction | None = None) -> Any:
@@ -25,6 +20,6 @@ def load_model(path: PathLike, kernel: KernelFunction | None = None) -> Any:
     Pass a custom kernel in again.
     """
     saved = saving.load(find_model(located(path)), kernel)
-    estimator = _KINDS[saved.model.task](**saved.parameters)
+    estimator = _ESTIMATORS[saved.model.task](**saved.parameters)
     estimator._adopt(saved.model, saved.feature_names, saved.preprocessing)
     return estimator

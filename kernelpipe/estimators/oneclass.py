@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelpipe.estimators.svm import KernelSVM, from_model
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.storage.files import PathLike
+from kernelpipe.tasks import NOVELTY
 
 
 class KernelOneClassSVM(OutlierMixin, KernelSVM):
@@ -18,7 +19,7 @@ class KernelOneClassSVM(OutlierMixin, KernelSVM):
     `sklearn.svm.OneClassSVM`, and so does `offset_`.
     """
 
-    _task = "novelty"
+    _task = NOVELTY
 
     def __init__(
         self,

@@ -1,10 +1,9 @@
 """KernelPCA, which stands in for scikit-learn's and never holds the kernel matrix."""
 
-import math
 import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -23,15 +22,17 @@ from kernelpipe.kernels.operators.matrix_products import COLUMN_COST
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.kernels.store import Store
+from kernelpipe.limits import memory_budget
 from kernelpipe.model.projection import Projection, moved, origin_for
 from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
 from kernelpipe.runtime.batches import map_rows
 from kernelpipe.runtime.cluster import connect
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
+from kernelpipe.setting_kinds import NONNEGATIVE
 from kernelpipe.solver.eigen import MOST_PASSES, leading_components
 
-# Every component of more rows than this is asked for only by number: they fill a square matrix.
+# Beyond this many rows n_components must be given, since all components fill a square matrix.
 MOST_ROWS_FOR_ALL = 5000
 
 
@@ -95,13 +96,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows X, which are never scaled."""
         # A spare estimator takes note of the columns, so that a failed fit changes nothing.
-        described = KernelPCA()
-        X = self._checked(described, X, reset=True)
+        spare = KernelPCA()
+        X = self._checked(spare, X, reset=True)
         with connect(self.scheduler) as client, self._threads(), self._rows(X, client) as rows:
             count, kernel = self._count(rows.shape[0]), self._kernel(rows)
             origin, memory = origin_for(kernel, rows), working_memory(self.memory_limit, client)
             with placed(kernel, moved(rows, origin), memory, client) as operator:
-                if kernel.name == "precomputed":
+                if kernel.family.is_precomputed:
                     check_symmetry(rows)
                 elif not operator.is_fixed:
                     check_sample(operator)
@@ -114,12 +115,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         coefficients = np.ascontiguousarray(found.coefficients[:, kept])
         self._projection = Projection(kernel, origin, coefficients, found.offsets[kept])
         self.X_fit_ = X if isinstance(rows, Shards) and is_lazy(X) else rows if is_lazy(X) else X
-        if self.copy_X and self.X_fit_ is X and kernel.name != "precomputed" and not is_lazy(X):
+        if self.copy_X and self.X_fit_ is X and not (kernel.family.is_precomputed or is_lazy(X)):
             self.X_fit_ = X.copy()
         self.n_features_in_, self.n_iter_ = rows.shape[1], found.passes
         self.gamma_ = kernel.gamma
         self.__dict__.pop("feature_names_in_", None)
-        if (names := getattr(described, "feature_names_in_", None)) is not None:
+        if (names := getattr(spare, "feature_names_in_", None)) is not None:
             self.feature_names_in_ = names
         if not found.converged:
             message = f"The components had not settled after {found.passes} passes. Raise max_iter."
@@ -135,12 +136,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         """Rows × components. For a precomputed kernel, X is new rows × fitted rows."""
         check_is_fitted(self)
         X, projection = self._checked(self, X, reset=False), self._projection
-        is_narrow = X.dtype == self.eigenvalues_.dtype == np.float32
+        is_float32 = X.dtype == self.eigenvalues_.dtype == np.float32
         with connect(self.scheduler) as client, self._threads():
             if isinstance(X, Store):
-                memory = working_memory(self.memory_limit, None)
+                memory = memory_budget(self.memory_limit)
                 found = projection.of_entries(PrecomputedKernel(X, memory))
-            elif projection.kernel.name == "precomputed":
+            elif projection.kernel.family.is_precomputed:
                 found = projection.of_rows(X, X)
             else:
                 with self._rows(self.X_fit_, client) as fitted:
@@ -151,18 +152,18 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
                         if is_lazy(X)
                         else map_rows(project, X, client, each)
                     )
-        return found.astype(np.float32) if is_narrow else found
+        return found.astype(np.float32) if is_float32 else found
 
     @property
     def _n_features_out(self) -> int:
         return len(self.eigenvalues_)
 
-    def _checked(self, described: BaseEstimator, X: Any, reset: bool) -> Any:
+    def _checked(self, spare: BaseEstimator, X: Any, reset: bool) -> Any:
         X = opened(X)
         if isinstance(X, Store) and self.kernel != "precomputed":
             raise InputError('X is a Gram store. Use kernel="precomputed", or give the rows.')
         if not isinstance(X, Store) and (not is_lazy(X) or self.kernel == "precomputed"):
-            return as_matrix(validate_data(described, X, reset=reset, **ROWS))
+            return as_matrix(validate_data(spare, X, reset=reset, **ROWS))
         if not reset and X.shape[1:] != (self.n_features_in_,):
             raise InputError(
                 f"X has shape {X.shape}, but the fit had {self.n_features_in_} columns."
@@ -180,8 +181,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or int(value) < 1):
                 raise InputError(f"{name} is {value!r}. Give a whole number from 1 up, or None.")
-        if not isinstance(self.tol, Real) or not 0 <= self.tol < math.inf:
-            raise InputError(f"tol is {self.tol!r}. Give a number from 0 up.")
+        NONNEGATIVE.check("tol", self.tol)
         if self.n_components is None and rows > MOST_ROWS_FOR_ALL:
             raise InputError(
                 f"n_components is None, and all the components of {rows:,} rows would fill a "
@@ -206,7 +206,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
 
 def _on_blocks(function: KernelFunction, rows: Any) -> KernelFunction:
-    """A function of two blocks as it is. One of two single rows, as scikit-learn takes, looped."""
+    """The kernel as a function of two blocks. One that takes two single rows is looped over."""
     # Neither height is the rows' width, so that np.dot(x, y) cannot pass for a block's values.
     heights = (2, 3) if rows.shape[1] > 3 else (4, 5)
     blocks = [rows[np.arange(height) % rows.shape[0]].astype(np.float64) for height in heights]

@@ -12,7 +12,7 @@ from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.model import read_model, save_model
 from kernelpipe.tables.preprocessing import Preprocessing
 
-# These belong to a machine or a moment, and not to the model.
+# These parameters say how a fit runs, and do not describe the model.
 _NOT_STORED = (
     "scheduler",
     "n_jobs",
@@ -39,6 +39,7 @@ def save(path: PathLike, saved: Saved, overwrite: bool) -> None:
         "params": stored_parameters(saved.parameters),
         "feature_names": None if saved.feature_names is None else list(saved.feature_names),
     }
+    # The outcome holds timings, which differ between two fits of the same model.
     timeless = meta | {"svm": svm | {"outcome": None}}
     identity = fingerprint(timeless, *arrays.values())
     save_model(path, meta, arrays, identity=identity, overwrite=overwrite)
@@ -55,7 +56,7 @@ def load(path: PathLike, function: KernelFunction | None) -> Saved:
 
 
 def stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Those that decide the model, as JSON."""
+    """The parameters that determine the model, as JSON."""
     return {name: _plain(value) for name, value in parameters.items() if name not in _NOT_STORED}
 
 

@@ -16,6 +16,7 @@ from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.votes import one_against_rest
 from kernelpipe.storage.files import PathLike
+from kernelpipe.tasks import CLASSIFICATION
 
 
 class KernelSVC(ClassifierMixin, KernelSVM):
@@ -25,7 +26,7 @@ class KernelSVC(ClassifierMixin, KernelSVM):
     `break_ties` and `verbose` mean what they do in `sklearn.svm.SVC`.
     """
 
-    _task = "classification"
+    _task = CLASSIFICATION
 
     def __init__(
         self,

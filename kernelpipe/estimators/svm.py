@@ -14,13 +14,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernelpipe.estimators import saving
 from kernelpipe.estimators.base import KernelEstimator
-from kernelpipe.estimators.inputs import ROWS, laid_out, opened, training_set
+from kernelpipe.estimators.inputs import ROWS, opened, prepared_for_fit, training_set
 from kernelpipe.kernels.formulas import Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
+from kernelpipe.limits import memory_budget
 from kernelpipe.model.fit.history import Progress
-from kernelpipe.model.fit.options import HARD_MARGIN, FitOptions, Task
+from kernelpipe.model.fit.options import HARD_MARGIN, FitOptions
 from kernelpipe.model.fit.unscaled import check_scaling
+from kernelpipe.model.fit.warm import warm_start
 from kernelpipe.model.fitted import Model
+from kernelpipe.model.scoring import GramRows
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import by_other_class
 from kernelpipe.runtime.arrays import is_lazy, map_array
@@ -30,6 +33,7 @@ from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.runtime.workers import WORTH_SENDING
 from kernelpipe.storage.files import PathLike
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tasks import Task
 lazy from kernelpipe.exports.sklearn import to_sklearn
 
 
@@ -52,7 +56,7 @@ def recorded(model: Model, name: str) -> Any:
 
 
 def _sign(model: Model) -> int:
-    """With two classes SVC turns its signs, so that a positive score means the second."""
+    """With two classes SVC flips its signs, so that a positive score means the second."""
     return -1 if len(model.classes) == 2 else 1
 
 
@@ -67,7 +71,7 @@ def _dual_coef(model: Model) -> Any:
 
 
 def _coef(model: Model) -> Any:
-    if model.kernel.name != "linear":
+    if not model.kernel.family.is_linear:
         raise AttributeError("coef_ is only available when using a linear kernel")
     return _sign(model) * (model.coefficients.T @ model.vectors.astype(np.float64))
 
@@ -114,6 +118,7 @@ class KernelSVM(KernelEstimator):
     coef0: float
     verbose: bool | int
     warm_start: bool
+    memory_limit: int | str
     # Sparse attributes are matrices if the training rows were, and arrays otherwise.
     _sparse_type: Any = sparse.csr_array
 
@@ -148,32 +153,32 @@ class KernelSVM(KernelEstimator):
         with (
             connect(self.scheduler, options.max_time) as client,
             self._threads(),
-            laid_out(given, self.get_params(), client) as (rows, checkpoint),
+            prepared_for_fit(given, self.get_params(), client) as (data, checkpoint),
         ):
-            kernel = resolve_kernel(self.kernel, self.gamma, self.degree, self.coef0, rows)
-            if gram is not None:
+            kernel = resolve_kernel(self.kernel, self.gamma, self.degree, self.coef0, data.X)
+            if gram is not None:  # This raises if the store was made with another kernel.
                 GramOrigin(gram.attrs["fingerprint"], kernel.to_json()).is_transposed(gram)
+            earlier = getattr(self, "model_", None) if self.warm_start else None
+            warm = warm_start(earlier, data, kernel, options)
             fit = fit_anywhere(
-                rows,
-                given.y,
+                data,
                 kernel,
                 options,
                 client,
+                warm.start,
                 gram=gram,
-                weights=given.weights,
                 progress=_print_progress if self.verbose else None,
                 checkpoint=checkpoint,
-                earlier=getattr(self, "model_", None) if self.warm_start else None,
             )
-            check_scaling(fit.model, rows, given.y, given.weights, options)
-        self._adopt(fit.model, given.names, None)
+            check_scaling(fit.model, data, options)
+        self._adopt(fit.model, getattr(spare, "feature_names_in_", None), None)
         self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
         self.resumed_ = fit.resumed
         self._sparse_type = (
             sparse.csr_matrix if isinstance(X, sparse.spmatrix) else sparse.csr_array
         )
         if self.verbose:
-            print(*filter(None, [fit.warm.note, fit.model.outcome.route]), file=sys.stderr)
+            print(*filter(None, [warm.note, fit.model.outcome.route]), file=sys.stderr)
         if self.cause_:
             message = f"Stopped short, at a gap of {self.kkt_gap_:.3g}: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -188,11 +193,8 @@ class KernelSVM(KernelEstimator):
         """Store the model as arrays and JSON. Another model there is replaced only on request."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        saving.save(
-            path,
-            saving.Saved(self.model_, self.get_params(), names, self.preprocessing_),
-            overwrite,
-        )
+        saved = saving.Saved(self.model_, self.get_params(), names, self.preprocessing_)
+        saving.save(path, saved, overwrite)
 
     def to_sklearn(self) -> Any:
         """The model and any preprocessing as scikit-learn's own objects, with no kernelpipe."""
@@ -216,13 +218,13 @@ class KernelSVM(KernelEstimator):
         if given.get("C") == math.inf:
             given["C"] = HARD_MARGIN
         given["random_state"] = self._seed()
-        return FitOptions(task=self._task, **given)
+        return FitOptions(task=self._task.name, **given)
 
     def _each_row(self, function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
         """function(X), on the cluster where there is one and the work repays it."""
         with self._threads():
             if isinstance(X := opened(X), Store):
-                return function(X)
+                return function(GramRows(X, memory_budget(self.memory_limit)))
             if is_lazy(X):
                 with connect(self.scheduler) as client:
                     prepare = self.preprocessing_.transform if self.preprocessing_ else None
@@ -240,7 +242,7 @@ class KernelSVM(KernelEstimator):
         is_plain = is_plain and X.shape[1:] == (self.n_features_in_,)
         if is_plain and not hasattr(self, "feature_names_in_"):
             return as_matrix(X)  # The other checks would take a fifth of one row's time.
-        # as_matrix finds NaN too, but scikit-learn expects that before any fault of shape.
+        # as_matrix finds NaN too, but scikit-learn's checks expect it reported before a bad shape.
         first = self.kernel == "precomputed"
         return as_matrix(validate_data(self, X, reset=False, ensure_all_finite=first, **ROWS))
 

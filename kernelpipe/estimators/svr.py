@@ -8,6 +8,7 @@ from kernelpipe.estimators.inputs import computed
 from kernelpipe.estimators.svm import KernelSVM
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.storage.files import PathLike
+from kernelpipe.tasks import REGRESSION
 
 
 class KernelSVR(RegressorMixin, KernelSVM):
@@ -17,7 +18,7 @@ class KernelSVR(RegressorMixin, KernelSVM):
     `sklearn.svm.SVR`. The target is never scaled.
     """
 
-    _task = "regression"
+    _task = REGRESSION
 
     def __init__(
         self,

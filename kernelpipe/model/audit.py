@@ -1,4 +1,4 @@
-"""A model's proof, worked out again from the data alone, with nothing kept from its fit."""
+"""Checking a model's optimality from the data alone, with nothing kept from its fit."""
 
 import math
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.options import FitOptions
-from kernelpipe.model.fit.targets import targets_of
+from kernelpipe.model.fit.targets import TrainingSet, targets_of
 from kernelpipe.model.fitted import Model
 from kernelpipe.solver.problem import survey
 
-# What rounding alone can do to a bound, a sum or an objective, relative to its size.
+# The relative errors that rounding can explain in a bound, in Σβ and in the objective.
 BOX, SUM, OBJECTIVE = 1e-12, 1e-9, 1e-4
 
 
@@ -36,13 +36,13 @@ def audit(
 ) -> Audit:
     """Check a refined model on its training rows X, and the labels or targets y."""
     support, hashes = model.support, X.hashes if isinstance(X, Shards) else row_hashes(X)
-    is_theirs = support.max(initial=0) < X.shape[0]
-    if is_theirs and model.kernel.name != "precomputed":
-        is_theirs = np.array_equal(hashes[support], row_hashes(model.vectors))
-    if not is_theirs:
+    has_vectors = support.max(initial=0) < X.shape[0]
+    if has_vectors and not model.kernel.family.is_precomputed:
+        has_vectors = np.array_equal(hashes[support], row_hashes(model.vectors))
+    if not has_vectors:
         fault = "The support vectors are not among these rows, at the places that they had."
         return Audit(None, None, [fault])
-    targets, by_pair = targets_of(X.shape[0], y, weights, options), model.coefficients.tocsc()
+    targets, by_pair = targets_of(TrainingSet(X, y, weights), options), model.coefficients.tocsc()
     if len(targets.classes) != len(model.classes):
         return Audit(None, None, ["The rows have other classes than the model."])
     gaps, objectives, faults = [], [], []

@@ -1,12 +1,12 @@
 """Probabilities from scores, as LIBSVM has them: a sigmoid for each class pair, then coupling.
 
-A pair's first class has the probability 1 / (1 + exp(A·score + B)), after Platt (1999). Those of
-the classes are the ones that agree best with all pairs', after Wu, Lin and Weng (2004).
+A pair's first class has the probability 1 / (1 + exp(A·score + B)), after Platt (1999). The class
+probabilities are those that agree best with the pairwise ones, after Wu, Lin and Weng (2004).
 """
 
 import numpy as np
 
-# No pair is surer than this, which keeps the coupling's equations solvable.
+# Pairwise probabilities stay this far from 0 and 1, which keeps the coupling solvable.
 LEAST = 1e-7
 NEWTON_STEPS = 100
 # Cells of the coupling's equations that are held at a time.
@@ -14,7 +14,7 @@ BATCH_CELLS = 1 << 20
 
 
 def own_pairs(scores: np.ndarray, codes: np.ndarray, classes: int) -> np.ndarray:
-    """Of rows × pairs, each row's scores in the pairs of its own class, by the other class."""
+    """From rows × pairs to rows × classes: the score of a row's own class against each other."""
     first, second = np.triu_indices(classes, 1)
     pair = np.zeros((classes, classes), np.intp)
     pair[first, second] = pair[second, first] = np.arange(len(first))
@@ -47,7 +47,7 @@ def _logistic(z: np.ndarray) -> np.ndarray:
 
 
 def _sigmoid(scores: np.ndarray, is_first: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Logistic regression by Newton's method, on targets drawn in so that it stays finite."""
+    """Logistic regression by Newton's method, on Platt's smoothed targets to keep it finite."""
     firsts, seconds = weights[is_first].sum(), weights[~is_first].sum()
     targets = np.where(is_first, (firsts + 1) / (firsts + 2), 1 / (seconds + 2))
     terms = np.stack([scores, np.ones(len(scores))])

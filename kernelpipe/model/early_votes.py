@@ -29,35 +29,39 @@ class ClassPairs(NamedTuple):
     sample: np.ndarray
 
 
-def sides_of(
+def pairs_by_class(
     coefficients: sparse.csr_array, intercepts: np.ndarray, n_support: np.ndarray
 ) -> list[ClassPairs]:
-    """A side for each class, or none where guessing would not pay."""
+    """Each class's pairs, or an empty list where guessing would not pay."""
     by_pair, (first, second) = coefficients.tocsc(), np.triu_indices(len(n_support), 1)
-    sides = []
+    by_class = []
     for own, (stop, count) in enumerate(zip(np.cumsum(n_support), n_support, strict=True)):
         pairs = np.flatnonzero((first == own) | (second == own))
         signs = np.where(first[pairs] == own, 1.0, -1.0)
         terms = sparse.csr_array(by_pair[:, pairs] * signs)
         used = np.flatnonzero(np.diff(terms.indptr))
         sample = stop - count + np.arange(SAMPLE) * count // SAMPLE
-        sides.append(ClassPairs(used, terms[used], signs * intercepts[pairs], sample))
-    share = np.mean([len(side.columns) for side in sides]) / coefficients.shape[0]
-    return sides if share < MOST_SHARE and n_support.all() else []
+        by_class.append(ClassPairs(used, terms[used], signs * intercepts[pairs], sample))
+    share = np.mean([len(each.columns) for each in by_class]) / coefficients.shape[0]
+    return by_class if share < MOST_SHARE and n_support.all() else []
 
 
-def unbeaten(operator: KernelOperator, rows: np.ndarray, sides: list[ClassPairs]) -> np.ndarray:
+def sure_winners(
+    operator: KernelOperator, rows: np.ndarray, by_class: list[ClassPairs]
+) -> np.ndarray:
     """For each row, a class that surely wins all its pairs, or −1 if none was found."""
-    sample = np.concatenate([side.sample for side in sides])
-    likeness = operator.tile(rows, sample, operator.precision).reshape(len(rows), -1, SAMPLE)
-    # The class with the nearest vector comes first. One that has been tried or beaten has no hope.
-    hopes, found = likeness.max(axis=2), np.full(len(rows), -1)
+    sample = np.concatenate([pairs.sample for pairs in by_class])
+    entries = operator.tile(rows, sample, operator.precision).reshape(len(rows), -1, SAMPLE)
+    # Guess the class with the nearest vector. A class that was tried or beaten is ruled out.
+    nearest, found = entries.max(axis=2), np.full(len(rows), -1)
     for _ in range(GUESSES):
-        guess = np.where((found < 0) & (hopes.max(axis=1) > -np.inf), hopes.argmax(axis=1), -1)
+        guess = np.where((found < 0) & (nearest.max(axis=1) > -np.inf), nearest.argmax(axis=1), -1)
         for own in np.unique(guess[guess >= 0]):
-            side, these = sides[own], np.flatnonzero(guess == own)
-            values, errors = operator.product(rows[these], *side[:2], operator.precision)
-            wins = values + side.intercepts > errors
+            pairs, these = by_class[own], np.flatnonzero(guess == own)
+            values, errors = operator.product(
+                rows[these], pairs.columns, pairs.coefficients, operator.precision
+            )
+            wins = values + pairs.intercepts > errors
             found[these[wins.all(axis=1)]] = own
-            hopes[these] = np.where(np.insert(wins, own, True, axis=1), -np.inf, hopes[these])
+            nearest[these] = np.where(np.insert(wins, own, True, axis=1), -np.inf, nearest[these])
     return found

@@ -1,7 +1,7 @@
 """A fitted model: its vectors and coefficients, what it predicts, and its stored form."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -9,25 +9,27 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, KernelFunction, Matrix
 from kernelpipe.kernels.operators.lifted import Route
 from kernelpipe.model.calibration import probabilities
-from kernelpipe.model.fit.options import Task
 from kernelpipe.model.scoring import Scorable, Scorer
 from kernelpipe.model.stores import GramOrigin
+from kernelpipe.tasks import TASKS
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a fit ended. A Nyström model has no gap, and no cause: it was not meant to converge."""
+    """How a fit ended. A Nyström model is not meant to converge, so it has no gap or cause."""
 
     objective: float
     kkt_gap: float | None
     converged: bool
+    # Why the fit stopped before it converged.
     cause: str | None
     landmarks: int
     history: list[dict[str, Any]]
-    # Whether its rows had weights of their own.
+    # Whether sample weights were given.
     weighted: bool = False
     # Whether a sample showed the kernel to be indefinite: then the point is only stationary.
     indefinite: bool = False
@@ -36,7 +38,7 @@ class Outcome:
     C: float = 1.0
     # The objective and the gap are for a regression's target divided by this.
     unit: float = 1.0
-    # Below 1 where the scores are so small that the fit went on to this share of tol.
+    # The fit aimed at a gap of tol × this. It is below 1 where the scores are small.
     fineness: float = 1.0
     # The count of training rows, and each class's factor on C. Older files lack them.
     rows: int | None = None
@@ -62,12 +64,12 @@ class Model:
     tol: float
     outcome: Outcome
     origin: GramOrigin | None = None
-    # Each pair's sigmoid, if the model is calibrated.
+    # Each pair's Platt sigmoid, if the model is calibrated.
     sigmoids: np.ndarray | None = None
-    # A name for each vector's row as it was read, by which a later fit finds it again.
+    # A hash of each vector's row before scaling, by which a warm start finds it again.
     keys: np.ndarray | None = None
     route: Route = None
-    task: Task = "classification"
+    task: str = "classification"
     # The count of each class's training rows. Older files lack it.
     class_rows: np.ndarray | None = None
 
@@ -83,7 +85,7 @@ class Model:
 
     def predict(self, X: Scorable) -> np.ndarray:
         """Each row's class; its value; or, in novelty detection, 1 if it is normal and else −1."""
-        if self.task == "regression":
+        if TASKS[self.task].has_numeric_target:
             return self.scores(X)[:, 0]
         return (self.classes if len(self.classes) else np.array([1, -1]))[self._scorer.votes(X)]
 
@@ -92,7 +94,7 @@ class Model:
     ) -> np.ndarray:
         """Rows × pairs, each within tol of its float64 value, and of the same sign.
 
-        `then` turns each batch of them into something smaller, so that they are never all held.
+        `then` reduces each batch of scores, so that they are never all in memory at once.
         """
         return self._scorer.scores(X, then)
 
@@ -103,8 +105,7 @@ class Model:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        # A copy, or the two would keep each other's memory until the collector ran.
-        return Scorer(replace(self))
+        return Scorer(**{field.name: getattr(self, field.name) for field in fields(Scorer)})
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -141,7 +142,7 @@ class Model:
             return found
 
         origin = meta.get("origin") and GramOrigin(*meta["origin"])
-        if meta["kernel"]["name"] == "custom" and function is None and origin is None:
+        if meta["kernel"]["name"] == CUSTOM.name and function is None and origin is None:
             raise InputError(FUNCTION_MISSING)
         return cls(
             task=meta["task"],

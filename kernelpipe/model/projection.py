@@ -21,7 +21,7 @@ class Projection(NamedTuple):
     offsets: np.ndarray
 
     def of_rows(self, fitted: AnyRows, X: Matrix) -> np.ndarray:
-        if self.kernel.name == "precomputed":
+        if self.kernel.family.is_precomputed:
             return self.of_entries(ArrayKernel(X, np.arange(X.shape[1])))
         X, total, done = moved(X, self.origin), -self.offsets, 0
         for part in (
@@ -38,8 +38,8 @@ class Projection(NamedTuple):
 
 
 def origin_for(kernel: Kernel, X: Any) -> np.ndarray | None:
-    """Linear components are the same about any point, and about the mean they do not cancel."""
-    is_movable = kernel.name == "linear" and isinstance(X, np.ndarray)
+    """A shift leaves linear components unchanged, so centre the rows to avoid cancellation."""
+    is_movable = kernel.family.is_linear and isinstance(X, np.ndarray)
     return X.mean(axis=0, dtype=np.float64) if is_movable else None
 
 

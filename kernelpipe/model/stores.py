@@ -1,4 +1,4 @@
-"""What a model keeps of the Gram store that it was trained from, to know another of its kind."""
+"""The Gram store that a model was trained from, and the check that another store matches it."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class GramOrigin(NamedTuple):
         return cls(store.attrs["fingerprint"], store.attrs["kernel"])
 
     def is_transposed(self, store: Store) -> bool:
-        """Whether the training rows are the store's rows, and not its columns."""
+        """Whether the training rows are the store's rows, not its columns. Raises if neither."""
         rows = store.attrs["fingerprint"]
         columns = store.attrs["against"] or rows
         if self.fingerprint not in (rows, columns):

@@ -11,7 +11,7 @@ from kernelpipe.compiled import inline, jit
 
 @jit
 def winners(scores: np.ndarray, errors: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The class with most votes, the first among equals; and whether errors leave it in doubt."""
+    """The class with most votes, the first in a tie; and whether the errors could change it."""
     best, doubtful = np.empty(len(scores), np.int64), np.zeros(len(scores), np.bool_)
     tallies = np.empty((3, classes), np.int64)
     votes, fewest, most = tallies[0], tallies[1], tallies[2]
@@ -39,7 +39,7 @@ def winners(scores: np.ndarray, errors: np.ndarray, classes: int) -> tuple[np.nd
 
 
 @jit
-def champions(
+def winners_by_elimination(
     tile: np.ndarray,
     starts: np.ndarray,
     vectors: np.ndarray,
@@ -47,24 +47,25 @@ def champions(
     intercepts: np.ndarray,
     classes: int,
 ) -> np.ndarray:
-    """The same winners, from the kernel's entries and CSC coefficients, with few pairs scored.
+    """The same winners, from kernel entries and CSC coefficients, without scoring every pair.
 
-    A class plays on only while it has lost under a limit, which rises until some have played all.
+    A class's pairs are scored only until it has lost `limit` of them. The limit rises until some
+    class gets through all its pairs, and the class with the fewest losses wins.
     """
     best = np.full(len(tile), -1)
     for i in range(len(tile)):
-        played, lost, limit = np.zeros(classes, np.int64), np.zeros(classes, np.int64), 0
+        scored, lost, limit = np.zeros(classes, np.int64), np.zeros(classes, np.int64), 0
         while best[i] < 0:
             limit += 1 + limit // 4
             for a in range(classes):
-                while lost[a] < limit and played[a] < classes - 1:
-                    b = played[a] + (played[a] >= a)
+                while lost[a] < limit and scored[a] < classes - 1:
+                    b = scored[a] + (scored[a] >= a)
                     pair = _pair(min(a, b), max(a, b), classes)
                     score = 0.0
                     for k in range(np.uint64(starts[pair]), np.uint64(starts[pair + 1])):
                         score += tile[i, np.uint64(vectors[k])] * weights[k]
                     lost[a] += (score + intercepts[pair] > 0) != (a < b)
-                    played[a] += 1
+                    scored[a] += 1
                 if lost[a] < limit:
                     best[i], limit = a, lost[a]
     return best
@@ -76,7 +77,7 @@ def _pair(first: int, second: int, classes: int) -> int:
 
 
 def one_against_rest(scores: np.ndarray, classes: int) -> np.ndarray:
-    """Each class's votes, plus its summed scores squeezed to within ⅓, which only break ties."""
+    """Each class's votes, plus its summed scores mapped into (−⅓, ⅓) to break ties."""
     first, second = np.triu_indices(classes, 1)
     votes, sums = np.zeros((classes, len(scores))), np.zeros((classes, len(scores)))
     for a, b, score in zip(first, second, scores.T, strict=True):

@@ -16,7 +16,7 @@ from kernelpipe.kernels.formulas import Matrix, as_matrix
 from kernelpipe.kernels.shards import SHARD_BYTES, AnyRows, Piece, bytes_of, cut
 from kernelpipe.runtime.memory import LEAST_ROOM, room
 from kernelpipe.runtime.roster import awaited_workers
-from kernelpipe.runtime.tasks import gathered
+from kernelpipe.runtime.submission import gathered
 from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shard
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.temporary import temporary_folder

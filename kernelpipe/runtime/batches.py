@@ -16,7 +16,7 @@ from kernelpipe.kernels.shards import AnyRows, ListedShards, Shards, cut
 from kernelpipe.runtime.failures import explaining_failures
 from kernelpipe.runtime.roster import awaited_workers
 from kernelpipe.runtime.shared import Shared
-from kernelpipe.runtime.tasks import results_of
+from kernelpipe.runtime.submission import results_of
 
 # A task of this length hides its round trip. Longer ones leave workers idle at the end.
 TASK_SECONDS = 0.25

@@ -1,4 +1,4 @@
-"""How much a process may hold: the driver by its limit, and a worker by its own."""
+"""The memory budget on a cluster, and the checks that a job fits its driver and its workers."""
 
 import math
 from contextlib import suppress
@@ -7,7 +7,7 @@ lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operators.out_of_core import LEAST_HELD
-from kernelpipe.limits import available_memory, parse_bytes
+from kernelpipe.limits import available_memory, memory_budget
 from kernelpipe.runtime.roster import NoWorkers, awaited_workers
 
 # What a worker takes before it holds any row: Python, NumPy, Numba and Dask.
@@ -16,8 +16,8 @@ IDLE_WORKER = 250_000_000
 BUSY_WORKER = 350_000_000
 # Dask pauses a worker at 80% of its limit, and tasks need room for their results.
 WORKER_SHARE = 0.5
-# Of its working memory, a process gives this share to rows. Split by a layout, they take as much
-# again, and the rest is for blocks.
+# The share of the working memory that rows may take. Their packed copy takes as much again, and
+# the rest is for blocks.
 ROWS_SHARE = 0.3
 # The bytes of rows that the smallest worker may hold whole.
 LEAST_ROOM = int(ROWS_SHARE * WORKER_SHARE * IDLE_WORKER / 8)
@@ -26,12 +26,11 @@ ROW_BYTES = 250
 
 
 def working_memory(memory_limit: int | float | str, client: Client | None) -> int:
-    """Bytes that any one process of the job may work in."""
-    own = available_memory() // 4 if memory_limit == "auto" else parse_bytes(memory_limit)
+    """The memory budget, lowered to what the smallest worker can spare."""
     limits = _worker_limits(client)
     check_worker(max(limits, default=math.inf))
     spare = (WORKER_SHARE * max(limit - BUSY_WORKER, limit / 8) for limit in limits)
-    return int(min([own, available_memory(), *spare]))
+    return int(min([memory_budget(memory_limit), *spare]))
 
 
 def room(memory_limit: int | float | str, client: Client | None) -> int:
@@ -51,7 +50,7 @@ def check_worker(limit: float, held: float = 0) -> None:
 
 
 def check_fits(rows: int, row_bytes: float = 0, client: Client | None = None) -> None:
-    """Refuse a fit if the least that it must hold is beyond this machine, or every worker."""
+    """Refuse a fit whose minimum memory exceeds this machine's, or that of every worker."""
     held, has = min(rows, LEAST_HELD) * row_bytes, available_memory()
     if (needed := ROW_BYTES * rows + held) > has:
         cure = f"train on {(has - held) // ROW_BYTES:,.0f} rows or fewer"
@@ -64,7 +63,7 @@ def check_fits(rows: int, row_bytes: float = 0, client: Client | None = None) ->
 
 
 def _worker_limits(client: Client | None) -> list[float]:
-    """A job is sized from real workers, so this waits for one. If none comes, it stays here."""
+    """The workers' memory limits, once one has joined. Empty if none joins in time."""
     with suppress(NoWorkers):
         return [one.memory_limit for one in awaited_workers(client).values()] if client else []
     return []

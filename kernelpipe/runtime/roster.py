@@ -40,13 +40,13 @@ class Worker(NamedTuple):
 
 
 @dataclass
-class _Patience:
+class _WaitLimit:
     seconds: float
     # What has been spent since the job last saw a worker.
     waited: float = 0.0
 
 
-_patience: ContextVar[_Patience] = ContextVar("patience")
+_wait_limit: ContextVar[_WaitLimit] = ContextVar("wait_limit")
 # For each client, the workers that have shown this version of kernelpipe.
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
@@ -54,7 +54,7 @@ _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 @contextmanager
 def waiting_at_most(seconds: float | None) -> Iterator[None]:
     """Inside, a job waits no longer than this at a stretch for a cluster that has no workers."""
-    with _patience.set(_Patience(seconds or math.inf)):
+    with _wait_limit.set(_WaitLimit(seconds or math.inf)):
         yield
 
 
@@ -84,16 +84,16 @@ def present_workers(client: Client) -> dict[str, Worker]:
 
 def awaited_workers(client: Client, deadline: float = math.inf) -> dict[str, Worker]:
     """The workers by address, as soon as there is one. Meanwhile it says that it is waiting."""
-    patience = _patience.get(_Patience(math.inf))
+    limit = _wait_limit.get(_WaitLimit(math.inf))
     if not (workers := present_workers(client)):
         # An adaptive cluster starts a worker only when a task is waiting for one.
         demand = client.submit(os.getpid, key=f"wait-for-worker-{os.urandom(8).hex()}")
-        began, earlier = time.monotonic(), patience.waited
+        began, earlier = time.monotonic(), limit.waited
         next_notice = began + FIRST_NOTICE
         while not (workers := present_workers(client)):
             now = time.monotonic()
-            patience.waited = earlier + now - began
-            if now > deadline or patience.waited > patience.seconds:
+            limit.waited = earlier + now - began
+            if now > deadline or limit.waited > limit.seconds:
                 raise NoWorkers(
                     "The cluster has had no workers for all of --max-time. Start some, or leave "
                     "out --scheduler, and run the same job again: it resumes."
@@ -104,7 +104,7 @@ def awaited_workers(client: Client, deadline: float = math.inf) -> dict[str, Wor
                 next_notice = now + NOTICE
             time.sleep(ROLL_CALL / 5)
         demand.release()
-    patience.waited = 0.0
+    limit.waited = 0.0
     return workers
 
 

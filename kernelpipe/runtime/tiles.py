@@ -18,7 +18,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.runtime.shared import Shared
-from kernelpipe.runtime.tasks import BACKLOG_SECONDS, WINDOW, results_of
+from kernelpipe.runtime.submission import BACKLOG_SECONDS, WINDOW, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
 # A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.

@@ -20,7 +20,7 @@ class Checkpoint:
     """The folder is named for the work, and is made when there is first something to keep."""
 
     path: Path
-    is_lent: bool = False
+    is_on_worker: bool = False
 
     @classmethod
     def within(cls, folder: Path, identity: str) -> Checkpoint:
@@ -30,10 +30,12 @@ class Checkpoint:
         """Another for the same work, whose names cannot clash with this one's."""
         return replace(self, path=self.path.with_name(f"{self.path.name}-{name}"))
 
-    def lent(self) -> Checkpoint:
+    def for_worker(self) -> Checkpoint:
         """For a worker, which keeps nothing unless it shares the folder."""
         make_folder(self.path)
-        return replace(self, is_lent=True)
+        return replace(self, is_on_worker=True)
+
+    lent = for_worker  # OLD
 
     def names(self) -> list[str]:
         return [file.stem for file in self.path.glob("*.npz")]
@@ -49,7 +51,7 @@ class Checkpoint:
         return dict(np.load(io.BytesIO(stored), allow_pickle=False))
 
     def put(self, name: str, arrays: dict[str, Any]) -> None:
-        if not self.is_lent:
+        if not self.is_on_worker:
             make_folder(self.path)
         np.savez(archive := io.BytesIO(), **arrays)
         with (

@@ -12,8 +12,8 @@ from kernelpipe.kernels.operators.cached import for_one_solve
 from kernelpipe.kernels.operators.factory import gram_tile, operator_for
 from kernelpipe.kernels.tiles import vector
 from kernelpipe.kernels.tiles.blocks import Space
-from kernelpipe.model.early_votes import sides_of, unbeaten
-from kernelpipe.model.votes import champions, winners
+from kernelpipe.model.early_votes import pairs_by_class, sure_winners
+from kernelpipe.model.votes import winners, winners_by_elimination
 from reference import kernel_matrix
 
 FLOATS = [np.dtype(np.float32), np.dtype(np.float64)]
@@ -164,13 +164,15 @@ def test_kept_columns_and_mirrored_products_match_the_formula():
 
 
 @pytest.mark.parametrize("classes", [2, 3, 40])
-def test_playing_few_duels_finds_the_winner_of_all(classes):
+def test_elimination_finds_the_winner_of_all_pairs(classes):
     rng, pairs = np.random.default_rng(classes), classes * (classes - 1) // 2
     # Small whole numbers make ties, of scores and of votes.
     tile, intercepts = rng.integers(-2, 3, (500, 9)) * 1.0, rng.integers(-1, 2, pairs) * 1.0
     terms = sparse.csc_array(rng.integers(-1, 2, (9, pairs)) * 1.0)
     scores = tile @ terms + intercepts
-    found = champions(tile, terms.indptr, terms.indices, terms.data, intercepts, classes)
+    found = winners_by_elimination(
+        tile, terms.indptr, terms.indices, terms.data, intercepts, classes
+    )
     assert np.array_equal(found, winners(np.ascontiguousarray(scores), 0 * scores, classes)[0])
 
 
@@ -183,7 +185,9 @@ def test_guessing_the_winner_changes_no_vote():
     model = KernelSVC(gamma=0.002).fit(X, y).model_
     scores = kernel_matrix("rbf", X, model.vectors, 0.002) @ model.coefficients + model.intercepts
     expected = winners(np.ascontiguousarray(scores), 0 * scores, 12)[0]
-    sides = sides_of(model.coefficients, model.intercepts, model.n_support)
-    found = unbeaten(operator_for(model.kernel, model.vectors).against(X), np.arange(6000), sides)
+    sides = pairs_by_class(model.coefficients, model.intercepts, model.n_support)
+    found = sure_winners(
+        operator_for(model.kernel, model.vectors).against(X), np.arange(6000), sides
+    )
     assert np.all((found == expected) | (found < 0)) and (found >= 0).mean() > 0.9
     assert np.array_equal(model.predict(X), expected)

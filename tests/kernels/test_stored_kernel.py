@@ -11,6 +11,7 @@ from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.kernels.operators.stored import StoredKernel
 from kernelpipe.model.fit.fitting import fit_model
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import TrainingSet
 
 
 @pytest.mark.parametrize(("features", "reads"), [(10, False), (900, True)])
@@ -21,8 +22,8 @@ def test_tiles_are_read_where_they_are_costly_and_the_optimum_is_the_same(
     X, kernel = X.astype(np.float32), Kernel("rbf", 1 / features)
     store = gram_matrix(X, tmp_path / "gram.zarr", gamma=kernel.gamma, tile=500)
     operator = StoredKernel(operator_for(kernel, X), store)
-    stored = fit_model(X, y, kernel, FitOptions(), operator=operator)
-    computed = fit_model(X, y, kernel, FitOptions(), operator_for(kernel, X))
+    stored = fit_model(TrainingSet(X, y), kernel, FitOptions(), operator)
+    computed = fit_model(TrainingSet(X, y), kernel, FitOptions(), operator_for(kernel, X))
     assert (stored.entries_read > 0) == reads and stored.model.outcome.converged
     assert stored.model.outcome.objective == pytest.approx(computed.model.outcome.objective, 1e-6)
 

@@ -8,6 +8,7 @@ import pytest
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.limits import format_bytes
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.pipeline.comparison.costs import LIFTED_BYTES, cost_log, cost_table
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.settings import Settings
@@ -50,7 +51,7 @@ def test_the_advice_names_the_route_that_a_fit_takes(shape, route):
     X, kernel = normal(*shape), Kernel("poly", 0.1, 2, 1.0)
     advice = cost_log(X, kernel, Settings(degrees=[2, 12]))["advice"]
     assert advice.startswith(f"Keep to the {route}")
-    outcome = fit_anywhere(X, X[:, 0] > 0, kernel, FitOptions(), None).model.outcome
+    outcome = fit_anywhere(TrainingSet(X, X[:, 0] > 0), kernel, FitOptions(), None).model.outcome
     assert route in outcome.route.split(":")[0]
 
 

@@ -27,7 +27,7 @@ from kernelpipe.paths import located
 from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.runtime.cluster import connect, local_cluster
 from kernelpipe.runtime.keys import published
-from kernelpipe.runtime.tasks import results_of
+from kernelpipe.runtime.submission import results_of
 from kernelpipe.storage.dataset import write_dataset
 from kernelpipe.storage.gram_store import open_gram
 
@@ -181,7 +181,7 @@ def test_workers_that_stay_paused_for_memory_are_reported(client, tmp_path, monk
         time.sleep(0.05)
         return A @ B.T
 
-    monkeypatch.setattr("kernelpipe.runtime.tasks.PAUSED_FOR_GOOD", 0.5)
+    monkeypatch.setattr("kernelpipe.runtime.submission.PAUSED_FOR_GOOD", 0.5)
     kernel = Kernel("custom", function=slow_linear)
     with pytest.raises(OSError, match=r"paused.*--memory-limit"):
         write_gram(X, tmp_path, kernel, tile=5, client=client, progress=pause)

@@ -1,4 +1,4 @@
-"""What a fit keeps as it goes, so that after a crash it does only what is left."""
+"""Saving a fit's progress, so that it can resume after a crash."""
 
 import math
 import threading
@@ -12,26 +12,29 @@ import numpy as np
 
 from kernelpipe.model.fit.duplicates import Coefficients, stacked
 from kernelpipe.model.fit.pairs import PairFit
+from kernelpipe.model.fit.starts import Start
 from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.refine import State
 
-# The least seconds between two saves, and the most of the time that they may take.
+# The minimum seconds between two saves, and the largest share of the time that saving may take.
 INTERVAL, SHARE = 0.5, 0.03
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 class ArrayFolder(Protocol):
-    """Named sets of arrays, each whole or absent. Tasks can carry it."""
+    """Named sets of arrays, each either complete or absent. It can be sent to workers."""
 
-    def lent(self) -> ArrayFolder: ...
+    def for_worker(self) -> ArrayFolder: ...
     def names(self) -> list[str]: ...
     def get(self, name: str) -> Arrays | None: ...
     def put(self, name: str, arrays: Arrays) -> None: ...
     def drop(self, name: str) -> None: ...
 
 
-class _Pace:
+class _SaveTimer:
+    """Skips saves that come too soon after the last one."""
+
     def __init__(self) -> None:
         self.due, self.cost = time.monotonic() + INTERVAL, math.inf
 
@@ -39,47 +42,50 @@ class _Pace:
         started = time.monotonic()
         if now or started >= self.due:
             write()
-            # The quickest so far, or one stall of the disk would leave many rounds unsaved.
+            # The quickest save counts, so that one stall of the disk does not delay the next ones.
             self.cost = min(self.cost, time.monotonic() - started)
             self.due = started + max(INTERVAL, self.cost / SHARE)
 
 
 class PairLog:
-    """One class pair's latest round. The process that solves the pair keeps it."""
+    """The checkpoint of one class pair's latest round, written by the process that solves it."""
 
     def __init__(self, checkpoint: ArrayFolder, pair: int, may_exist: bool) -> None:
         self.checkpoint, self.name, self.may_exist = checkpoint, f"pair-{pair}", may_exist
 
-    def open(self, rows: np.ndarray, is_fixed: bool) -> Snapshot | Coefficients | None:
-        """Residuals count only if the kernel is fixed, both now and when they were kept."""
+    def open(self, rows: np.ndarray, is_built_in: bool) -> Snapshot | Coefficients | None:
+        """The saved round. A user's kernel may have been edited, so its residuals are not used."""
         arrays = self.checkpoint.get(self.name) if self.may_exist else None
-        self.pace, self.kept = _Pace(), Snapshot._fields if is_fixed else ("rows", "beta")
+        self.timer, self.fields = (
+            _SaveTimer(),
+            Snapshot._fields if is_built_in else ("rows", "beta"),
+        )
         if not arrays:
             return None
-        if is_fixed and "in_float64" in arrays and np.array_equal(arrays["rows"], rows):
+        if is_built_in and "in_float64" in arrays and np.array_equal(arrays["rows"], rows):
             return Snapshot(**arrays)
         return Coefficients(arrays["rows"], arrays["beta"])
 
     def note(self, state: State) -> None:
         def write() -> None:
             if state.snapshot.beta.any():
-                self.checkpoint.put(self.name, {n: getattr(state.snapshot, n) for n in self.kept})
+                self.checkpoint.put(self.name, {n: getattr(state.snapshot, n) for n in self.fields})
 
         if state.cause or not state.finished:
-            self.pace.save(write, now=state.finished)
+            self.timer.save(write, now=state.finished)
 
 
 class Journal:
-    """A fit's Nyström start, and the class pairs that have converged."""
+    """The checkpoint of a whole fit: its Nyström start, and the pairs that have converged."""
 
     def __init__(self, checkpoint: ArrayFolder) -> None:
         self.checkpoint, self.names = checkpoint, set(checkpoint.names())
         kept = filter(None, (checkpoint.get(n) for n in self.names if n.startswith("finished-")))
         fits = [each for arrays in kept for each in _unpacked(arrays).items()]
-        # A pair that was finished twice, first on a store's entries, keeps its better proof.
+        # A pair that was finished twice, first on a Gram store's entries, keeps its smaller gap.
         self.finished = dict(sorted(fits, key=lambda each: -(each[1].gap or 0.0)))
         self._unsaved: dict[int, PairFit] = {}
-        self._pace, self._lock = _Pace(), threading.Lock()
+        self._timer, self._lock = _SaveTimer(), threading.Lock()
 
     def __enter__(self) -> None:
         pass
@@ -88,26 +94,31 @@ class Journal:
         with suppress(OSError):  # The fit's own result or error matters more.
             self._flush()
 
-    def start(self) -> Arrays | None:
-        return self.checkpoint.get("start") if "start" in self.names else None
+    def saved_start(self) -> Start | None:
+        saved = self.checkpoint.get("start") if "start" in self.names else None
+        return Start.from_array(saved["duals"], saved["landmarks"]) if saved else None
 
-    def keep_start(self, arrays: Callable[[], Arrays]) -> None:
-        self._pace.save(lambda: self.checkpoint.put("start", arrays()))
+    def save_start(self, start: Start) -> None:
+        def write() -> None:
+            assert start.landmarks is not None
+            self.checkpoint.put("start", {"duals": start.to_array(), "landmarks": start.landmarks})
+
+        self._timer.save(write)
 
     def log_of(self, pair: int, is_sent: bool) -> PairLog:
-        """A task that is sent may be a second attempt, so it always looks for the first one's."""
-        checkpoint = self.checkpoint.lent() if is_sent else self.checkpoint
+        """A task on a worker may be a retry, so it always looks for a saved round."""
+        checkpoint = self.checkpoint.for_worker() if is_sent else self.checkpoint
         return PairLog(checkpoint, pair, is_sent or f"pair-{pair}" in self.names)
 
     def proved(self) -> dict[int, PairFit]:
         return {pair: fit for pair, fit in self.finished.items() if fit.gap != math.inf}
 
-    def finish(self, pair: int, fit: PairFit, is_fixed: bool) -> None:
-        """A gap found on entries that may change is no proof for a later fit."""
+    def finish(self, pair: int, fit: PairFit, is_built_in: bool) -> None:
+        """Save a converged pair. Under a user's kernel, a later fit must check its gap again."""
         if fit.cause is None:
             with self._lock:
-                self._unsaved[pair] = fit if is_fixed else fit._replace(gap=math.inf)
-                self._pace.save(self._flush)
+                self._unsaved[pair] = fit if is_built_in else fit._replace(gap=math.inf)
+                self._timer.save(self._flush)
 
     def _flush(self) -> None:
         if self._unsaved:
@@ -118,6 +129,7 @@ class Journal:
 
 
 def _packed(fits: dict[int, PairFit]) -> Arrays:
+    """The stored form of finished pairs."""
     places, rows, values = stacked([fit.coefficients for fit in fits.values()])
     numbers = [(pair, fit.intercept, fit.objective, fit.gap) for pair, fit in fits.items()]
     counts = np.bincount(places, minlength=len(fits))

@@ -9,17 +9,17 @@ from kernelpipe.kernels.tiles.rounding import FLOAT64
 
 
 def sharing_classes(operator: LocalKernel, members: list[np.ndarray], memory: int) -> LocalKernel:
-    """The operator to give the pairs, whose classes have these rows."""
+    """The operator, wrapped to reuse each small class's own entries if that pays."""
     small = [rows for rows in members if 0 < len(rows) < WHOLE_ROWS]
     fits = sum(FLOAT64.itemsize * len(rows) ** 2 for rows in small) <= memory
     return (
-        _Shared(operator, small)
+        _SharedClassEntries(operator, small)
         if operator.float64_is_free and len(members) > 2 and fits
         else operator
     )
 
 
-class _Shared(Wrapper):
+class _SharedClassEntries(Wrapper):
     def __init__(self, inner: LocalKernel, members: list[np.ndarray]) -> None:
         super().__init__(inner)
         self.members = {int(rows[0]): rows for rows in members}

@@ -1,6 +1,6 @@
 """Identical rows of one class, solved as one row with the sum of their bounds.
 
-They share one residual, so the merged optimum, shared out again, is optimal too.
+They share one residual, so the merged optimum is still optimal once it is split among them.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def stacked(each_pair: list[Coefficients]) -> tuple[np.ndarray, np.ndarray, np.n
 
 class Duplicates:
     def __init__(self, firsts: np.ndarray, bounds: np.ndarray) -> None:
-        """firsts gives each row's first twin, which stands for them all."""
+        """`firsts` maps each row to the first row that equals it, which stands for them all."""
         self.firsts, self.bounds, self.nexts = firsts, bounds, _chained(firsts)
         self.merged = np.bincount(firsts, bounds, len(firsts))
 
@@ -34,14 +34,14 @@ class Duplicates:
         rows, places = np.unique(self.firsts[found.rows], return_inverse=True)
         return Coefficients(rows, np.bincount(places, found.values))
 
-    def share_out(self, found: Coefficients) -> Coefficients:
-        """Fill each twin to its bound in turn."""
-        return Coefficients(*_share_out(self.nexts, self.bounds, self.merged, *found))
+    def split(self, found: Coefficients) -> Coefficients:
+        """Split each merged coefficient, filling its duplicates to their bounds one by one."""
+        return Coefficients(*_split(self.nexts, self.bounds, self.merged, *found))
 
 
 @jit_brief
 def _chained(firsts: np.ndarray) -> np.ndarray:
-    """Each row's next twin, or −1."""
+    """Each row's next duplicate, or −1."""
     nexts = np.full(len(firsts), -1)
     for row in range(len(firsts) - 1, -1, -1):
         if firsts[row] != row:
@@ -50,12 +50,12 @@ def _chained(firsts: np.ndarray) -> np.ndarray:
 
 
 @jit_brief
-def _share_out(
+def _split(
     nexts: np.ndarray, bounds: np.ndarray, merged: np.ndarray, rows: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     owners, shares, count = np.empty(len(nexts), np.int64), np.empty(len(nexts)), 0
     for at, row in enumerate(rows):
-        # At the bound, every twin is exactly at its own, however their sum was rounded.
+        # At the merged bound, every duplicate is exactly at its own, whatever the rounding.
         left = values[at] * np.inf if abs(values[at]) == merged[row] else values[at]
         while row >= 0 and left != 0:
             owners[count], shares[count] = row, max(-bounds[row], min(left, bounds[row]))

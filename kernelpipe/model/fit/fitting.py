@@ -14,23 +14,23 @@ from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.geometry.mercer import check_sample
 from kernelpipe.kernels.geometry.symmetry import check_symmetry
 from kernelpipe.kernels.operators.interface import KernelOperator
-from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.blocks import Space
+from kernelpipe.model.fit.approximating import approximate_pairs, choose_landmarks
 from kernelpipe.model.fit.checkpoints import ArrayFolder, Journal
 from kernelpipe.model.fit.duplicates import Duplicates, stacked
 from kernelpipe.model.fit.history import History, Progress
+from kernelpipe.model.fit.old_calls import old_calls
 from kernelpipe.model.fit.options import FitOptions
-from kernelpipe.model.fit.pairs import PairFit, Pairs, Start, Stop, Stretched
+from kernelpipe.model.fit.pairs import PairFit, Pairs, Stop
 from kernelpipe.model.fit.refining import refine_pairs
-from kernelpipe.model.fit.starts import approximate_pairs, choose_landmarks, from_duals, to_duals
-from kernelpipe.model.fit.targets import Targets, targets_of
-from kernelpipe.model.fit.warm import Warm, warm_start
+from kernelpipe.model.fit.starts import ScaledSnapshot, Start
+from kernelpipe.model.fit.targets import Targets, TrainingSet, targets_of
 from kernelpipe.model.fitted import Model, Outcome
-from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.refine import OUT_OF_TIME, Budget
+from kernelpipe.tasks import TASKS
 
-# What two snapshots take for each variable.
+# The bytes for each variable in two snapshots: the previous fit's and this one's.
 SNAPSHOT_BYTES = 66
 # A regression that aims below this share of tol may find that out of reach, and settle for tol.
 FAR_FINER = 0.1
@@ -38,86 +38,69 @@ FAR_FINER = 0.1
 
 class Fit(NamedTuple):
     model: Model
-    # A start for another fit.
-    duals: np.ndarray
+    # Where this fit ended, for another to start from.
+    start: Start
     kernel_entries: int
     entries_read: int
     seconds: dict[str, float]
-    # Whether it went on from a checkpoint.
+    # Whether the fit went on from a checkpoint.
     resumed: bool
-    snapshots: list[Snapshot | None]
-    warm: Warm
+    warm: Any = None  # OLD
 
-    def stretched(self, factor: float) -> np.ndarray | list[Start | None]:
-        """A start for the same fit with C so many times as large: bounded values stay bounded."""
-        if not any(self.snapshots):
-            return self.duals * [1, 1, factor]
-        return [snapshot and Stretched(snapshot, factor) for snapshot in self.snapshots]
+    @property  # OLD
+    def duals(self) -> np.ndarray:  # OLD
+        return self.start.to_array()  # OLD
+
+    def stretched(self, factor: float) -> Any:  # OLD
+        return self.start.scaled(factor)  # OLD
 
 
+@old_calls
 def fit_model(
-    X: AnyRows | Store,
-    y: np.ndarray | None,
+    data: TrainingSet,
     kernel: Kernel,
     options: FitOptions,
     operator: KernelOperator,
+    start: Start | None = None,
     *,
-    weights: np.ndarray | None = None,
-    landmarks: np.ndarray | None = None,
-    start: np.ndarray | list[Start | None] | None = None,
-    earlier: Model | None = None,
-    keys: np.ndarray | None = None,
-    keep_snapshots: bool = False,
     progress: Callable[[Progress], None] | None = None,
     checkpoint: ArrayFolder | None = None,
 ) -> Fit:
-    """Fit the rows X to any labels or targets y, through their operator, saving on the checkpoint.
-
-    `landmarks` overrides their choice, and `start` the Nyström step. An `earlier` model
-    overrides both, if enough of its rows are here: those with the same `keys`, or else values.
-    """
+    """Fit a model to the data, whose kernel entries come from the operator."""
     stop = Stop(time.time() + (options.max_time or math.inf))
-    targets = targets_of(X.shape[0], y, weights, options)
+    targets = targets_of(data, options)
     history = History(len(targets.pairs), progress)
     journal = Journal(checkpoint) if checkpoint and options.refine else None
-    tally, before = operator.tally, replace(operator.tally)
-    if kernel.name == "precomputed":
-        assert isinstance(X, np.ndarray | Store)
-        check_symmetry(X)
+    count, before = operator.tally, replace(operator.tally)
+    if kernel.family.is_precomputed:
+        assert isinstance(data.X, np.ndarray | Store)
+        check_symmetry(data.X)
     indefinite = not kernel.is_psd and not check_sample(operator).is_psd
     duplicates = Duplicates(operator.first_duplicates(targets.groups), targets.bounds)
     pairs, fineness = Pairs(operator, targets, duplicates), targets.fineness(operator)
 
-    starts: Sequence[Any] = [None] * len(pairs.names)
-    warm = Warm(None, "")
-    if earlier and options.refine:
-        warm = warm_start(earlier, X, keys, targets, kernel)
-        if warm.duals is not None:
-            start, landmarks = warm.duals, None
-    if start is None and (saved := journal and journal.start()):
-        start, landmarks = saved["duals"], saved["landmarks"]
-    if isinstance(start, list):
-        starts = start
-    elif start is not None:
-        starts = list(from_duals(start, len(pairs.names), duplicates))
-    else:
+    start = start or Start()
+    if journal and not start.pairs:
+        start = journal.saved_start() or start
+    landmarks = start.landmarks
+    if not start.pairs:
         landmarks, share = (
             choose_landmarks(operator, pairs, options) if landmarks is None else (landmarks, 1.0)
         )
-        if len(chosen := landmarks):
-            fits, starts = approximate_pairs(operator, pairs, chosen, share, options, stop)
+        if len(landmarks):
+            fits, models = approximate_pairs(operator, pairs, landmarks, share, options, stop)
+            start = Start(models, landmarks)
             if journal and not stop():
-                journal.keep_start(lambda: {"duals": to_duals(starts), "landmarks": chosen})
+                journal.save_start(start)
     seconds = {"nystrom": history.seconds}
     if options.refine:
-        variables = pairs.typical_size * len(pairs.names)
-        keeps = keep_snapshots and SNAPSHOT_BYTES * variables < options.block_memory
-        space, seed = Space(options.block_memory), int(options.random_state)
-        enough = options.tol if options.task == "regression" and fineness < FAR_FINER else 0.0
-        budget = Budget(options.tol * fineness, space, stop, seed, keeps, enough)
+        starts, budget = start.by_pair(duplicates), _budget(options, pairs, fineness, stop)
         with journal or nullcontext():
             fits = refine_pairs(operator, pairs, duplicates, starts, budget, history, journal)
-        starts = [fit.coefficients for fit in fits]
+        snapshots = [
+            (n, ScaledSnapshot(fit.snapshot)) for n, fit in enumerate(fits) if fit.snapshot
+        ]
+        start = Start([fit.coefficients for fit in fits], snapshots=snapshots)
     seconds["refine"] = history.seconds - seconds["nystrom"]
 
     # Accept a gap of tol when the tighter target is out of reach, but not when time ran out.
@@ -130,25 +113,37 @@ def fit_model(
         cause=cause,
         landmarks=0 if landmarks is None else len(landmarks),
         history=history.entries,
-        weighted=weights is not None,
+        weighted=data.weights is not None,
         indefinite=indefinite,
         route=operator.route,
         C=float(options.C),
         unit=float(options.unit),
         fineness=fineness,
-        rows=X.shape[0],
+        rows=data.X.shape[0],
         class_weights=targets.class_weights,
     )
-    model = _assemble(X, kernel, targets, fits, outcome)
-    model = model if keys is None else replace(model, keys=keys[model.support])
-    entries = tally.computed - before.computed, tally.read - before.read
-    resumed, snapshots = bool(journal and journal.names), [fit.snapshot for fit in fits]
-    return Fit(model, to_duals(starts), *entries, seconds, resumed, snapshots, warm)
+    return Fit(
+        model=_assemble(data, kernel, targets, fits, outcome),
+        start=start,
+        kernel_entries=count.computed - before.computed,
+        entries_read=count.read - before.read,
+        seconds=seconds,
+        resumed=bool(journal and journal.names),
+    )
+
+
+def _budget(options: FitOptions, pairs: Pairs, fineness: float, stop: Stop) -> Budget:
+    variables = pairs.typical_size * len(pairs.names)
+    keeps = options.keep_snapshots and SNAPSHOT_BYTES * variables < options.block_memory
+    may_settle = TASKS[options.task].has_numeric_target and fineness < FAR_FINER
+    space, seed = Space(options.block_memory), int(options.random_state)
+    return Budget(options.tol * fineness, space, stop, seed, keeps, options.tol * may_settle)
 
 
 def _assemble(
-    X: Any, kernel: Kernel, targets: Targets, fits: Sequence[PairFit], outcome: Outcome
+    data: TrainingSet, kernel: Kernel, targets: Targets, fits: Sequence[PairFit], outcome: Outcome
 ) -> Model:
+    X: Any = data.X
     options, classes, codes = targets.options, targets.classes, targets.codes
     pair, rows, values = stacked([fit.coefficients for fit in fits])
     values = values * options.unit
@@ -163,7 +158,8 @@ def _assemble(
         n_features=X.shape[1],
         support=support,
         n_support=np.bincount(codes[support], minlength=len(classes) or 1),
-        vectors=np.empty((0, 0)) if kernel.name == "precomputed" else X[support],
+        vectors=np.empty((0, 0)) if kernel.family.is_precomputed else X[support],
+        keys=None if data.keys is None else data.keys[support],
         coefficients=sparse.csr_array((values, (places[rows], pair)), (len(support), len(fits))),
         intercepts=np.array([fit.intercept for fit in fits]) * options.unit + targets.centre,
         tol=float(options.tol),

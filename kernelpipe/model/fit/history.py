@@ -1,11 +1,11 @@
-"""The course of a fit, as its class pairs report it from their threads."""
+"""The gap of a fit over time, as its class pairs report it from their threads."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-# Seconds between entries, and the share of the time so far, that keep a long history short.
+# Entries are this many seconds apart, plus this share of the elapsed time, to keep them few.
 INTERVAL, INTERVAL_SHARE = 0.02, 0.01
 
 

@@ -1,37 +1,38 @@
-"""The settings of a fit, and the classes that it finds and weighs."""
+"""The options of a fit, and the classes and class weights that follow from its labels."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operators.lifted import Route
-from kernelpipe.limits import available_memory, parse_bytes
+from kernelpipe.limits import memory_budget
+from kernelpipe.setting_kinds import LANDMARKS, NONNEGATIVE, NU, POSITIVE, SEED
 
 # One against one needs classes² / 2 models.
 MOST_CLASSES = 1000
-# What each thread's block needs to be of any use.
+# With less memory than this, the solver's blocks would be too small to be useful.
 LEAST_MEMORY = 1_000_000
 # Stands in for an infinite C, which asks for a hard margin. No coefficient comes near this bound.
 HARD_MARGIN = 1e100
 
-type Task = Literal["classification", "regression", "novelty"]
+type Task = str  # OLD
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    task: Task = "classification"
+    task: str = "classification"
     # Novelty detection has no C.
     C: float = 1.0
-    # Regression: half the tube, in the units of the target. C and tol apply to target / unit.
+    # Regression: the tube's half-width, in the target's units. C and tol apply to target / unit.
     epsilon: float = 0.1
     unit: float = 1.0
-    # Novelty detection: the most of the training rows that may be left outside.
+    # Novelty detection: the largest share of the training rows that may be outliers.
     nu: float = 0.5
     tol: float = 1e-3
     class_weight: str | Mapping[Any, float] | None = None
@@ -42,24 +43,19 @@ class FitOptions:
     random_state: int = 0
     # Forces the lift or the trick on rows that are in memory, to compare the two.
     route: Route = None
+    # Keep the solver's final residuals, if they fit, so that a fit at another C can reuse them.
+    keep_snapshots: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("C", "tol", *(() if self.max_time is None else ("max_time",))):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-                raise InputError(f"{name} is {value!r}. It must be a finite number above 0.")
-        if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon < math.inf:
-            raise InputError(f"epsilon is {self.epsilon!r}. It must be a finite number from 0 up.")
-        if not isinstance(self.nu, Real) or not 0 < self.nu <= 1:
-            raise InputError(f"nu is {self.nu!r}. It must be a share above 0, and at most 1.")
-        count = self.n_landmarks
-        if count != "auto" and (not isinstance(count, Integral) or count < 0):
-            raise InputError(f'n_landmarks is {count!r}. It must be "auto", or a count from 0 up.')
-        if not isinstance(self.random_state, Integral) or not 0 <= self.random_state < 2**32:
-            raise InputError(
-                f"random_state is {self.random_state!r}. Give a whole number from 0 up."
-            )
-        if count == 0 and not self.refine:
+        POSITIVE.check("C", self.C)
+        POSITIVE.check("tol", self.tol)
+        if self.max_time is not None:
+            POSITIVE.check("max_time", self.max_time)
+        NONNEGATIVE.check("epsilon", self.epsilon)
+        NU.check("nu", self.nu)
+        LANDMARKS.check("n_landmarks", self.n_landmarks)
+        SEED.check("random_state", self.random_state)
+        if self.n_landmarks == 0 and not self.refine:
             raise InputError("With no landmarks and no refinement there is no model. Allow one.")
         if not (self.class_weight in (None, "balanced") or isinstance(self.class_weight, Mapping)):
             raise InputError(
@@ -71,20 +67,16 @@ class FitOptions:
     @property
     def memory(self) -> int:
         """Bytes for blocks and the Nyström factor, beyond the rows and a few numbers for each."""
-        return (
-            available_memory() // 4
-            if self.memory_limit == "auto"
-            else parse_bytes(self.memory_limit)
-        )
+        return memory_budget(self.memory_limit)
 
     @property
     def block_memory(self) -> int:
-        """Each thread may hold a block, and as much again in kept columns."""
+        """Bytes for one thread's block. The thread may cache as many bytes of kernel columns."""
         return self.memory // threads.count() // 2
 
     @property
     def most_landmarks(self) -> int:
-        """Their own matrix and its factors, in float64, may take half of the memory."""
+        """The landmarks' Gram matrix and its factors, in float64, may take half of the memory."""
         return math.isqrt(self.memory // 64)
 
     def checked_landmarks(self, rows: int) -> int:
@@ -99,7 +91,7 @@ class FitOptions:
 
 
 def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them."""
+    """The sorted classes, and each row's code: the index of its class."""
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         row = np.flatnonzero(~np.isfinite(labels))[0]
         raise InputError(
@@ -118,7 +110,7 @@ def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f"The labels have {len(classes):,} distinct values, and the limit is {MOST_CLASSES:,} "
-            "classes. Check that the target is the class column, not an identifier or an amount."
+            "classes. Check that the target is the class column, not an identifier or a quantity."
         )
     if is_small:
         return classes, np.searchsorted(classes, np.arange(classes[-1] + 1))[labels]
@@ -130,7 +122,7 @@ def class_weights(options: FitOptions, classes: np.ndarray, codes: np.ndarray) -
     if isinstance(given, str):
         return len(codes) / (len(classes) * np.bincount(codes))
     names = classes.tolist()
-    # As in SVC, spare labels pass if every class has its weight: a fold may lack a rare class.
+    # As in SVC, unknown labels are allowed if every class has a weight: a fold may lack a class.
     unknown = [label for label in given if label not in names]
     if unknown and not all(name in given for name in names):
         raise InputError(f"class_weight names {unknown}, but the classes are {names}. Correct it.")

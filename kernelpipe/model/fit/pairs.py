@@ -1,4 +1,4 @@
-"""The dual problems of the class pairs, and what a fit of one gives."""
+"""The dual problems of the class pairs, and the result of solving one."""
 
 import time
 from dataclasses import dataclass
@@ -11,18 +11,7 @@ from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.model.fit.duplicates import Coefficients, Duplicates
 from kernelpipe.model.fit.targets import Targets
 from kernelpipe.solver.certificate import Snapshot
-from kernelpipe.solver.guess import RoughModel
 from kernelpipe.solver.problem import DualProblem
-
-
-class Stretched(NamedTuple):
-    """Where the same pair's fit ended, when C was smaller by this factor."""
-
-    snapshot: Snapshot
-    factor: float
-
-
-Start = Coefficients | RoughModel | Stretched
 
 
 class PairFit(NamedTuple):
@@ -41,9 +30,11 @@ class Pairs:
         self.targets, self.names, self.bounds = targets, targets.pairs, duplicates.merged
         rows = duplicates.merged.nonzero()[0]
         order = operator.neighbour_order(rows)
-        # The training rows that count, in near order if `near`; and each class's places among them.
-        self.rows, self.near = rows if order is None else order, order is not None
+        self.is_ordered = order is not None
+        # The distinct training rows with a weight above 0, in neighbour order if there is one.
+        self.rows = rows if order is None else order
         codes = targets.codes[self.rows]
+        # For each class, the indices of its rows in `self.rows`.
         self.members = [np.flatnonzero(codes == n) for n in range(len(targets.classes) or 1)]
         self.typical_size = 2 * len(rows) // max(2, len(self.members))
 
@@ -51,18 +42,18 @@ class Pairs:
         (first, second), rows = self.names[pair], self.rows
         if len(self.members) > 2:
             places = np.concatenate([self.members[first], self.members[second]])
-            rows = rows[np.sort(places) if self.near else places]
+            rows = rows[np.sort(places) if self.is_ordered else places]
         return self.targets.problem(rows, self.bounds[rows], first)
 
 
 def pair_number(first: Any, second: Any, classes: int) -> Any:
-    """The place of a pair of classes, or of each in two arrays, in (0, 1), (0, 2), …, (1, 2), …"""
+    """A pair's index in the order (0, 1), (0, 2), …, (1, 2), … It also takes arrays of pairs."""
     return first * classes - first * (first + 1) // 2 + second - first - 1
 
 
 @dataclass(frozen=True)
 class Stop:
-    """Whether the clock has passed the deadline. It is the wall clock, which workers share."""
+    """Tells whether the deadline has passed. It uses the wall clock, which workers share."""
 
     deadline: float
 

@@ -1,6 +1,6 @@
 """Exact refinement of every class pair: the unit of work that threads and workers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from kernelpipe.model.fit.checkpoints import Journal, PairLog
 from kernelpipe.model.fit.class_entries import sharing_classes
 from kernelpipe.model.fit.duplicates import Coefficients, Duplicates
 from kernelpipe.model.fit.history import History
-from kernelpipe.model.fit.pairs import PairFit, Pairs, Start, Stretched
+from kernelpipe.model.fit.pairs import PairFit, Pairs
 from kernelpipe.model.fit.small_pairs import solve_small_pairs
+from kernelpipe.model.fit.starts import PairStart, ScaledSnapshot
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
 
-# Nanoseconds of kernel entries under which a class pair is mostly Python.
+# A class pair whose kernel entries take fewer nanoseconds than this spends most time in Python.
 BRIEF_PAIR = 4e5
-# Up to so many pairs' round trips overlap, and cost no more than one.
+# Up to this many pairs' round trips to workers overlap, and together cost no more than one.
 OVERLAPPING = 6
 
 
@@ -27,16 +28,17 @@ def refine_pairs(
     operator: KernelOperator,
     pairs: Pairs,
     duplicates: Duplicates,
-    starts: Sequence[Start | None],
+    starts: Mapping[int, PairStart],
     budget: Budget,
     history: History,
     journal: Journal | None,
 ) -> list[PairFit]:
     """Refine every pair: on workers, side by side on threads, or one after another."""
-    workers, begun = operator.workers, dict(enumerate(starts))
+    workers, starts = operator.workers, dict(starts)
     fits = journal.proved() if journal and operator.is_fixed else {}
     for pair, fit in journal.finished.items() if journal else ():
-        begun[pair] = None if pair in fits else duplicates.merge(fit.coefficients)
+        if pair not in fits:
+            starts[pair] = duplicates.merge(fit.coefficients)
     if isinstance(operator, LocalKernel):
         members = [pairs.rows[places] for places in pairs.members]
         operator = sharing_classes(operator, members, budget.space.memory)
@@ -46,10 +48,10 @@ def refine_pairs(
 
     def job(pair: int, budget: Budget, is_sent: bool) -> tuple:
         log = journal and journal.log_of(pair, is_sent)
-        return pairs.problem(pair), begun[pair], budget, pairs.near, log
+        return pairs.problem(pair), starts.get(pair), budget, pairs.is_ordered, log
 
     def keep(pair: int, fit: PairFit) -> None:
-        fits[pair] = fit._replace(coefficients=duplicates.share_out(fit.coefficients))
+        fits[pair] = fit._replace(coefficients=duplicates.split(fit.coefficients))
         history.note(pair, fit.gap or 0.0, True)
         if journal:
             journal.finish(pair, fits[pair], operator.is_fixed)
@@ -57,8 +59,8 @@ def refine_pairs(
     def keep_if_proved(pair: int, fit: PairFit) -> None:
         if fit.gap is not None and fit.gap <= budget.tol:
             keep(pair, fit)
-        elif begun[pair] is None and np.isfinite(fit.objective):
-            begun[pair] = fit.coefficients
+        elif pair not in starts and np.isfinite(fit.objective):
+            starts[pair] = fit.coefficients
 
     def solve(pair: int) -> None:
         def on_round(state: State) -> None:
@@ -66,11 +68,11 @@ def refine_pairs(
 
         keep(pair, refine_pair(operator, *job(pair, budget, False), on_round=on_round))
 
-    # A pair takes about a tenth of its Gram matrix.
+    # Solving a pair computes about a tenth of its Gram matrix.
     nanoseconds = operator.cost * pairs.typical_size**2 / 10
     if workers and len(left) > 1 and workers.repays(nanoseconds * min(len(left), OVERLAPPING)):
         memory = budget.space.memory * threads.count() // workers.threads_each
-        jobs = _Lazily(
+        jobs = _LazyJobs(
             lambda n: job(left[n], budget._replace(space=Space(memory)), True), len(left)
         )
         for number, fit in workers.map("refine-pair", refine_pair, jobs):
@@ -89,9 +91,9 @@ def refine_pairs(
 def refine_pair(
     operator: KernelOperator,
     problem: DualProblem,
-    start: Start | None,
+    start: PairStart | None,
     budget: Budget,
-    near: bool,
+    is_ordered: bool,
     log: PairLog | None,
     *,
     on_round: Callable[[State], None] | None = None,
@@ -104,9 +106,9 @@ def refine_pair(
         beta[first.rows] = first.values
         beta = problem.boxed(beta[problem.rows])
         first = problem.balanced(beta, np.abs(beta))
-    elif isinstance(first, Stretched):
+    elif isinstance(first, ScaledSnapshot):
         first = first.snapshot.stretched(problem, first.factor)
-    for state in refine(problem, operator, first, budget, near):
+    for state in refine(problem, operator, first, budget, is_ordered):
         if log:
             log.note(state)
         if on_round and not state.finished:
@@ -118,7 +120,7 @@ def refine_pair(
     return PairFit(coefficients, state.intercept, state.objective, state.gap, state.cause, kept)
 
 
-class _Lazily(Sequence[tuple]):
+class _LazyJobs(Sequence[tuple]):
     """Jobs that are made when they are sent: all pairs' problems at once would not fit."""
 
     def __init__(self, make: Callable[[int], tuple], count: int) -> None:

@@ -1,4 +1,4 @@
-"""The pairs of many small classes, whose entries are computed once for them all."""
+"""Solving the pairs of many small classes in compiled loops, on entries that are computed once."""
 
 from collections.abc import Callable, Container
 
@@ -13,10 +13,10 @@ from kernelpipe.model.fit.pairs import PairFit, Pairs, pair_number
 from kernelpipe.solver.refine import AIM, Budget
 from kernelpipe.solver.small import Classes, solve_against
 
-# A pair of larger classes gains more from computing only the rows that it uses. And fewer classes
-# lose little in Python.
+# With larger classes, it is quicker to compute only the entries that the solver uses. With fewer
+# classes, Python's overhead for each pair matters little.
 MOST_ROWS, FEWEST_CLASSES = 320, 8
-# Entries in one thread's turn.
+# The entries between classes that one job computes.
 BAND = 1 << 18
 
 
@@ -27,7 +27,7 @@ def solve_small_pairs(
     budget: Budget,
     found: Callable[[int, PairFit], None],
 ) -> None:
-    """Give `found` each such pair's fit, from any thread. Its gap may be above tol."""
+    """Call `found`, from any thread, with each small pair's fit. Its gap may be above tol."""
     codes = [code for code, places in enumerate(pairs.members) if 0 < len(places) <= MOST_ROWS]
     members = [pairs.rows[pairs.members[code]] for code in codes]
     sizes = np.array([len(rows) for rows in members], np.int64)

@@ -1,104 +1,81 @@
-"""Where each class pair's refinement starts: a Nyström model, or an earlier fit's coefficients."""
+"""Where a fit starts, and the stored form of a start."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe import threads
-from kernelpipe.kernels.operators.interface import KernelOperator
-from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.duplicates import Coefficients, Duplicates, stacked
-from kernelpipe.model.fit.options import HARD_MARGIN, FitOptions
-from kernelpipe.model.fit.pairs import PairFit, Pairs, Start, Stop
-from kernelpipe.solver import nystrom
+from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.guess import RoughModel
-from kernelpipe.solver.landmarks import random_landmarks, starting_size, useful_count
-from kernelpipe.solver.problem import DualProblem
+
+# In the stored form, these row numbers mark a Nyström model's intercept and its `is_guide`.
+_INTERCEPT_ROW, _GUIDE_ROW = -1, -2
 
 
-def choose_landmarks(
-    operator: KernelOperator, pairs: Pairs, options: FitOptions
-) -> tuple[np.ndarray, float]:
-    """The landmarks, and the share of the rows that their model is fitted on."""
-    size, share = len(pairs.rows), 1.0
-    if options.n_landmarks != "auto":
-        count = options.checked_landmarks(operator.size)
-    elif options.refine:
-        count, share = starting_size(operator, pairs.typical_size, options.block_memory)
-    else:
-        count = useful_count(size, options.most_landmarks)
-    among = pairs.rows if count <= size else np.arange(operator.size)
-    return _sample(among, min(count, options.most_landmarks), options), share
+class ScaledSnapshot(NamedTuple):
+    """The solver's final state for a pair, and the factor by which C has grown since."""
+
+    snapshot: Snapshot
+    factor: float = 1.0
 
 
-def approximate_pairs(
-    operator: KernelOperator,
-    pairs: Pairs,
-    landmarks: np.ndarray,
-    share: float,
-    options: FitOptions,
-    stop: Stop,
-) -> tuple[Sequence[PairFit], Sequence[RoughModel]]:
-    """Each pair's Nyström model, as a result and as a start, on as many rows as fit the memory."""
-    room = options.memory // 2 // (4 * (len(landmarks) + 64))
-    wanted = min(room, math.ceil(share * len(pairs.rows)))
-    # A rare class keeps rows enough to be learnt, and the others share what is left.
-    sizes, least = np.array([len(places) for places in pairs.members]), wanted // 8
-    counts = np.minimum(sizes, max(1, least // len(sizes)))
-    counts += (sizes - counts) * max(0, wanted - counts.sum()) // max(1, (sizes - counts).sum())
-    each = zip(pairs.members, counts.tolist(), strict=True)
-    rows = np.sort(np.concatenate([_sample(pairs.rows[at], n, options) for at, n in each]))
-    factor, seed = nystrom.factorise(operator, landmarks, rows), int(options.random_state)
-
-    def fit(pair: int) -> tuple[PairFit, RoughModel]:
-        problem = pairs.problem(pair)
-        model, objective = nystrom.approximate(problem, factor, not options.refine, seed, stop)
-        if options.C >= HARD_MARGIN:  # A guide would start rows at a bound that is infinite.
-            model = model._replace(is_guide=False)
-        if options.task == "novelty" and not options.refine:
-            model = _past_the_boundary(model, problem, operator, options.tol)
-        return PairFit(Coefficients(model.rows, model.weights), model.intercept, objective), model
-
-    fits, models = zip(*threads.parallel_map(fit, range(len(pairs.names))), strict=True)
-    return fits, models
+type PairStart = Coefficients | RoughModel | ScaledSnapshot
 
 
-def _past_the_boundary(
-    model: RoughModel, problem: DualProblem, operator: KernelOperator, tol: float
-) -> RoughModel:
-    """The novelty model that leaves at most a share ν outside, however many rows tie there."""
-    scores, errors = operator.product(problem.rows, model.rows, model.weights, FLOAT64)
-    share = min(1.0, problem.total / problem.upper.sum())
-    edge = np.quantile(scores - 2 * errors, share, weights=problem.upper, method="inverted_cdf")
-    return model._replace(intercept=float(tol / 2 * min(1.0, abs(scores).max() or 1.0) - edge))
+class Start(NamedTuple):
+    """Where a fit starts. Without `pairs`, it first fits a Nyström model to start from."""
 
+    # For each class pair, its dual coefficients or its Nyström model.
+    pairs: Sequence[Coefficients | RoughModel] = ()
+    # The Nyström model's landmarks, if they are already chosen.
+    landmarks: np.ndarray | None = None
+    # The pairs whose residuals are known too, which saves their first product.
+    snapshots: Sequence[tuple[int, ScaledSnapshot]] = ()
 
-def _sample(rows: np.ndarray, count: int, options: FitOptions) -> np.ndarray:
-    if 0 < count < len(rows):
-        rows = rows[random_landmarks(len(rows), count, options.random_state)]
-    return np.sort(rows[:count])
+    def scaled(self, factor: float) -> Start:
+        """A start for the same fit with C × factor. Coefficients at their bound stay at it."""
+        pairs = [
+            Coefficients(each.rows, factor * each.values)
+            if isinstance(each, Coefficients)
+            else each
+            for each in self.pairs
+        ]
+        snapshots = [(n, each._replace(factor=factor * each.factor)) for n, each in self.snapshots]
+        return Start(pairs, self.landmarks, snapshots)
 
+    def by_pair(self, duplicates: Duplicates) -> dict[int, PairStart]:
+        """What the solver takes for each pair, with duplicate rows merged."""
+        starts: dict[int, PairStart] = dict(self.snapshots)
+        for pair, each in enumerate(self.pairs):
+            if pair not in starts:
+                starts[pair] = duplicates.merge(each) if isinstance(each, Coefficients) else each
+        return starts
 
-def to_duals(starts: Sequence[Coefficients | RoughModel]) -> np.ndarray:
-    """All pairs' starts as one array, with a line (pair, training row, value) for each value.
+    def to_array(self) -> np.ndarray:
+        """The stored array `duals`, with a line (pair, training row, value) for each value."""
 
-    A Nyström model ends with two lines whose rows are −1 and −2: its intercept, and is_guide.
-    """
+        def flat(start: Coefficients | RoughModel) -> Coefficients:
+            if isinstance(start, Coefficients):
+                return start
+            return Coefficients(
+                np.append(start.rows, [_INTERCEPT_ROW, _GUIDE_ROW]),
+                np.append(start.weights, [start.intercept, start.is_guide]),
+            )
 
-    def flat(start: Coefficients | RoughModel) -> Coefficients:
-        if isinstance(start, Coefficients):
-            return start
-        more = start.intercept, start.is_guide
-        return Coefficients(np.append(start.rows, [-1, -2]), np.append(start.weights, more))
+        if not self.pairs:
+            return np.empty((0, 3))
+        return np.column_stack(stacked([flat(each) for each in self.pairs]))
 
-    return np.column_stack(stacked([flat(start) for start in starts]))
-
-
-def from_duals(duals: np.ndarray, pairs: int, duplicates: Duplicates) -> Iterator[Start]:
-    for part in np.split(duals, np.searchsorted(duals[:, 0], np.arange(1, pairs))):
-        rows, values = part[:, 1].astype(np.int64), part[:, 2].copy()
-        if len(rows) and rows[-1] < 0:
-            yield RoughModel(rows[:-2], values[:-2], values[-2], bool(values[-1]))
-        else:
-            yield duplicates.merge(Coefficients(rows, values))
+    @classmethod
+    def from_array(cls, duals: np.ndarray, landmarks: np.ndarray | None = None) -> Start:
+        """The reverse of `to_array`. Pairs after the last that has a value will start cold."""
+        pairs: list[Coefficients | RoughModel] = []
+        ends = np.cumsum(np.bincount(duals[:, 0].astype(np.int64)))
+        for part in np.split(duals, ends)[:-1]:
+            rows, values = part[:, 1].astype(np.int64), part[:, 2].copy()
+            if len(rows) and rows[-1] == _GUIDE_ROW:
+                pairs.append(RoughModel(rows[:-2], values[:-2], values[-2], bool(values[-1])))
+            else:
+                pairs.append(Coefficients(rows, values))
+        return cls(pairs, landmarks)

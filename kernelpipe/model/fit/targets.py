@@ -1,4 +1,4 @@
-"""What each task asks of the rows: their classes, their values, or only to hold most of them in."""
+"""The training data, and the dual problems that each task makes of its labels or targets."""
 
 from itertools import combinations
 from typing import NamedTuple
@@ -7,16 +7,29 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.shards import AnyRows
+from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.options import FitOptions, class_weights, find_classes
 from kernelpipe.solver.problem import DualProblem
+from kernelpipe.tasks import TASKS
 
 # Beyond this, sums of squared errors could overflow.
 LARGEST_TARGET = 1e100
-# The finest share of tol that a fit aims at, beside its largest target.
+# A regression scales tol down by no more than this share of its largest target.
 FINEST = 1e-7
 # Rows whose entries show how large a novelty model's scores will be.
 SAMPLE = 64
+
+
+class TrainingSet(NamedTuple):
+    # The rows or, for a precomputed kernel, their Gram matrix.
+    X: AnyRows | Store
+    # Labels or numeric targets. Novelty detection ignores them.
+    y: np.ndarray | None
+    weights: np.ndarray | None = None
+    # A hash of each row before scaling. The model keeps those of its vectors, for warm starts.
+    keys: np.ndarray | None = None
 
 
 class Targets(NamedTuple):
@@ -25,9 +38,9 @@ class Targets(NamedTuple):
     options: FitOptions
     classes: np.ndarray
     codes: np.ndarray
-    # The most that each row's coefficient may be, in size.
+    # The bound on the absolute value of each row's coefficient.
     bounds: np.ndarray
-    # A regression's targets, less their centre and over options.unit.
+    # A regression's targets, as (y − centre) / options.unit.
     values: np.ndarray | None = None
     centre: float = 0.0
     class_weights: list[float] | None = None
@@ -38,18 +51,18 @@ class Targets(NamedTuple):
 
     @property
     def groups(self) -> np.ndarray:
-        """Whole numbers, equal for rows of which the same is asked."""
+        """Integers that are equal for rows with the same class or target."""
         return self.codes if self.values is None else self.values.view(np.int64)
 
     def fineness(self, operator: KernelOperator) -> float:
-        """What tol is multiplied by. It is absolute, and so too loose for scores far below 1."""
+        """A factor on tol, which is absolute and would be too loose for scores far below 1."""
         size = 1.0
         if self.values is not None:
-            # A median, since one outlier says nothing of the rest. 1.5 makes it a normal's spread.
+            # The median resists outliers, and 1.5 times it estimates a standard deviation.
             sizes = abs(self.values[self.bounds > 0])
             if len(outside := sizes[sizes > self.options.epsilon / self.options.unit]):
                 size = max(1.5 * float(np.median(outside)), FINEST * outside.max())
-        elif self.options.task == "novelty":
+        elif not TASKS[self.options.task].is_supervised:
             sample = np.unique(np.arange(SAMPLE) * len(self.bounds) // SAMPLE)
             tile = abs(operator.tile(sample, sample, FLOAT64))
             others = (tile.sum() - tile.trace()) / tile.size * len(self.bounds)
@@ -63,20 +76,19 @@ class Targets(NamedTuple):
         if self.values is not None:
             tube = float(options.epsilon / options.unit)
             return DualProblem(rows, self.values[rows], -bounds, bounds, epsilon=tube)
-        if options.task == "novelty":
+        if not TASKS[options.task].is_supervised:
             return DualProblem(rows, zeros, zeros, bounds, total=float(options.nu * bounds.sum()))
         sign = np.where(self.codes[rows] == first, 1.0, -1.0)
         return DualProblem(rows, sign, np.minimum(sign * bounds, 0), np.maximum(sign * bounds, 0))
 
 
-def targets_of(
-    size: int, y: np.ndarray | None, weights: np.ndarray | None, options: FitOptions
-) -> Targets:
-    """For so many rows. A bound is C times the row's own weight and its class's."""
+def targets_of(data: TrainingSet, options: FitOptions) -> Targets:
+    """Check the labels and weights. A row's bound is C × its weight × its class's weight."""
+    task, size, y, weights = TASKS[options.task], data.X.shape[0], data.y, data.weights
     if weights is not None and not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError("A sample weight is negative or not finite. Use 0 to leave a row out.")
     weights = np.full(size, 1.0 if weights is None else weights, float)
-    if options.task == "classification":
+    if task.has_classes:
         classes, codes = find_classes(np.asarray(y))
         by_class = class_weights(options, classes, codes)
         bounds = (options.C * by_class)[codes] * weights
@@ -88,11 +100,11 @@ def targets_of(
     if not weights.any():
         raise InputError("The weights are zero for every row. At least one must count.")
     none, codes = np.empty(0, np.int64), np.zeros(size, np.int64)
-    if options.task == "novelty":
+    if not task.is_supervised:
         return Targets(options, none, codes, weights)
     values = np.asarray(y, float)
-    if not (sound := abs(values) <= LARGEST_TARGET).all():
-        row = np.flatnonzero(~sound)[0]
+    if not (is_valid := abs(values) <= LARGEST_TARGET).all():
+        row = np.flatnonzero(~is_valid)[0]
         raise InputError(
             f"Row {row} (counting from 0) has the target {values[row]}. "
             f"Give it a number under {LARGEST_TARGET:g} in size."

@@ -1,11 +1,12 @@
 """Refusing a Nyström model that unscaled columns have spoilt.
 
 Under a linear or polynomial kernel, large columns hide the small ones from the landmarks, and slow
-the descent. Refinement repairs that, but a model that stops before it has no proof to fail.
+the descent. Refinement repairs that, but an unrefined model has no KKT gap to reveal it.
 """
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +14,11 @@ from scipy import sparse
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, as_matrix
 from kernelpipe.kernels.operators.factory import operator_for
-from kernelpipe.kernels.shards import AnyRows
 from kernelpipe.model.fit.fitting import fit_model
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.model.fitted import Model
+from kernelpipe.tasks import TASKS
 
 # Half of these rows train a model on scaled columns, and the other half score both models.
 SAMPLE = 2000
@@ -26,15 +28,18 @@ LARGE = 10
 CLEAR_LEAD = 0.1
 
 
-def check_scaling(
-    model: Model, X: AnyRows, y: np.ndarray | None, weights: np.ndarray | None, options: FitOptions
-) -> None:
+def check_scaling(model: Model, *given: Any) -> None:  # OLD
+    _check(model, given[0] if len(given) == 2 else TrainingSet(*given[:3]), given[-1])  # OLD
+
+
+def _check(model: Model, data: TrainingSet, options: FitOptions) -> None:
     """Refuse an unrefined model if the same fit of some standardised rows is clearly better."""
-    if options.refine or y is None or model.kernel.name not in ("linear", "poly"):
+    if options.refine or data.y is None or not model.kernel.family.is_polynomial:
         return
-    weights = np.full(len(y), 1.0 if weights is None else weights)
+    X: Any = data.X
+    weights = np.full(len(data.y), 1.0 if data.weights is None else data.weights)
     sample = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:SAMPLE]
-    rows, y, weights = as_matrix(X[sample]), np.asarray(y)[sample], weights[sample]
+    rows, y, weights = as_matrix(X[sample]), np.asarray(data.y)[sample], weights[sample]
     train, test = slice(0, None, 2), slice(1, None, 2)
     if _are_scaled(rows) or min(len(np.unique(y[half])) for half in (train, test)) < 2:
         return
@@ -44,7 +49,9 @@ def check_scaling(
         options = replace(options, class_weight=by_class)
     fitted = as_matrix(scaled[train])
     operator = operator_for(kernel, fitted)
-    other = fit_model(fitted, y[train], kernel, options, operator, weights=weights[train]).model
+    other = fit_model(
+        TrainingSet(fitted, y[train], weights[train]), kernel, options, operator
+    ).model
     own, better = (
         _skill(each, as_matrix(inputs[test]), y[test])
         for each, inputs in ((model, rows), (other, scaled))
@@ -75,7 +82,7 @@ def _standardised(rows: Matrix) -> Matrix:
 def _skill(model: Model, rows: Matrix, y: np.ndarray) -> float:
     """R², or balanced accuracy on the same scale: 0 for guessing or worse, and at most 1."""
     found = model.predict(rows)
-    if model.task == "regression":
+    if TASKS[model.task].has_numeric_target:
         return max(0.0, float(1 - np.square(found - y).mean() / y.var()))
     codes = np.unique(y, return_inverse=True)[1]
     recalls = np.bincount(codes, found == y) / np.bincount(codes)

@@ -6,45 +6,57 @@ import numpy as np
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.hashes import row_hashes, with_classes
-from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.shards import Shards
 from kernelpipe.kernels.store import Store
+from kernelpipe.model.fit.duplicates import Coefficients
+from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.pairs import pair_number
-from kernelpipe.model.fit.targets import Targets
+from kernelpipe.model.fit.starts import Start
+from kernelpipe.model.fit.targets import TrainingSet, targets_of
 from kernelpipe.model.fitted import Model
 
-# With less of its coefficients found again, or γ or C further off, a model saves nothing.
+# A warm start saves nothing if a smaller share of Σ|β| is on rows that are found again, or if γ or
+# C has changed by a larger factor.
 LEAST_FOUND, GAMMA_FACTOR, C_FACTOR = 0.8, 1.3, 10
 
 
-class Warm(NamedTuple):
-    """`duals` is None where a cold start will be quicker. `note` says which, and why."""
+class WarmStart(NamedTuple):
+    """`start` is None where a cold start will be quicker. `note` tells the user which, and why."""
 
-    duals: np.ndarray | None
+    start: Start | None
     note: str
 
 
 def warm_start(
-    earlier: Model, X: AnyRows | Store, keys: np.ndarray | None, targets: Targets, kernel: Kernel
-) -> Warm:
-    """`keys` name the rows as they were before scaling, which moves as a table grows."""
-    classes, codes, C = targets.classes, targets.codes, targets.options.C
-    if earlier.task != targets.options.task:
-        return Warm(None, f"Starting cold: the earlier model's task is {earlier.task}.")
+    earlier: Model | None, data: TrainingSet, kernel: Kernel, options: FitOptions
+) -> WarmStart:
+    """Match rows by their keys if both sides have them, since scaling changes as a table grows."""
+    if earlier is None or not options.refine:
+        return WarmStart(None, "")
+    targets, X, keys, C = targets_of(data, options), data.X, data.keys, options.C
+    classes, codes = targets.classes, targets.codes
+    if earlier.task != options.task:
+        return WarmStart(None, f"Starting cold: the earlier model's task is {earlier.task}.")
     if earlier.outcome.kkt_gap is None:
-        return Warm(None, "Starting cold: a Nyström model has no support vectors to start from.")
+        return WarmStart(
+            None, "Starting cold: a Nyström model has no support vectors to start from."
+        )
     if not _is_close(earlier.kernel, kernel):
-        return Warm(None, "Starting cold: the earlier model's kernel is too far from this one.")
+        return WarmStart(
+            None, "Starting cold: the earlier model's kernel is too far from this one."
+        )
     if not 1 / C_FACTOR <= C / earlier.outcome.C <= C_FACTOR:
-        return Warm(None, "Starting cold: the earlier model's C is too far from this one.")
+        return WarmStart(None, "Starting cold: the earlier model's C is too far from this one.")
     if keys is not None and earlier.keys is not None:
         theirs = earlier.keys
-    elif kernel.name == "precomputed":
+    elif kernel.family.is_precomputed:
         theirs, keys = earlier.support.astype(np.uint64), np.arange(len(codes), dtype=np.uint64)
     else:
         assert not isinstance(X, Store)
         theirs = row_hashes(earlier.vectors)
         keys = X.hashes if isinstance(X, Shards) else row_hashes(X)
     places = {name: code for code, name in enumerate(classes.tolist())}
+    # Each earlier class's code in this fit, or −1 if it is gone.
     now = np.array([places.get(name, -1) for name in earlier.classes.tolist()] or [0])
     own = np.repeat(now, earlier.n_support)
     rows = _matched(with_classes(theirs, own), with_classes(keys, codes))
@@ -56,15 +68,17 @@ def warm_start(
     share = abs(terms.data) @ kept / max(abs(terms.data).sum(), 1e-300)
     found = f"{np.count_nonzero(rows >= 0):,} of the earlier model's {len(rows):,} support vectors"
     if share < LEAST_FOUND:
-        return Warm(None, f"Starting cold: only {found} are among these rows.")
+        return WarmStart(None, f"Starting cold: only {found} are among these rows.")
     pair, values = terms.col, terms.data / earlier.outcome.unit
     if len(classes):
         pair = pair_number(first, second, len(classes))
         values = np.where(codes[row] == first, 1, -1) * abs(values)
-    # Those at their bound mostly stay there, so they are scaled with it.
+    # Coefficients at their bound mostly stay there, so they are scaled with C.
     values *= C / earlier.outcome.C
-    duals = np.column_stack([pair, row, values])[kept]
-    return Warm(duals[np.argsort(duals[:, 0], kind="stable")], f"Starting from {found}.")
+    order = np.flatnonzero(kept)[np.argsort(pair[kept], kind="stable")]
+    by_pair = np.split(order, np.searchsorted(pair[order], np.arange(1, len(targets.pairs))))
+    start = Start([Coefficients(row[at], values[at]) for at in by_pair])
+    return WarmStart(start, f"Starting from {found}.")
 
 
 def _is_close(one: Kernel, other: Kernel) -> bool:
