@@ -1,10 +1,10 @@
 """How a table was read, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernelpipe.tables.columns.gaps import Gaps
-from kernelpipe.tables.columns.values import look_alike
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tables.spelling import appearance
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column
 from kernelpipe.words import listed, quoted
 
@@ -38,10 +38,18 @@ def described(preprocessing: Preprocessing, gaps: Gaps) -> Iterator[str]:
     yield from (f"  {listed(names)}: {reading}" for reading, names in alike.items())
 
 
+def _look_alikes(values: Sequence[str]) -> list[str]:
+    """The values that differ from another only in case, spacing or the like."""
+    groups: dict[str, list[str]] = {}
+    for value in filter(None, values):
+        groups.setdefault(appearance(value), []).append(value)
+    return [value for group in groups.values() if len(group) > 1 for value in group]
+
+
 def _reading(column: Column, missing: int) -> str:
     if column.kind == CATEGORY:
         words = f"{len(column.categories):,} categories: {listed(column.categories, 4)}"
-        if alike := look_alike(column.categories):
+        if alike := _look_alikes(column.categories):
             words += f"; {listed(alike, 4)} look alike, but are kept apart"
         return words
     words = column.kind

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.columns.labels import label_value
-from kernelpipe.tables.columns.roles import folded
 from kernelpipe.tables.columns.values import read_categories
 from kernelpipe.tables.formats.cells import Cells, is_text
+from kernelpipe.tables.spelling import name_key
 from kernelpipe.tables.table import Column, Schema
 from kernelpipe.words import listed, quoted
 
@@ -34,7 +34,7 @@ def frame_cells(X: Any, schema: Schema) -> Cells:
         names, columns = table.column_names, table.columns
     header = bool(names) and all(isinstance(name, str) for name in names)
     if not header and schema.header and names != list(range(len(names))):
-        header = not set(map(folded, schema.columns)).isdisjoint(map(folded, map(str, names)))
+        header = not set(map(name_key, schema.columns)).isdisjoint(map(name_key, map(str, names)))
     names = list(map(str, names if header else range(len(columns))))
     return Cells(tuple(names), list(map(_as_arrow, columns)), header, "X, row {:,} (from 0)".format)
 

@@ -11,7 +11,7 @@ from kernelpipe.tables.columns.kinds import Batches, date_format
 from kernelpipe.tables.columns.roles import match_columns, place_of, weights_place
 from kernelpipe.tables.columns.values import decimal_mark
 from kernelpipe.tables.formats.cells import Cells
-from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.sniffing import Hints
 from kernelpipe.tables.formats.source import Source, open_source
 from kernelpipe.tables.formats.svmlight import read_svmlight
 from kernelpipe.tables.formats.text import Lines

@@ -24,7 +24,7 @@ from kernelpipe.tables.columns.roles import (
 )
 from kernelpipe.tables.columns.values import decimal_mark
 from kernelpipe.tables.formats.cells import Cells
-from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.sniffing import Hints
 from kernelpipe.tables.formats.source import Source, open_source
 from kernelpipe.tables.formats.svmlight import refuse_precomputed
 from kernelpipe.tables.formats.text import Lines

@@ -10,7 +10,7 @@ from kernelpipe.tables.columns.labels import coded, read_labels, read_numeric_ta
 from kernelpipe.tables.columns.stacks import stacked_numbers
 from kernelpipe.tables.columns.values import read_categories, read_numbers
 from kernelpipe.tables.formats.cells import Cells, filled_rows
-from kernelpipe.tables.formats.delimited import Dialect
+from kernelpipe.tables.formats.csv import Dialect
 from kernelpipe.tables.formats.source import Batch, cells_of
 from kernelpipe.tables.formats.svmlight import blank_lines, read_svmlight
 from kernelpipe.tables.formats.text import Lines

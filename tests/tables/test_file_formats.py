@@ -26,7 +26,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.paths import located
 from kernelpipe.pipeline.rows.ingest import open_like
 from kernelpipe.settings import Settings
-from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.sniffing import Hints
 from kernelpipe.tables.formats.source import Source, open_source
 
 CLEAN = "u,v,y\n0.1,2,a\n0.5,3,b\n7,2,a\n"

@@ -14,7 +14,7 @@ import pytest
 from ingesting import dense, read, read_like
 from kernelpipe.errors import InputError
 from kernelpipe.tables.columns.labels import match_labels
-from kernelpipe.tables.formats.dialect import Hints
+from kernelpipe.tables.formats.sniffing import Hints
 from kernelpipe.tables.formats.source import cells_of, open_source
 
 CLEAN = "a,b,label\n1.5,-2,cat\n0.25,3e2,dog\n7,8,cat\n"

@@ -8,7 +8,7 @@ from ingesting import dense, read
 from kernelpipe.errors import InputError
 from kernelpipe.tables import reading
 from kernelpipe.tables.columns import kinds
-from kernelpipe.tables.formats.delimited import Dialect
+from kernelpipe.tables.formats.csv import Dialect
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import pyarrow as pa
 from kernelpipe.errors import InputError
 from kernelpipe.tables.columns import dates
 from kernelpipe.tables.columns.stacks import stacks
-from kernelpipe.tables.columns.values import BOOLEANS, NUMBERS, is_numeric, present
+from kernelpipe.tables.columns.values import is_numeric, present
 from kernelpipe.tables.formats.cells import Cells, as_numpy, is_text, matching
+from kernelpipe.tables.spelling import BOOLEANS, NUMBERS
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
 from kernelpipe.words import option, quoted
 

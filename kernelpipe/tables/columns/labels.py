@@ -13,15 +13,9 @@ from kernelpipe.errors import InputError
 from kernelpipe.model.fit.options import MOST_CLASSES
 from kernelpipe.model.fit.targets import LARGEST_TARGET
 from kernelpipe.storage.labels import label_array
-from kernelpipe.tables.columns.values import (
-    MISSING,
-    appearance,
-    is_numeric,
-    normalised,
-    read_categories,
-    read_numbers,
-)
+from kernelpipe.tables.columns.values import is_numeric, read_categories, read_numbers
 from kernelpipe.tables.formats.cells import Cells, as_numpy
+from kernelpipe.tables.spelling import MISSING, appearance, normalised
 from kernelpipe.tables.table import Coded, Column
 from kernelpipe.words import listed, option, quoted
 

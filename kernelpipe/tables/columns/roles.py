@@ -1,6 +1,5 @@
 """Which of a table's columns is which."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
@@ -8,24 +7,10 @@ from difflib import get_close_matches
 import pyarrow.compute as pc
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.columns.values import NUMBERS, normalised
 from kernelpipe.tables.formats.cells import Cells, is_text
+from kernelpipe.tables.spelling import name_key, position
 from kernelpipe.tables.table import Schema
 from kernelpipe.words import listed, quoted
-
-_COMMENT, _NUMBER = re.compile(r"^#\s*(?=\S)"), re.compile(NUMBERS)
-
-
-def folded(name: str) -> str:
-    """One key for names that differ in letter case, spaces, a leading #, or a number's spelling."""
-    name = _COMMENT.sub("", normalised(name)).casefold()
-    return repr(float(name.replace(",", "."))) if _NUMBER.fullmatch(name) else name
-
-
-def position(column: str, width: int) -> int | None:
-    """The column that a number from the start, or a negative one from the end, stands for."""
-    is_position = re.fullmatch(r"-?\d+", column) and -width <= int(column) < width
-    return int(column) % width if is_position else None
 
 
 def used_width(cells: Cells) -> int:
@@ -76,7 +61,7 @@ def match_columns(
         places = _by_name(cells.names)
     else:
         places = _by_order(source, cells, schema, features, dropped)
-    found = {name: places.get(name, places.get(folded(name))) for name in features}
+    found = {name: places.get(name, places.get(name_key(name))) for name in features}
     if absent := [name for name, at in found.items() if at is None]:
         raise InputError(
             f"{source} lacks columns that the model was trained on: {listed(absent)}. "
@@ -85,7 +70,7 @@ def match_columns(
     used = [at for at in found.values() if at is not None]
     if len(set(used)) < len(used):
         raise InputError(f"{source} has one column for two of {listed(features)}. Add the other.")
-    label = schema.target and places.get(schema.target, places.get(folded(schema.target)))
+    label = schema.target and places.get(schema.target, places.get(name_key(schema.target)))
     label = label if isinstance(label, int) and label not in used else None
     if schema.header:
         check_names(source, cells, used if label is None else [*used, label])
@@ -94,7 +79,7 @@ def match_columns(
 
 def place_of(cells: Cells, column: str) -> int | None:
     places = _by_name(cells.names)
-    found = places.get(column), position(column, used_width(cells)), places.get(folded(column))
+    found = places.get(column), position(column, used_width(cells)), places.get(name_key(column))
     return next((at for at in found if at is not None), None)
 
 
@@ -104,14 +89,14 @@ def weights_place(cells: Cells, schema: Schema, given: str | None) -> int | None
         return place_of(cells, given)
     if schema.weight and schema.header and cells.header:
         places = _by_name(cells.names)
-        return places.get(schema.weight, places.get(folded(schema.weight)))
+        return places.get(schema.weight, places.get(name_key(schema.weight)))
     is_alike = schema.weight and used_width(cells) == len(schema.columns)
     return schema.columns.index(schema.weight) if is_alike else None
 
 
 def _by_name(names: Sequence[str]) -> dict[str, int]:
-    """Positions by exact name, and by folded name where only one column has it."""
-    keys = list(map(folded, names))
+    """Positions by exact name, and by name_key name where only one column has it."""
+    keys = list(map(name_key, names))
     counts = Counter(keys)
     loose = {key: at for at, key in enumerate(keys) if counts[key] == 1}
     return loose | {name: at for at, name in enumerate(names)}

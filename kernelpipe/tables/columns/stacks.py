@@ -14,9 +14,6 @@ from kernelpipe.tables.table import Column
 
 # Cells in a stack. More would spread a call's cost no further, and would only take memory.
 _CELLS = 1 << 16
-# What a batch holds of each column, at least. In batches of a fixed size, a table's cost would grow
-# with the square of its width, since each batch has some cost for each column.
-LEAST_COLUMN_BYTES = 300
 
 
 def stacks(columns: Iterable[pa.Array]) -> Iterator[tuple[int, pa.Array]]:

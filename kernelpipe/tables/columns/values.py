@@ -1,7 +1,6 @@
 """From a column of cells to numbers or categories, naming the first cell that is neither."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -12,17 +11,12 @@ import pyarrow.compute as pc
 from kernelpipe.tables.columns import dates
 from kernelpipe.tables.columns.stacks import stacks
 from kernelpipe.tables.formats.cells import Cells, as_numpy, cast_or_locate, is_text, matching
+from kernelpipe.tables.spelling import BOOLEANS, normalised
+from kernelpipe.tables.spelling import MISSING as MISSING
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
 from kernelpipe.words import option, quoted
 
-NUMBERS = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
-BOOLEANS = "true|false"
-MISSING = r"|\?|na|n/a|#n/a|<na>|nan|nat|null|none|\\N"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # or, with the other mark, a number with three decimals
-# Invisible characters, and a full stop after the last word.
-_UNNOTICED = re.compile(r"[\u00ad\u200b\u2060\ufeff]|(?<=\w)\.$")
-# Spaces, or what stands for one between two words.
-_SPACING = re.compile(r"\s+|(?<=[^\W\d])[-_](?=[^\W\d])")
 
 
 def present(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -129,25 +123,6 @@ def read_categories(cells: Cells, at: int) -> Coded:
     places = {name: place for place, name in enumerate(dict.fromkeys(names))}
     codes = np.array([places[name] for name in names], np.int32)[as_numpy(encoded.indices)]
     return Coded(list(places), codes)
-
-
-def normalised(cell: object) -> str:
-    """One spelling for text that looks the same: an accent may be stored as a letter of its own."""
-    return "" if cell is None else unicodedata.normalize("NFC", str(cell).strip())
-
-
-def appearance(name: str) -> str:
-    """One key for text that differs only in letter case or width, spacing, or a last full stop."""
-    text = unicodedata.normalize("NFKC", name).casefold().strip()
-    return _SPACING.sub(" ", _UNNOTICED.sub("", text))
-
-
-def look_alike(names: Iterable[str]) -> list[str]:
-    """Those that have the appearance of another."""
-    alike: dict[str, list[str]] = {}
-    for name in filter(None, names):
-        alike.setdefault(appearance(name), []).append(name)
-    return [name for group in alike.values() if len(group) > 1 for name in group]
 
 
 def is_numeric(values: pa.Array) -> bool:

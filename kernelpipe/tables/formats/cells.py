@@ -10,6 +10,10 @@ import pyarrow.compute as pc
 
 from kernelpipe.errors import InputError
 
+# A batch holds at least this much of each column. Each batch has a fixed cost for each column, so
+# batches of a fixed size would make reading quadratic in the number of columns.
+LEAST_COLUMN_BYTES = 300
+
 
 @dataclass(frozen=True)
 class Cells:

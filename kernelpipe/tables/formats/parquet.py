@@ -12,8 +12,7 @@ import pyarrow.parquet
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
-from kernelpipe.tables.columns.stacks import LEAST_COLUMN_BYTES
-from kernelpipe.tables.formats.cells import Cells
+from kernelpipe.tables.formats.cells import LEAST_COLUMN_BYTES, Cells
 from kernelpipe.tables.formats.folders import check_same_columns, keys_of
 from kernelpipe.tables.formats.streams import is_system_fault, open_stored
 

@@ -16,12 +16,11 @@ import pyarrow as pa
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_file, is_url
-from kernelpipe.tables.columns.stacks import LEAST_COLUMN_BYTES
-from kernelpipe.tables.formats.cells import Cells, as_arrow
-from kernelpipe.tables.formats.delimited import Dialect
-from kernelpipe.tables.formats.dialect import Hints, find_dialect
+from kernelpipe.tables.formats.cells import LEAST_COLUMN_BYTES, Cells, as_arrow
+from kernelpipe.tables.formats.csv import Dialect
 from kernelpipe.tables.formats.folders import check_same_columns, files_in, keys_of
 from kernelpipe.tables.formats.parquet import RowGroups, row_groups
+from kernelpipe.tables.formats.sniffing import Hints, find_dialect
 from kernelpipe.tables.formats.streams import open_stored
 from kernelpipe.tables.formats.svmlight import is_svmlight
 from kernelpipe.tables.formats.text import Lines, blocks, count_of

@@ -17,9 +17,9 @@ import pyarrow.parquet
 
 from kernelpipe.errors import InputError
 from kernelpipe.storage.files import make_folder, replacing
-from kernelpipe.tables.columns.values import NUMBERS
 from kernelpipe.tables.formats.cells import as_arrow
 from kernelpipe.tables.formats.text import LONGEST_LINE
+from kernelpipe.tables.spelling import NUMBERS
 from kernelpipe.tables.table import Coded
 
 PARQUET = (".parquet", ".pq")

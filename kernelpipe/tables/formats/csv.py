@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.columns.values import NUMBERS
 from kernelpipe.tables.formats.cells import Cells, as_arrow, as_numpy, filled_rows
 from kernelpipe.tables.formats.text import LONGEST_LINE, Lines, count_of
+from kernelpipe.tables.spelling import NUMBERS
 
 # What may surround a header's names where files were joined: spaces, a byte-order mark, NumPy's #.
 _AROUND_NAMES = ' \t\ufeff"#'

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.columns.roles import folded, position
-from kernelpipe.tables.columns.values import BOOLEANS, MISSING, NUMBERS
-from kernelpipe.tables.formats.delimited import Dialect, Record, records
+from kernelpipe.tables.formats.csv import Dialect, Record, records
 from kernelpipe.tables.formats.text import Lines
+from kernelpipe.tables.spelling import BOOLEANS, MISSING, NUMBERS, name_key, position
 from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
@@ -125,7 +124,7 @@ def _refuse_units(name: str, sample: list[Record], hints: Hints) -> None:
     if len(sample) < 3 or any(map(_TYPED.fullmatch, sample[1].cells)):
         return
     header, second, *rest = (record.cells for record in sample)
-    given = set(map(folded, hints.given))
+    given = set(map(name_key, hints.given))
     aside = {position(column, len(header)) for column in hints.given}
     units = []
     for at, (column, cell) in enumerate(zip(header[:_CELLS], second, strict=False)):
@@ -134,7 +133,7 @@ def _refuse_units(name: str, sample: list[Record], hints: Hints) -> None:
             return
         is_numbers = below and all(map(_TYPED.fullmatch, below))
         is_word = not _NO_VALUE.fullmatch(cell) and not re.search(r"^\W?\d[^/]*$", cell)
-        if is_numbers and is_word and at not in aside and folded(column) not in given:
+        if is_numbers and is_word and at not in aside and name_key(column) not in given:
             units.append(cell)
     if units:
         raise InputError(
@@ -178,8 +177,8 @@ def _titles(sample: list[Record], hints: Hints) -> list[Record]:
 
 def _is_named(cells: list[str], hints: Hints, below: list[Record]) -> bool:
     """Whether a record holds most of the expected names, and not just as numbers by chance."""
-    wanted = dict.fromkeys(map(folded, hints.names))
-    found = [cell for cell in map(folded, cells) if cell in wanted]
+    wanted = dict.fromkeys(map(name_key, hints.names))
+    found = [cell for cell in map(name_key, cells) if cell in wanted]
     if not found or 2 * len(set(found)) < len(wanted):
         return False
     if not all(map(_TYPED.fullmatch, found)) or found == list(wanted):
@@ -187,7 +186,7 @@ def _is_named(cells: list[str], hints: Hints, below: list[Record]) -> bool:
     if len(set(found)) < len(found):
         return False
     # Some of the numbers make a header only if they are not values that the rows hold too.
-    values = (folded(cell) for row in below for cell in row.cells[:_CELLS])
+    values = (name_key(cell) for row in below for cell in row.cells[:_CELLS])
     is_apart = len(found) > 1 and bool(below) and not any(value in wanted for value in values)
     return len(found) == len(wanted) or is_apart
 
