@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import KERNELS
 from kernelpipe.paths import is_url
 from kernelpipe.setting_kinds import (
     COLUMNS,
@@ -36,7 +37,7 @@ from kernelpipe.tasks import TASKS as TASKS
 _SHARE = number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _MARGIN = number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
 _GAMMA = choice("scale", "auto", otherwise=NONNEGATIVE)
-_KERNEL = choice("rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "tanimoto")
+_KERNEL = choice(*KERNELS)
 _METRICS = choice(*dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WHOLES = several(whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
@@ -69,7 +70,7 @@ class Settings:
     out: Path | None = _option(None, PATH, "Where the result goes")
     overwrite: bool = _option(False, SWITCH, "Replace a result that was made from other inputs")
 
-    task: str = _option("classification", choice(*TASKS), "Predict classes, numbers or odd rows")
+    task: str = _option("classification", choice(*TASKS), "Predict classes, numbers or outliers")
     target: str | None = _option(None, text("COL"), "The column to predict: a name, or a position")
     no_target: bool = _option(False, SWITCH, "The table has no such column")
     drop: list[str] = _option([], COLUMNS, "A column to leave out; may be repeated")
@@ -77,10 +78,10 @@ class Settings:
         [], COLUMNS, "A column of categories, even if they look like numbers; may be repeated"
     )
     numeric: list[str] = _option(
-        [], COLUMNS, "A column of numbers to keep, even if it counts the rows; may be repeated"
+        [], COLUMNS, "A column of numbers to keep, even if it looks like an id; may be repeated"
     )
     exact_labels: bool = _option(False, SWITCH, "Keep labels such as yes and Yes apart")
-    weight: str | None = _option(None, text("COL"), "A column of how much each row counts")
+    weight: str | None = _option(None, text("COL"), "A column of sample weights")
     group: str | None = _option(None, text("COL"), "A column whose rows are held out together")
     time: str | None = _option(None, text("COL"), "A column by which the latest rows are held out")
     encoding: str = _option("utf-8", ENCODING, "The encoding of text files, such as cp1252")
@@ -123,8 +124,8 @@ class Settings:
     keep_runs: int = _option(5, whole(1), "The latest runs whose datasets and Gram stores stay")
     cron: str | None = _option(None, text("CRON"), 'When to run, such as "0 2 * * *"')
     timezone: str = _option("UTC", text("ZONE"), "The cron's time zone, such as Europe/Paris")
-    retries: int = _option(2, whole(0, 100), "Further tries of a run that meets a passing fault")
-    retry_delay: float = _option(60.0, POSITIVE, "Seconds before each of those tries")
+    retries: int = _option(2, whole(0, 100), "Retries of a run after a transient failure")
+    retry_delay: float = _option(60.0, POSITIVE, "Seconds to wait before each retry")
 
     calibrate: bool = _option(False, SWITCH, "Add probabilities, fitted to held-out scores")
     folds: int = _option(5, whole(2, 100), "The folds of a search or a calibration")
@@ -149,7 +150,7 @@ class Settings:
     )
     dashboard_port: int = _option(8787, whole(0, 65535), "The dashboard's port")
 
-    # What a flag or a job file named, which shows nowhere else if the value is the default.
+    # The settings that a flag or a job file gave, even if it gave the default value.
     _named: ClassVar[Collection[str]] = ()
 
     def __post_init__(self) -> None:
@@ -182,7 +183,7 @@ class Settings:
         return name in self._named or getattr(self, name) != getattr(DEFAULTS, name)
 
     def check_task(self) -> None:
-        """Refuse what only another task has, since it would be ignored."""
+        """Refuse options and metrics that belong to another task, since they would be ignored."""
         for other, task in TASKS.items():
             for name in task.options:
                 if name not in TASKS[self.task].options and self.is_given(name):
@@ -194,11 +195,11 @@ class Settings:
         _ = self.chosen_metric
 
     def within(self, folder: Path) -> Settings:
-        """The same, with relative paths starting from this folder."""
+        """A copy whose relative paths start from this folder."""
         return Settings(**{name: from_folder(folder, getattr(self, name)) for name in OPTIONS})
 
     def path(self, name: str) -> Path:
-        """A path that the job at hand cannot do without."""
+        """A path setting that the current command requires."""
         value: Path | None = getattr(self, name)
         if value is None:
             argument = {"out": "--out PATH", "stored": "PATH"}.get(name, name.upper())
@@ -210,13 +211,13 @@ OPTIONS = {option.name: option for option in fields(Settings)}
 
 # In a search these settings take lists, under their usual names.
 GRIDS = {"C": "C_grid", "nu": "nu_grid", "gamma": "gamma_grid"}
-# Settings that take another's name, in the commands that have them.
-STAND_INS = GRIDS | {"kernel": "compared_kernel"}
+# In a command that takes the setting on the right, it is spelt like the one on the left.
+ALIASES = GRIDS | {"kernel": "compared_kernel"}
 
 
 def flag(name: str) -> str:
     """How a setting is spelt on the command line."""
-    name = next((usual for usual, other in STAND_INS.items() if other == name), name)
+    name = next((usual for usual, other in ALIASES.items() if other == name), name)
     return "-C" if name == "C" else "--" + name.removesuffix("_model").replace("_", "-")
 
 

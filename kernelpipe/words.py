@@ -1,4 +1,4 @@
-"""Names and figures as messages give them."""
+"""Format names and figures for messages."""
 
 import shlex
 from collections.abc import Iterable
@@ -6,14 +6,14 @@ from typing import Any
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
-    """Names or labels as a message gives them."""
+    """Quote and join the first `most` names, and count the rest."""
     names = list(names)
     shown = ", ".join(quoted(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def quoted(cell: Any) -> str:
-    """Text from the data, cut short, and with nothing in it that a terminal would act on."""
+    """Quote text from the data, truncated, with terminal control characters escaped."""
     return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell)[:60]) + '"'
 
 

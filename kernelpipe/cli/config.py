@@ -1,4 +1,4 @@
-"""A job file's settings, under those of the flags."""
+"""Merge a job file's settings with the flags, which take precedence."""
 
 import difflib
 import tomllib
@@ -8,11 +8,11 @@ from typing import Any
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import located
-from kernelpipe.settings import GRIDS, OPTIONS, STAND_INS, Settings, converted, from_folder
+from kernelpipe.settings import ALIASES, GRIDS, OPTIONS, Settings, converted, from_folder
 lazy from kernelpipe.pipeline.commands.outputs import refuse_inputs
 
-# A flag for one of these also silences the file's value of its rivals.
-_RIVALS = [
+# Mutually exclusive settings. A flag for one side overrides the file's value for the other.
+_EXCLUSIVE = [
     ({"target"}, {"no_target"}),
     ({"group"}, {"time"}),
     ({"scheduler"}, {"workers", "threads"}),
@@ -22,9 +22,9 @@ _RIVALS = [
 def combine(
     config: Path | str | None, flags: Mapping[str, Any], taken: Collection[str] = ()
 ) -> Settings:
-    """A job file's settings, if there is one, under the flags of a command that takes these."""
+    """The job file's settings, overridden by the flags. `taken` names the command's settings."""
     from_file = _read_config(located(config), taken) if config else {}
-    for one, other in _RIVALS + [pair[::-1] for pair in _RIVALS]:
+    for one, other in _EXCLUSIVE + [pair[::-1] for pair in _EXCLUSIVE]:
         if one & flags.keys():
             from_file = {name: value for name, value in from_file.items() if name not in other}
     settings = Settings(**{**from_file, **flags})
@@ -51,8 +51,8 @@ def _read_config(path: Path, taken: Collection[str]) -> dict[str, Any]:
             near = difflib.get_close_matches("C" if name == "c" else name, OPTIONS, n=1)
             cure = f'Did you mean "{near[0]}"?' if near else "The keys are the options' names."
             raise InputError(f'{path}: there is no setting "{name}". {cure}')
-        place, name = f"{path}: {key}", STAND_INS[name] if STAND_INS.get(name) in taken else name
+        place, name = f"{path}: {key}", ALIASES[name] if ALIASES.get(name) in taken else name
         if name in GRIDS and isinstance(given, list) and taken and name not in taken:
-            continue  # A search's grid, of no concern to this command.
+            continue  # This is a grid for `tune`, and the current command has no such setting.
         values[name] = from_folder(path.parent, converted(name, given, place))
     return values

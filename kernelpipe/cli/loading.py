@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """What is imported inside is never searched for cycles: not meanwhile, later, or at exit."""
+    """Pause the garbage collector, then freeze what was imported so that it is never scanned."""
     modules = len(sys.modules)
     gc.disable()
     try:

@@ -29,7 +29,7 @@ _FROM_LIBSVM = {
 class Command:
     """A subcommand. `arguments` and the lists in `options`, by heading, name its settings.
 
-    Its action returns a record. A service's returns a context instead, held open until a signal.
+    The action returns a record. For a service it returns a context, held open until a signal.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""How a table was read, in words."""
+"""The summary that tells the user how each column of a table was read."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,7 @@ from kernelpipe.tables.spelling import appearance
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column
 from kernelpipe.words import listed, quoted
 
-_LINES = 60  # in a wider table, columns that are read alike share a line
+_LINES = 60  # With more columns than this, those that are read the same way share a line.
 
 
 def described(preprocessing: Preprocessing, gaps: Gaps) -> Iterator[str]:
@@ -18,8 +18,9 @@ def described(preprocessing: Preprocessing, gaps: Gaps) -> Iterator[str]:
         yield f"svmlight, with features from {schema.index_base}; --scale {scale}"
         return
     header = "" if schema.header else " with no header"
+    name = "CSV" if schema.format == "csv" else schema.format.title()
     mark = ", decimal commas" if schema.decimal == "," else ""
-    yield f"{'CSV' if schema.format == 'csv' else 'Parquet'}{header}{mark}; --scale {scale}"
+    yield f"{name}{header}{mark}; --scale {scale}"
     features = {column.name: column for column in preprocessing.columns}
     readings = []
     for name in schema.columns:

@@ -1,4 +1,4 @@
-"""A data frame or an array, as the cells that a file of it would give."""
+"""Convert a data frame or an array to `Cells`, so that it is read exactly as a file would be."""
 
 from collections import Counter
 from typing import Any
@@ -22,7 +22,7 @@ PANDAS_BLANKS = frozenset(
 
 
 def frame_cells(X: Any, schema: Schema) -> Cells:
-    """Columns have names if all of a frame's are text, or if its numbers are training's names."""
+    """A frame has a header if its labels are all strings, or are numbers that training used."""
     if len(X.shape) != 2:
         raise InputError(f"X has shape {X.shape}. Give a table of rows × features.")
     if isinstance(X, np.ndarray):
@@ -40,7 +40,7 @@ def frame_cells(X: Any, schema: Schema) -> Cells:
 
 
 def refuse_merged_categories(cells: Cells, at: int, column: Column) -> None:
-    """Refuse cells that could be either of two categories, because of how the frame was read."""
+    """Refuse a column in which pandas may have merged two categories, such as "NA" and a blank."""
     values = cells.plain(at)
     words = sorted(PANDAS_BLANKS.intersection(column.categories))
     if is_text(values) and not (words and values.null_count):

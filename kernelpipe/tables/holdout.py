@@ -1,6 +1,7 @@
-"""Holding rows out, and folds. Each row has a key, and rows with equal keys always stay together.
+"""Hold-out splits and folds. Each row has a key, and rows with equal keys always stay together.
 
-A key is a seeded hash in [0, 1), of the row's features or of its group; or else the row's time.
+The key is the row's time under --time. Otherwise it is a seeded hash, in [0, 1), of the row's
+group or its features.
 """
 
 import hashlib
@@ -10,7 +11,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.tables.table import Parsed
 
-_STRETCH = 1 << 15  # cells hashed at a time, so that every pass over them stays in cache
+_CHUNK_CELLS = 1 << 15  # Hashing this many at a time keeps every pass over them in cache.
 
 
 def hashed_keys(rows: Parsed, seed: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def hashed_keys(rows: Parsed, seed: int) -> np.ndarray:
     # A row's hash is a sum over its cells, to which a zero adds nothing: sparse and dense agree.
     if isinstance(numbers, np.ndarray):
         totals, keys = np.zeros(n, np.uint64), factors(np.arange(1, width + 1))[:, None]
-        step = max(1, _STRETCH // max(n, 1))
+        step = max(1, _CHUNK_CELLS // max(n, 1))
         for at in range(0, width, step):
             totals += _cell_hashes(numbers.T[at : at + step], keys[at : at + step]).sum(axis=0)
     else:

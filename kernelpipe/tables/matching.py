@@ -1,4 +1,4 @@
-"""Opening a later source, with its columns matched to those that a model was trained on."""
+"""Open a file to score, and match its columns to those that the model was trained on."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -18,6 +18,7 @@ from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training, positions, refuse_column_options
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.table import DATE, NUMBER, Column, Schema
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
@@ -30,12 +31,14 @@ def open_later(
     settings: Settings,
     weighted: bool = False,
 ) -> tuple[Source, Reader]:
-    """A source of rows to score, matched to training's columns.
+    """Open a source of rows to score, and match it to the training file's columns.
 
-    If asked, it reads the weights too, where it has that column: --weight, or else training's.
+    With `weighted`, the reader also takes the --weight column, or else the one used in training.
     """
     name, is_sparse = str(path), schema.format == "svmlight"
-    is_renamed = schema.header and settings.target and not settings.target.lstrip("-").isdigit()
+    has_named_target = (
+        schema.header and settings.target and not settings.target.lstrip("-").isdigit()
+    )
     names = [column.name for column in columns] if schema.header else []
     hints = Hints(
         names,
@@ -52,30 +55,31 @@ def open_later(
         refuse_column_options(source, settings)
         return source, _svmlight_reader(schema, settings)
     cells = next(source.cells())
-    if is_renamed and cells.header:
+    if has_named_target and cells.header:
         schema = replace(schema, target=settings.target)
     by_order = not (schema.header and cells.header)
-    is_own = by_order and path == settings.data
-    dropped = positions(name, cells, settings, "drop") if is_own else ()
+    # --drop describes DATA, so it does not apply to a --test or --against file.
+    is_data = path == settings.data
+    dropped = positions(name, cells, settings, "drop") if by_order and is_data else ()
     reader = matched_reader(name, cells, schema, columns, dropped, settings.task, source.cells)
-    if is_renamed and cells.header and reader.target is None:
-        _note_absent_target(name, cells, str(settings.target), is_own=path == settings.data)
+    if has_named_target and cells.header and reader.target is None:
+        _note_absent_target(name, cells, str(settings.target), warn=is_data)
     known = {*schema.columns, *(cells.names[at] for at, _ in reader.features), schema.target, ""}
     keep = positions(name, cells, settings, "keep")
     weight = weights_place(cells, schema, settings.weight) if weighted else None
     used = {*keep, weight}
-    extra = [own for at, own in enumerate(cells.names) if own not in known and at not in used]
+    extra = [col for at, col in enumerate(cells.names) if col not in known and at not in used]
     if extra and not by_order:
         log.info("%s: columns that training did not have are ignored: %s.", name, listed(extra))
     target = None if settings.no_target else reader.target
-    reader = replace(reader, target=target, weight=weight, keep=_named(cells, keep))
-    return source, replace(reader, dialect=source.dialect)
+    kept = _named(cells, keep)
+    return source, replace(reader, dialect=source.dialect, target=target, weight=weight, keep=kept)
 
 
 def open_as_given(
     path: Path, settings: Settings, names: Sequence[str] | None = None
 ) -> tuple[Source, Reader]:
-    """A source of plain numbers, for a model or a store that was made in Python and knows no file.
+    """Open a source as plain numbers, for a model or store that has no preprocessing.
 
     The settings say which columns are features; `names` picks among them, if the file has a header.
     """
@@ -103,7 +107,7 @@ def matched_reader(
     task: str = "classification",
     batches: Batches = tuple,
 ) -> Reader:
-    """A reader of training's features from cells like these."""
+    """A reader that finds the training features in batches with the same columns as `cells`."""
     places, target = match_columns(name, cells, schema, [c.name for c in columns], dropped)
     features = []
     for at, column in zip(places, columns, strict=True):
@@ -113,18 +117,18 @@ def matched_reader(
             )
         features.append((at, column))
     numeric = [at for at, column in features if column.kind == NUMBER]
-    numeric += [target] if target is not None and task == "regression" else []
+    numeric += [target] if target is not None and TASKS[task].has_numeric_target else []
     decimal = decimal_mark(map(cells.plain, numeric), schema.decimal)
     return Reader(schema, None, tuple(features), target, decimal, task=task)
 
 
-def _note_absent_target(name: str, cells: Cells, target: str, *, is_own: bool) -> None:
+def _note_absent_target(name: str, cells: Cells, target: str, *, warn: bool) -> None:
     if place_of(cells, target) is not None:
         raise InputError(
             f"--target {quoted(target)} is one of the model's features, so it cannot score it. "
             "Leave the option out, or train again with it."
         )
-    if is_own:
+    if warn:
         log.warning("%s has no column %s, so nothing is scored.", name, quoted(target))
 
 

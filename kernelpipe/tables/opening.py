@@ -1,4 +1,4 @@
-"""Opening a source to train on, with the reader that the settings and its cells call for."""
+"""Open a training file, and choose each column's role and kind from the settings and the cells."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -16,12 +16,7 @@ from kernelpipe.tables.columns.labels import (
     read_labels,
     refuse_header_as_row,
 )
-from kernelpipe.tables.columns.roles import (
-    check_names,
-    find_column,
-    place_of,
-    used_width,
-)
+from kernelpipe.tables.columns.roles import check_names, find_column, place_of, used_width
 from kernelpipe.tables.columns.values import decimal_mark
 from kernelpipe.tables.formats.cells import Cells
 from kernelpipe.tables.formats.sniffing import Hints
@@ -30,6 +25,7 @@ from kernelpipe.tables.formats.svmlight import refuse_precomputed
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, option, quoted
 
 log = logging.getLogger("kernelpipe")
@@ -41,37 +37,36 @@ _FOR_TABLES = ("drop", "categorical", "numeric", "weight", "group", "time", "kee
 def open_training(
     path: Path, settings: Settings, *, labelled: bool = True, names: Sequence[str] = ()
 ) -> tuple[Source, Reader]:
-    """A source whose columns are what the settings say, and of the kinds that their cells show.
+    """Open a source, and build its reader. Unless `labelled`, the reader skips the target.
 
-    A header would hold `names`.
+    `names` are column names to expect, which help to recognise a CSV header.
     """
     given = {role: name for role in _ROLES if (name := getattr(settings, role)) is not None}
-    task = settings.task
+    task = TASKS[settings.task]
     columns = [*given.values(), *settings.drop, *settings.categorical, *settings.numeric]
-    hints = Hints(names, columns)
-    source = open_source(path, settings.encoding, hints)
+    source = open_source(path, settings.encoding, Hints(names, columns))
     if source.format == "svmlight":
         refuse_column_options(source, settings)
         if isinstance(first := next(source.batches()), Lines):
             refuse_precomputed(first)
         target = 0 if labelled and not settings.no_target else None
-        return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task)
+        return source, Reader(Schema("svmlight", 0), target=target, training=True, task=task.name)
     name, cells = str(path), next(source.cells())
-    if settings.target is None and not settings.no_target and task != "novelty":
+    if settings.target is None and not settings.no_target and task.is_supervised:
         otherwise = "--task novelty" if labelled else "--no-target"
         raise InputError(
             f"{name} is a table, so say which column to predict with --target COL (-1 is the "
             f"last), or give {otherwise} if it has none. Its columns are {listed(cells.names)}."
         )
     # Novelty detection may learn from a file without labels, and be scored on one with them.
-    if task == "novelty" and settings.test and place_of(cells, given.get("target", "")) is None:
+    if not task.is_supervised and settings.test and place_of(cells, settings.target or "") is None:
         given.pop("target", None)
     roles = {role: find_column(name, cells, column, flag(role)) for role, column in given.items()}
     dropped = positions(name, cells, settings, "drop")
     _refuse_two_roles(cells, roles, dropped)
     as_text = positions(name, cells, settings, "categorical")
-    measured = positions(name, cells, settings, "numeric")
-    for at in set(measured) & set(as_text):
+    forced_numeric = positions(name, cells, settings, "numeric")
+    for at in set(forced_numeric) & set(as_text):
         raise InputError(
             f"{quoted(cells.names[at])} is given to both --numeric and --categorical. Choose one."
         )
@@ -79,7 +74,9 @@ def open_training(
     timed = [roles["time"]] if "time" in roles else []
     found = find_kinds(cells, source.cells, [*(set(candidates) - set(as_text)), *timed])
     found |= {at: Column(cells.names[at], CATEGORY) for at in as_text if at in candidates}
-    found |= {at: Column(cells.names[at]) for at in measured if at in candidates and at in found}
+    found |= {
+        at: Column(cells.names[at]) for at in forced_numeric if at in candidates and at in found
+    }
     features = tuple((at, found[at]) for at in candidates if at in found)
     if not features:
         raise InputError(f"{name} has no column left to be a feature. Give it at least one.")
@@ -92,12 +89,12 @@ def open_training(
     check_names(name, cells, [at for at in range(width) if at in found or at == target])
     if empty := [cells.names[at] for at in candidates if at < width and at not in found]:
         log.warning("%s: columns with no values are left out: %s.", name, listed(empty))
-    if labelled and target is not None and source.dialect and task == "classification":
+    if labelled and target is not None and source.dialect and task.has_classes:
         labels = read_labels(cells, target, typed=False, training=True, exact=settings.exact_labels)
         refuse_header_as_row(cells, target, labels)
     numeric = [at for at, column in found.items() if column.kind == NUMBER]
     numeric += [roles["weight"]] if "weight" in roles else []
-    numeric += [target] if target is not None and task == "regression" else []
+    numeric += [target] if target is not None and task.has_numeric_target else []
     decimal = decimal_mark(cells.plain(at) for at in numeric)
     label = settings.target if target is None else cells.names[target]
     schema = Schema(source.format, len(features), cells.names[:width], label, cells.header, decimal)
@@ -117,8 +114,8 @@ def open_training(
         weight=roles.get("weight"),
         group=roles.get("group"),
         time=(timed[0], found[timed[0]]) if timed else None,
-        task=task,
-        measured=measured,
+        task=task.name,
+        forced_numeric=forced_numeric,
         exact_labels=settings.exact_labels,
     )
 
@@ -129,7 +126,7 @@ def positions(name: str, cells: Cells, settings: Settings, option: str) -> tuple
 
 
 def _refuse_labels_as_features(cells: Cells, numeric: Sequence[int]) -> None:
-    """Novelty detection needs no --target, so only their values give its labels away."""
+    """Refuse a feature that holds only ±1: novelty detection would train on its own labels."""
     for at in numeric:
         if all(
             (match_labels(part.unique().to_pylist(), NORMAL_NOVEL) >= 0).all()

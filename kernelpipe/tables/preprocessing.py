@@ -1,4 +1,4 @@
-"""All that stands between a table and a kernel's rows: filling, scaling and one-hot columns."""
+"""Turn parsed rows into a kernel's input: fill missing values, scale, and one-hot encode."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.formulas import Matrix, as_matrix, stored_values
 from kernelpipe.limits import available_memory
 from kernelpipe.tables.columns.gaps import Gaps
@@ -16,16 +17,15 @@ from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.tables.formats.svmlight import rebased
 from kernelpipe.tables.frames import frame_cells, refuse_merged_categories
 from kernelpipe.tables.matching import matched_reader
-from kernelpipe.tables.table import CATEGORY, Column, Parsed, Schema
+from kernelpipe.tables.table import CATEGORY, CHUNK_CELLS, Column, Parsed, Schema
 
-_STRETCH = 1 << 16  # cells worked on at a time, so that their float64 copy stays in cache
 # Rows are sparse where one-hot columns would make them this many times wider than the table.
 _SPARSE_FROM = 3
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A row is every column but the categories, in order, and then the one-hot columns of those.
+    """An output row holds the non-categorical columns in order, and then the one-hot columns.
 
     An svmlight file has `columns` only if it is scaled.
     """
@@ -33,7 +33,7 @@ class Preprocessing:
     schema: Schema
     scale: str = "none"
     columns: tuple[Column, ...] = ()
-    nonnegative: bool = False  # chi2 takes no negatives, so values under training's least become 0
+    nonnegative: bool = False  # Clip scaled values at 0, for a kernel that takes no negatives.
 
     @cached_property
     def numeric(self) -> tuple[Column, ...]:
@@ -45,7 +45,7 @@ class Preprocessing:
 
     @property
     def width(self) -> int:
-        """The features of a preprocessed row."""
+        """The number of features in a preprocessed row."""
         return self.schema.width + sum(len(column.categories) - 1 for column in self.categorical)
 
     @property
@@ -55,7 +55,7 @@ class Preprocessing:
         return self.width > _SPARSE_FROM * self.schema.width
 
     def transform(self, X: Any) -> Matrix:
-        """Rows from a data frame with training's columns, or from an array of its features.
+        """Preprocess a data frame with the training columns, or an array of the features.
 
         It warns of missing cells and of categories that training never saw.
         """
@@ -83,7 +83,7 @@ class Preprocessing:
         return rows
 
     def encode(self, rows: Parsed, width: int = 0) -> tuple[Matrix, Gaps]:
-        """A batch as a kernel's rows, and what it lacked. svmlight rows get `width` or more."""
+        """Preprocess a batch, and count its gaps. svmlight rows get at least `width` columns."""
         gaps = Gaps()
         if not isinstance(rows.numbers, np.ndarray):
             placed = rebased(rows.numbers, self.schema.index_base, self.schema.width, width)
@@ -104,7 +104,7 @@ class Preprocessing:
             out[:] = np.where(found < 0, -1, found + start)[codes]
             gaps.note_unseen(column.name, values, np.bincount(codes[out < 0]))
             start += len(column.categories)
-        return self._with_ones(numbers, places), gaps
+        return self._with_one_hot(numbers, places), gaps
 
     def to_json(self) -> dict[str, Any]:
         columns = [vars(one) | {"categories": list(one.categories)} for one in self.columns]
@@ -128,7 +128,7 @@ class Preprocessing:
         return np.result_type(rows.dtype, self.schema.precision)
 
     def _scaled(self, rows: Matrix) -> Matrix:
-        """The rows scaled in float64. Sparse rows stay sparse unless their zeros move."""
+        """Scale the rows, computing in float64. Sparse rows stay sparse if every offset is 0."""
         dtype, (_, offset, spread) = self._dtype(rows), self._arrays
         if self.scale == "none":
             return np.ascontiguousarray(rows, dtype) if isinstance(rows, np.ndarray) else rows
@@ -138,7 +138,7 @@ class Preprocessing:
         with np.errstate(over="ignore"):
             if isinstance(rows, np.ndarray) or offset.any():
                 scaled: Matrix = self._dense_like(rows, dtype)
-                step = max(1, _STRETCH // max(1, rows.shape[1]))
+                step = max(1, CHUNK_CELLS // max(1, rows.shape[1]))
                 for part in (slice(at, at + step) for at in range(0, rows.shape[0], step)):
                     block = rows[part] if isinstance(rows, np.ndarray) else rows[part].toarray()
                     scaled[part] = (block - offset) / spread
@@ -161,8 +161,8 @@ class Preprocessing:
             )
         return np.empty(rows.shape, dtype)
 
-    def _with_ones(self, numbers: Any, places: np.ndarray) -> Matrix:
-        """The numbers, followed by a 1 in each of a row's places that is not −1."""
+    def _with_one_hot(self, numbers: Any, places: np.ndarray) -> Matrix:
+        """Append the one-hot columns. `places` has the column of each 1, or −1 if unseen."""
         size, count = numbers.shape
         if not self.is_sparse:
             rows = np.zeros((size, self.width), numbers.dtype)
@@ -178,16 +178,18 @@ class Preprocessing:
 
 def chosen_scale(scale: str | None, kernel: str, schema: Schema) -> str:
     """The scale that was asked for, or the default for this file and this kernel."""
-    if scale == "standard" and kernel == "chi2":
+    family = FAMILIES[kernel]
+    if scale == "standard" and family.needs_nonnegative:
         raise InputError(
-            "--scale standard makes negative values, which chi2 cannot take. Use minmax or none."
+            f"--scale standard makes negative values, which {kernel} cannot take. "
+            "Use minmax or none."
         )
-    as_given = schema.format == "svmlight" or kernel in ("chi2", "tanimoto", "precomputed")
+    as_given = schema.format == "svmlight" or not family.scales_by_default
     return scale or ("none" if as_given else "standard")
 
 
 def _places(values: list[str], categories: tuple[str, ...]) -> np.ndarray:
-    """Each value's place among the categories, or −1. Another reader may have made 7 of 007."""
+    """Each value's index among the categories, or −1. Failing an exact match, 7 matches 007."""
     known = {category: place for place, category in enumerate(categories)}
     if all(value in known for value in values):
         return np.array([known[value] for value in values])

@@ -1,4 +1,4 @@
-"""A reader: what to take from each batch of a source. It is small, so that tasks can carry it."""
+"""Parse one batch of a source into features, labels, weights and fold keys."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,11 +16,14 @@ from kernelpipe.tables.formats.svmlight import blank_lines, read_svmlight
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.holdout import hashed_keys
 from kernelpipe.tables.table import CATEGORY, Coded, Column, Parsed, Schema
+from kernelpipe.tasks import TASKS
 
 
 class Read(NamedTuple):
+    """One parsed batch, with the cells that it came from unless the source is svmlight."""
+
     rows: Parsed
-    # Numbers, for regression.
+    # An array of numbers for regression.
     labels: Coded | np.ndarray | None
     cells: Cells | None
     blank_lines: int = 0
@@ -28,7 +31,10 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """Columns are given by their positions in the source. For svmlight, any `target` will do."""
+    """Which columns to read, by position, and how. It holds no data, so workers can be sent it.
+
+    For svmlight, `target` only says whether to read the labels.
+    """
 
     schema: Schema
     dialect: Dialect | None = None
@@ -42,7 +48,7 @@ class Reader:
     keep: tuple[tuple[int, str], ...] = ()
     task: str = "classification"
     # The columns given to --numeric, which are never taken for identifiers.
-    measured: tuple[int, ...] = ()
+    forced_numeric: tuple[int, ...] = ()
     exact_labels: bool = False
 
     @property
@@ -51,19 +57,20 @@ class Reader:
 
     @property
     def typed(self) -> bool:
+        """Whether the format stores value types, as every one but CSV does."""
         return self.dialect is None
 
     @property
     def finds_classes(self) -> bool:
-        """Whether its labels will be a model's classes, and so must be few, and fill every row."""
-        return self.training and self.task == "classification"
+        """Whether the labels become a model's classes, so that none may be missing."""
+        return self.training and TASKS[self.task].has_classes
 
     def read(self, batch: Batch) -> Read | None:
-        """The batch's rows, unless it has none."""
+        """Parse a batch. The result is None if it has no rows."""
         try:
             return self._read(batch)
         finally:
-            # Arrow would keep what it has freed, where NumPy cannot use it.
+            # Otherwise Arrow's pool keeps freed memory, which NumPy cannot reuse.
             pa.default_memory_pool().release_unused()
 
     def _read(self, batch: Batch) -> Read | None:
@@ -83,9 +90,10 @@ class Reader:
     def _labels(self, given: Cells | np.ndarray) -> Coded | np.ndarray | None:
         if self.target is None:
             return None
+        is_numeric = TASKS[self.task].has_numeric_target
         if isinstance(given, np.ndarray):
-            return given.astype(np.float64) if self.task == "regression" else coded(given)
-        if self.task == "regression":
+            return given.astype(np.float64) if is_numeric else coded(given)
+        if is_numeric:
             return read_numeric_targets(given, self.target, self.decimal, training=self.training)
         return read_labels(
             given,
@@ -108,9 +116,9 @@ class Reader:
         return weights.astype(np.float64)
 
     def keys(self, read: Read, seed: int) -> np.ndarray:
-        """What holds rows out and makes folds: their time, or a hash of their group or features."""
+        """Each row's key for the hold-out and the folds (see holdout.py)."""
         if read.cells is not None and self.time:
-            return self._numbers(read.cells, *self.time, whole=True).astype(np.float64)
+            return self._numbers(read.cells, *self.time, is_time=True).astype(np.float64)
         if read.cells is None or self.group is None:
             return hashed_keys(read.rows, seed)
         groups = read_categories(read.cells, self.group)
@@ -119,10 +127,10 @@ class Reader:
             raise read.cells.fault(row, self.group, "is empty", "Give every row a group.")
         return hashed_keys(Parsed(np.empty((len(read.rows), 0)), (groups,)), seed)
 
-    def _numbers(self, cells: Cells, at: int, column: Column, whole: bool = False) -> np.ndarray:
-        is_feature = self.training and not whole
-        numbers = read_numbers(cells, at, column, self.decimal, training=is_feature)
-        if column.fill is None and not is_feature:
+    def _numbers(self, cells: Cells, at: int, column: Column, is_time: bool = False) -> np.ndarray:
+        can_fill = self.training and not is_time
+        numbers = read_numbers(cells, at, column, self.decimal, training=can_fill)
+        if column.fill is None and not can_fill:
             _refuse_gaps(cells, at, numbers)
         return numbers
 

@@ -1,4 +1,4 @@
-"""What reading a data file gives."""
+"""The records that describe a table: its layout, its columns and a batch of parsed rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ import numpy as np
 from kernelpipe.kernels.formulas import Matrix
 
 NUMBER, BOOLEAN, DATE, CATEGORY = "number", "boolean", "date", "category"
+# Work on this many cells at a time, so that their float64 copy stays in cache.
+CHUNK_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,8 @@ class Schema:
     """How a training file was laid out, so that later files can be matched to it."""
 
     format: str  # "csv", "parquet" or "svmlight"
-    width: int  # the number of features, with each text column as one
-    columns: tuple[str, ...] = ()  # all of the file's; positions as text where it has no header
+    width: int  # the number of features before one-hot encoding
+    columns: tuple[str, ...] = ()  # every column's name, or its position if there is no header
     target: str | None = None
     header: bool = False
     decimal: str | None = None  # the decimal mark, where it had to be chosen
@@ -44,7 +46,7 @@ class Column:
 
 
 class Coded(NamedTuple):
-    """A column as its distinct values, and each row's place among them."""
+    """A dictionary-encoded column: its distinct values, and each row's index into them."""
 
     values: list[Any]
     codes: np.ndarray

@@ -10,6 +10,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.settings import Settings
 from kernelpipe.storage.temporary import temporary_folder
+from kernelpipe.tasks import TASKS
 
 TARGET = "ring"
 
@@ -20,8 +21,8 @@ def or_data(settings: Settings) -> Iterator[Settings]:
     if settings.data is not None:
         yield settings
         return
-    if settings.task == "regression":
-        raise InputError("DATA is missing, and the example has no amount to predict. Give a file.")
+    if TASKS[settings.task].has_numeric_target:
+        raise InputError("DATA is missing, and the example has no number to predict. Give a file.")
     if settings.target not in (None, TARGET) or settings.test:
         raise InputError("DATA is missing. Give the file that these options describe.")
     with temporary_folder() as folder:

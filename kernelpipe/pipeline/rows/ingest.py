@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
 from kernelpipe.limits import available_memory
 from kernelpipe.paths import is_file
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows import example
-from kernelpipe.pipeline.rows.encoding import Side, encode, encoded_bytes, fit
-from kernelpipe.pipeline.rows.parsing import Table, parse
+from kernelpipe.pipeline.rows.encoding import Split, encode, encoded_bytes, fit
+from kernelpipe.pipeline.rows.parsing import ParsedSource, parse
 from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import room
@@ -35,6 +36,7 @@ from kernelpipe.tables.matching import open_as_given, open_later
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")
@@ -43,8 +45,8 @@ TRAINING, HELD_OUT, LATER, _PARSED = "training", "held-out", "later", "parsed"
 # A source up to this size is read in less time than a server takes to start.
 QUICK_BYTES = 64_000_000
 _SCALED_FEATURE_BYTES = 500  # for its statistics and its record in the model
-# The settings that decide the rows, or what is stored beside them.
-_DECIDING = (
+# The settings that affect a stored dataset, and so are part of its identity.
+_IDENTITY_SETTINGS = (
     *("target", "no_target", "drop", "categorical", "weight", "group", "time"),
     *("task", "encoding", "scale", "seed", "numeric", "exact_labels"),
 )
@@ -67,27 +69,27 @@ def ingest(
         settings.check_task()
     with example.or_data(settings) as settings:
         share = settings.holdout if hold_out and settings.test is None else 0.0
-        preprocessing, sides = _training(settings, folder, client, share, labelled)
+        preprocessing, splits = _training(settings, folder, client, share, labelled)
     given = settings.kernel, settings.gamma, settings.degree, settings.coef0
-    kernel = resolve_kernel(*given, sides[0].rows)
-    data = Prepared.of(sides[0], preprocessing, kernel, settings.task)
+    kernel = resolve_kernel(*given, splits[0].rows)
+    data = Prepared.of(splits[0], preprocessing, kernel, settings.task)
     if labelled:
         fit_options(settings, data)
     if hold_out and settings.test is not None:
         test = ingest_like(settings.test, preprocessing, settings, folder, client, weighted=True)
-        # A target that neither file has may be misspelt, and the labels may then be a feature.
-        is_needed = data.y is not None or (settings.target and sides[0].labels is None)
+        # If neither file has the --target, it may be misspelt, leaving the labels as a feature.
+        is_needed = data.y is not None or (settings.target and splits[0].labels is None)
         if test.labels is None and is_needed:
             raise InputError(
                 f"{settings.test} has no target column, so it cannot score a model. "
                 "Add the column, or use `kernelpipe predict` for rows without labels."
             )
-        sides.append(test)
-    if len(sides) == 1:
+        splits.append(test)
+    if len(splits) == 1:
         return data
-    held = Prepared.of(sides[1], preprocessing, kernel, settings.task)
-    if held.labels is None and sides[1].labels is not None:
-        log.warning("%s", unusable_labels(np.unique(sides[1].labels).tolist()))
+    held = Prepared.of(splits[1], preprocessing, kernel, settings.task)
+    if held.labels is None and splits[1].labels is not None:
+        log.warning("%s", unusable_labels(np.unique(splits[1].labels).tolist()))
     return replace(data, held_out=held)
 
 
@@ -101,8 +103,10 @@ def ingest_like(
     weighted: bool = False,
     model: StoredModel | None = None,
 ) -> Encoded:
-    """All the rows of a file, as `open_like` reads them, but for those with every cell empty."""
-    source, reader, preprocessing = _open_like(path, preprocessing, settings, weighted, model)
+    """Ingest a file with an existing preprocessing (see `open_like`). Empty rows are skipped."""
+    source, reader, preprocessing = open_like(
+        path, preprocessing, settings, weighted, model, keeps_empty=False
+    )
     identity = _identity(source, settings, preprocessing.to_json(), weighted)
     if stored := _stored([folder / LATER], identity):
         return stored[1][0]
@@ -124,37 +128,30 @@ def open_like(
     settings: Settings,
     weighted: bool,
     model: StoredModel | None,
+    *,
+    keeps_empty: bool = True,
 ) -> tuple[Source, Reader, Preprocessing]:
-    """A file for a given preprocessing or, with None, as the plain numbers that `model` takes.
+    """Open a file for a given preprocessing or, with None, as the plain numbers that `model` takes.
 
-    `weighted` also reads the column that weighted training. A line of empty cells is a row, so
+    `weighted` also reads the weight column. With `keeps_empty`, a line of empty cells is a row, so
     that predictions line up with the rows that pandas would read.
     """
-    source, reader, preprocessing = _open_like(path, preprocessing, settings, weighted, model)
-    if reader.dialect:
+    if preprocessing:
+        schema, columns = preprocessing.schema, preprocessing.columns
+        source, reader = open_later(path, schema, columns, settings, weighted)
+    else:
+        source, reader = open_as_given(path, settings, model.feature_names if model else None)
+        schema = reader.schema
+        if model and source.format == "svmlight":
+            schema = replace(schema, width=model.model.n_features)
+        preprocessing = Preprocessing(schema, "none", reader.columns)
+    if keeps_empty and reader.dialect:
         reader = replace(reader, dialect=replace(reader.dialect, keeps_empty=True))
     return source, reader, preprocessing
 
 
-def _open_like(
-    path: Path,
-    preprocessing: Preprocessing | None,
-    settings: Settings,
-    weighted: bool,
-    model: StoredModel | None,
-) -> tuple[Source, Reader, Preprocessing]:
-    if preprocessing:
-        schema, columns = preprocessing.schema, preprocessing.columns
-        return *open_later(path, schema, columns, settings, weighted), preprocessing
-    source, reader = open_as_given(path, settings, model.feature_names if model else None)
-    schema = reader.schema
-    if model and source.format == "svmlight":
-        schema = replace(schema, width=model.model.n_features)
-    return source, reader, Preprocessing(schema, "none", reader.columns)
-
-
 def check(settings: Settings, folder: Path) -> None:
-    """Refuse bad input before a slow start: all of a small source, or a large one's opening."""
+    """Refuse bad input before Prefect starts. Only the first batch of a large source is checked."""
     with example.or_data(settings) as own, silenced():
         source, reader = open_training(own.path("data"), own)
         sizes = source.nbytes, own.test.stat().st_size if own.test and is_file(own.test) else 0
@@ -170,13 +167,14 @@ def _training(
     """The preprocessing, the training rows and, if there are any, the rows that are held out."""
     path = settings.path("data")
     source, reader = open_training(path, settings, labelled=labelled)
-    if labelled and reader.target is None and settings.task != "novelty":
+    if labelled and reader.target is None and TASKS[settings.task].is_supervised:
         raise InputError(
-            "Training needs labels. Name their column with --target, or look for odd rows "
+            "Training needs labels. Name their column with --target, or look for outliers "
             "without any: --task novelty."
         )
     scale = chosen_scale(settings.scale, settings.kernel, reader.schema)
-    identity = _identity(source, settings, [share, labelled, scale, settings.kernel == "chi2"])
+    nonnegative = FAMILIES[settings.kernel].needs_nonnegative
+    identity = _identity(source, settings, [share, labelled, scale, nonnegative])
     if stored := _stored([folder / TRAINING, folder / HELD_OUT], identity):
         log.info("The rows of %s are in %s from before.", path, folder)
         return stored
@@ -188,16 +186,16 @@ def _training(
         held = _held_out(table, share, settings)
         preprocessing = fit(str(path), table, ~held, reader, settings)
         masks = {folder / TRAINING: ~held} | ({folder / HELD_OUT: held} if held.any() else {})
-        sides, gaps = zip(*_encoded(table, preprocessing, masks, space, identity), strict=True)
+        splits, gaps = zip(*_encoded(table, preprocessing, masks, space, identity), strict=True)
     finally:
         _clear(folder)
     log.info("%s is %s", path.name, "\n".join(described(preprocessing, gaps[0])))
     for message in (message for later in gaps[1:] for message in later.messages()):
         log.info("Held out: %s", message)
-    return preprocessing, list(sides)
+    return preprocessing, list(splits)
 
 
-def _check_scalable(path: Path, table: Table, scale: str) -> None:
+def _check_scalable(path: Path, table: ParsedSource, scale: str) -> None:
     highest = max(batch.indices[1] for batch in table.batches) - 1
     if (needed := _SCALED_FEATURE_BYTES * highest) > available_memory() / 2:
         raise InputError(
@@ -206,11 +204,11 @@ def _check_scalable(path: Path, table: Table, scale: str) -> None:
         )
 
 
-def _held_out(table: Table, share: float, settings: Settings) -> np.ndarray:
+def _held_out(table: ParsedSource, share: float, settings: Settings) -> np.ndarray:
     if not share:
         return np.zeros(table.rows, bool)
     held = held_out(table.per_row["fold_keys"], share, by_time=settings.time is not None)
-    if settings.task != "classification":
+    if not TASKS[settings.task].has_classes:
         if held.all():
             raise InputError("Every row fell in the hold-out. Add rows, or lower --holdout.")
         return held
@@ -224,7 +222,7 @@ def _held_out(table: Table, share: float, settings: Settings) -> np.ndarray:
 
 
 def _encoded(
-    table: Table,
+    table: ParsedSource,
     preprocessing: Preprocessing,
     masks: dict[Path, np.ndarray],
     space: int,
@@ -234,40 +232,40 @@ def _encoded(
     fits = encoded_bytes(table, preprocessing) <= space
     for path in () if fits else masks:
         begin_dataset(path, identity())
-    sides = [Side(mask, None if fits else path) for path, mask in masks.items()]
-    details = {"preprocessing": preprocessing.to_json(), "sides": len(sides)}
+    splits = [Split(mask, None if fits else path) for path, mask in masks.items()]
+    details = {"preprocessing": preprocessing.to_json(), "sides": len(splits)}
     found = []
-    for side, (shards, gaps) in zip(sides, encode(table, preprocessing, sides), strict=True):
-        per_row = {role: values[side.chosen] for role, values in table.per_row.items()}
+    for split, (shards, gaps) in zip(splits, encode(table, preprocessing, splits), strict=True):
+        per_row = {role: values[split.chosen] for role, values in table.per_row.items()}
         rows: Shards
-        if side.dataset is None:
+        if split.dataset is None:
             rows = ListedShards(list(shards.values()))
         else:
-            rows = finish_dataset(side.dataset, identity(), shards, per_row, details).rows
+            rows = finish_dataset(split.dataset, identity(), shards, per_row, details).rows
         found.append((Encoded(rows, per_row), gaps))
     return found
 
 
 def _identity(source: Source, settings: Settings, *more: Any) -> Callable[[], str]:
-    """Gives a name for the work. It reads the whole source, so it waits until it is asked."""
-    deciding = [getattr(settings, name) for name in _DECIDING]
+    """The dataset's fingerprint, computed only on demand since that reads the whole source."""
+    deciding = [getattr(settings, name) for name in _IDENTITY_SETTINGS]
     return cache(lambda: fingerprint(source.digest(), deciding, *more))
 
 
 def _stored(
     paths: Sequence[Path], identity: Callable[[], str]
 ) -> tuple[Preprocessing, list[Encoded]] | None:
-    """What the same work left at these paths, if it is whole."""
+    """The datasets that an identical ingest left at these paths, if they are complete."""
     if not (paths[0] / DATASET.manifest).exists():
         return None
     if not (first := sound_dataset(paths[0], identity())):
         return None
-    sides = [Encoded(first.rows, first.per_row)]
+    splits = [Encoded(first.rows, first.per_row)]
     for path in paths[1 : first.details["sides"]]:
         if not (other := sound_dataset(path, identity())):
             return None
-        sides.append(Encoded(other.rows, other.per_row))
-    return Preprocessing.from_json(first.details["preprocessing"]), sides
+        splits.append(Encoded(other.rows, other.per_row))
+    return Preprocessing.from_json(first.details["preprocessing"]), splits
 
 
 @contextmanager

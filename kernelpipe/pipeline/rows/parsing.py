@@ -1,4 +1,4 @@
-"""Ingest's one pass over a source. Parsed batches wait in memory or, beyond the room, in files."""
+"""Ingest's one pass over a source. Parsed batches stay in memory if they fit, or spill to files."""
 
 import json
 from collections.abc import Iterator
@@ -26,13 +26,13 @@ from kernelpipe.tables.table import CATEGORY, Coded, Parsed
 CLUSTER_FROM_BYTES = 32 << 20
 
 
-class Waiting(NamedTuple):
-    """A parsed batch, or the file that holds it, and what is known without reading that."""
+class ParsedBatch(NamedTuple):
+    """A batch's rows, or the file that they spilled to, with a summary that needs no reading."""
 
     held: Parsed | Path
     rows: int
     cells: int
-    is_narrow: bool  # float32 holds its numbers
+    is_float32: bool
     has_gaps: bool
     indices: tuple[int, int]  # for svmlight: the lowest, and one more than the highest
 
@@ -40,8 +40,8 @@ class Waiting(NamedTuple):
         return self.held if isinstance(self.held, Parsed) else _loaded(self.held)
 
 
-class _Result(NamedTuple):
-    batch: Waiting
+class _BatchResult(NamedTuple):
+    batch: ParsedBatch
     labels: Coded | np.ndarray | None
     weights: np.ndarray | None
     fold_keys: np.ndarray | None
@@ -49,10 +49,10 @@ class _Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
-    """A whole source, parsed. `client` is for further work on its batches, if that pays."""
+class ParsedSource:
+    """A whole source, parsed. `client` is set if workers should process the spilled batches."""
 
-    batches: list[Waiting]
+    batches: list[ParsedBatch]
     per_row: dict[str, np.ndarray]
     client: MaybeClient
 
@@ -61,18 +61,18 @@ class Table:
         return sum(batch.rows for batch in self.batches)
 
     @property
-    def is_narrow(self) -> bool:
-        return all(batch.is_narrow for batch in self.batches)
+    def is_float32(self) -> bool:
+        return all(batch.is_float32 for batch in self.batches)
 
 
 def parse(
     source: Source, reader: Reader, seed: int, folder: Path, room: int, client: MaybeClient
-) -> Table:
+) -> ParsedSource:
     """Parse every row, and check it. `folder` is made only if the rows outgrow `room` bytes."""
     name, size, held = str(source.path), source.nbytes, 0
     client = client if size > min(room, CLUSTER_FROM_BYTES) else None
     # Workers read Parquet for themselves, if they can see it and have room for its row groups.
-    is_apart = (
+    workers_read = (
         client
         and source.format == "parquet"
         and source.working_bytes <= max(room, 2 * BATCH_BYTES)
@@ -80,14 +80,14 @@ def parse(
     )
 
     def jobs() -> Iterator[tuple[Part | Batch, Path | None]]:
-        for number, part in enumerate(source.parts() if is_apart else source.batches()):
+        for number, part in enumerate(source.parts() if workers_read else source.batches()):
             if max(size, held) <= room:
                 yield part, None
             else:
                 make_folder(folder)
                 yield part, folder / str(number)
 
-    results: list[_Result] = []
+    results: list[_BatchResult] = []
     work = partial(_parse_part, name, reader, seed)
     # Workers may still be reading their parts of a Parquet source after the last is listed.
     with source.unchanged():
@@ -99,7 +99,7 @@ def parse(
     batches, labels, *others = zip(*results, strict=True)
     per_row = {
         role: np.concatenate(parts)
-        for role, parts in zip(_Result._fields[2:], others, strict=True)
+        for role, parts in zip(_BatchResult._fields[2:], others, strict=True)
         if parts[0] is not None
     }
     if isinstance(labels[0], np.ndarray):
@@ -117,12 +117,12 @@ def parse(
                 exact=reader.exact_labels,
             )
     is_stored = any(not isinstance(batch.held, Parsed) for batch in batches)
-    return Table(list(batches), per_row, client if is_stored else None)
+    return ParsedSource(list(batches), per_row, client if is_stored else None)
 
 
 def _parse_part(
     name: str, reader: Reader, seed: int, job: tuple[Part | Batch, Path | None]
-) -> list[_Result]:
+) -> list[_BatchResult]:
     part, stem = job
     results = []
     for number, read in enumerate(filter(None, map(reader.read, batches_of(part)))):
@@ -135,19 +135,19 @@ def _parse_part(
             has_gaps = bool(np.isnan(numbers).any())
         else:
             cells, has_gaps, lowest = numbers.nnz, False, int(numbers.indices.min(initial=1))
-        is_narrow, indices = numbers.dtype == np.float32, (lowest, numbers.shape[1])
-        batch = Waiting(held, len(rows), cells, is_narrow, has_gaps, indices)
+        is_float32, indices = numbers.dtype == np.float32, (lowest, numbers.shape[1])
+        batch = ParsedBatch(held, len(rows), cells, is_float32, has_gaps, indices)
         fold_keys = row_keys = None
         if reader.training:
             fold_keys = reader.keys(read, seed)
             is_plain = seed == 0 and reader.group is None and not reader.time
             row_keys = (fold_keys if is_plain else hashed_keys(rows, 0)).view(np.uint64)
-        results.append(_Result(batch, read.labels, reader.weights(read), fold_keys, row_keys))
+        results.append(_BatchResult(batch, read.labels, reader.weights(read), fold_keys, row_keys))
     return results
 
 
 def _refuse_early(name: str, reader: Reader, read: Read) -> None:
-    """What one batch shows to be beyond a limit is refused without reading on."""
+    """Refuse too many classes or categories as soon as one batch has them."""
     if reader.finds_classes and isinstance(read.labels, Coded):
         check_classes(name, reader.schema.target, len(read.labels.values))
     texts = (column for column in reader.columns if column.kind == CATEGORY)

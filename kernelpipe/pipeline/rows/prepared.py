@@ -1,23 +1,24 @@
-"""Rows that are ready to fit, and what a job's settings come to on them."""
+"""Rows that are ready to fit, and the fit options that a job's settings give for them."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.shards import Shards
-from kernelpipe.model.fit.options import FitOptions, Task, find_classes
-from kernelpipe.settings import TASKS, Settings
+from kernelpipe.model.fit.options import FitOptions, find_classes
+from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import useful_count
 from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
 
 # The default epsilon, as a share of the target's unit.
-TUBE = 0.1
+DEFAULT_EPSILON = 0.1
 PER_ROW = ("labels", "weights", "fold_keys", "row_keys")
 
 
@@ -50,37 +51,37 @@ class Prepared:
     task: str = "classification"
 
     @classmethod
-    def of(cls, side: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str) -> Prepared:
-        found: dict[str, Any] = {name: side.per_row.get(name) for name in PER_ROW}
-        if task == "novelty" and side.labels is not None:
-            places = match_labels(side.labels, NORMAL_NOVEL)
+    def of(cls, part: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str) -> Prepared:
+        found: dict[str, Any] = {name: part.per_row.get(name) for name in PER_ROW}
+        if not TASKS[task].is_supervised and part.labels is not None:
+            places = match_labels(part.labels, NORMAL_NOVEL)
             found["labels"] = NORMAL_NOVEL[places] if (places >= 0).all() else None
-        return cls(side.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
+        return cls(part.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
 
     @property
     def y(self) -> np.ndarray | None:
-        """What a fit learns from."""
-        return None if self.task == "novelty" else self.labels
+        """The target to fit, or None for an unsupervised task."""
+        return self.labels if TASKS[self.task].is_supervised else None
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """Each row's class, by its place. Outside classification they are all of one."""
-        if self.task == "classification":
+        """Each row's class index, or all zeros for a task without classes."""
+        if TASKS[self.task].has_classes:
             return find_classes(np.asarray(self.labels))[1]
         return np.zeros(len(self.rows), np.intp)
 
 
 def fit_options(settings: Settings, data: Prepared) -> FitOptions:
-    """The solver's share of the settings, checked against these rows' labels."""
+    """The settings that the fit needs, checked against these rows' labels."""
     unit, weights = 1.0, None
-    if data.task == "classification":
+    if TASKS[data.task].has_classes:
         weights = _class_weights(settings, find_classes(np.asarray(data.y))[0])
-    if data.task == "regression" and data.preprocessing.scale != "none":
+    if TASKS[data.task].has_numeric_target and data.preprocessing.scale != "none":
         unit = _spread(np.asarray(data.y), data.weights)
     return FitOptions(
-        task=cast(Task, data.task),
+        task=data.task,
         C=settings.C,
-        epsilon=TUBE * unit if settings.epsilon is None else settings.epsilon,
+        epsilon=DEFAULT_EPSILON * unit if settings.epsilon is None else settings.epsilon,
         unit=unit,
         nu=settings.nu,
         tol=settings.tol,
@@ -117,7 +118,7 @@ def landmarks_for(options: FitOptions, rows: int, most: int) -> int:
 
 
 def _spread(targets: np.ndarray, weights: np.ndarray | None) -> float:
-    """The standard deviation of the targets that count, or 1 if they are all the same."""
+    """The standard deviation of the targets with positive weight, or 1 if they are equal."""
     counted = targets if weights is None or not weights.any() else targets[weights > 0]
     reach = float(np.ptp(counted))  # Divided out first, since tiny squares would underflow.
     return reach * float(np.std((counted - counted[0]) / reach)) if reach else 1.0

@@ -1,4 +1,4 @@
-"""Rows from all along a source, prepared as ingest would, without parsing the rest."""
+"""SourceSample batches evenly from a large source, and prepare them without parsing the rest."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards
-from kernelpipe.pipeline.rows.encoding import Side, encode, fit
+from kernelpipe.pipeline.rows.encoding import Split, encode, fit
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.parsing import parse
 from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
@@ -20,62 +20,65 @@ from kernelpipe.settings import Settings
 from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source, batches_of
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training
+from kernelpipe.tasks import TASKS
 
-# A source up to this size is read whole. Of a larger one this much is, in so many stretches.
-SAMPLE_BYTES, STRETCHES = 128 << 20, 32
+# A source up to this size is read whole. A larger one gives this much, in evenly spaced batches.
+SAMPLE_BYTES, SAMPLE_BATCHES = 128 << 20, 32
 
 
-class Sample(NamedTuple):
+class SourceSample(NamedTuple):
     data: Prepared
-    # Of the source's rows.
+    # The fraction of the source that was read.
     share: float
-    # What ingest would take on all of them.
+    # The projected time to ingest the whole source.
     seconds: float
 
 
 @dataclass(frozen=True)
-class _Thinned(Source):
+class _SampledSource(Source):
     chosen: Sequence[Batch] = ()
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         return iter(self.chosen)
 
 
-def sample(settings: Settings, folder: Path) -> Sample:
-    """`folder` is for a source that must be ingested whole, and is too large for memory."""
+def sample(settings: Settings, folder: Path) -> SourceSample:
+    """SourceSample the data, or ingest all of it, under `folder` if it does not fit in memory."""
     started = time.perf_counter()
     try:
-        if found := _thinned(settings):
+        if found := _sample_if_large(settings):
             return found
     except InputError:
-        # The sample may only lack a class. All the rows say whether the fault is real.
+        # The sample may just lack a class. Ingesting every row shows whether the error is real.
         started = time.perf_counter()
-    return Sample(ingest(settings, folder, None), 1.0, time.perf_counter() - started)
+    return SourceSample(ingest(settings, folder, None), 1.0, time.perf_counter() - started)
 
 
-def _thinned(settings: Settings) -> Sample | None:
+def _sample_if_large(settings: Settings) -> SourceSample | None:
     source, reader = open_training(settings.path("data"), settings)
-    if source.nbytes <= SAMPLE_BYTES or (reader.target is None and reader.task != "novelty"):
+    if source.nbytes <= SAMPLE_BYTES or (
+        reader.target is None and TASKS[reader.task].is_supervised
+    ):
         return None
-    chosen, share, seconds = _stretches(source, SAMPLE_BYTES / source.nbytes)
-    reader.read(chosen[0])  # Loads compiled code, which is no cost of each row.
-    started, thinned = time.perf_counter(), _Thinned(**vars(source), chosen=chosen)
-    table = parse(thinned, reader, settings.seed, Path(), sys.maxsize, None)
-    everyone = np.ones(table.rows, bool)
-    preprocessing = fit(str(source.path), table, everyone, reader, settings)
-    rows = ListedShards(list(encode(table, preprocessing, [Side(everyone, None)])[0][0].values()))
+    chosen, share, seconds = _spaced_batches(source, SAMPLE_BYTES / source.nbytes)
+    reader.read(chosen[0])  # Warm up, so that one-off loading is not timed.
+    started, sampled = time.perf_counter(), _SampledSource(**vars(source), chosen=chosen)
+    table = parse(sampled, reader, settings.seed, Path(), sys.maxsize, None)
+    all_rows = np.ones(table.rows, bool)
+    preprocessing = fit(str(source.path), table, all_rows, reader, settings)
+    rows = ListedShards(list(encode(table, preprocessing, [Split(all_rows, None)])[0][0].values()))
     seconds += time.perf_counter() - started
     kernel = resolve_kernel(settings.kernel, settings.gamma, settings.degree, settings.coef0, rows)
     data = Prepared.of(Encoded(rows, table.per_row), preprocessing, kernel, settings.task)
     fit_options(settings, data)
-    return Sample(data, share, seconds / share)
+    return SourceSample(data, share, seconds / share)
 
 
-def _stretches(source: Source, wanted: float) -> tuple[list[Batch], float, float]:
-    """About that share of the batches, the share that they are, and the seconds to read them."""
+def _spaced_batches(source: Source, wanted: float) -> tuple[list[Batch], float, float]:
+    """Take about the `wanted` share of the batches. Also returns the true share and the time."""
     chosen: list[Batch] = []
     seen = taken = seconds = 0.0
-    for part in source.parts(size := SAMPLE_BYTES // STRETCHES):
+    for part in source.parts(size := SAMPLE_BYTES // SAMPLE_BATCHES):
         started, batches = time.perf_counter(), batches_of(part)
         nbytes = len(part.content) if isinstance(part, Lines) else part.nbytes
         count = 1 if isinstance(part, Lines) else max(1, round(nbytes / size))

@@ -1,1 +1,1 @@
-"""What a table's columns are and hold: their roles, kinds, values and statistics."""
+"""A table's columns, in any file format: their roles, kinds, values and statistics."""

@@ -22,7 +22,7 @@ _TIMES = (" %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _ZONED = r".*[T ][\d:.]+(?:Z|[-+][\d:]+)"
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _YEAR_1000 = -354_285  # %Y also takes a year of two digits, for one in the first century
-_YEAR_2050 = 29_220  # %y takes 50 to 68 for years from this one, but a birth's would be 1950
+_YEAR_2050 = 29_220  # %y reads 50 to 68 as 2050 to 2068, but 1950 to 1968 is as likely
 
 
 def is_dated(values: pa.Array) -> bool:
@@ -30,7 +30,7 @@ def is_dated(values: pa.Array) -> bool:
 
 
 def formats_of(values: pa.Array) -> dict[str | None, bytes]:
-    """The formats that read most of these cells, and what each makes of them. None is ISO 8601."""
+    """The formats that parse the most cells, each with the days it gives. None is ISO 8601."""
     if not is_text(values) or 2 * matching(values, _ISO).true_count >= len(values):
         return {None: b""}
     text = _without_zone_name(values.unique())
@@ -41,7 +41,7 @@ def formats_of(values: pa.Array) -> dict[str | None, bytes]:
 
 
 def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
-    """The values as days; or the position of one that is no date; or None if no such type is."""
+    """The values as days, or the index of an invalid date, or None if the type is wrong."""
     if not is_text(values):
         return _days(values) if is_dated(values) else None
     values = _without_zone_name(values)
@@ -56,7 +56,7 @@ def days(values: pa.Array, form: str | None) -> np.ndarray | int | None:
 
 
 def _without_zone_name(text: pa.Array) -> pa.Array:
-    """Without a last UTC or GMT, which adds nothing, or a space before an offset like +0100."""
+    """Remove a trailing UTC or GMT, and any space before an offset such as +0100."""
     text = pc.replace_substring_regex(text, r" ?(?:UTC|GMT)$", "")
     return pc.replace_substring_regex(text, r" ?(?:UTC|GMT)?([-+]\d\d:?\d\d)$", r"\1")
 

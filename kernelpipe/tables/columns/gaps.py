@@ -1,4 +1,4 @@
-"""What rows held that preprocessing had to make up for."""
+"""Counts of missing cells, unseen categories and the like, and the warnings that report them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _EXAMPLES, _MOST_NAMED = 5, 8
 
 @dataclass
 class Gaps:
-    """Counts of rows by column: with a missing cell, and with a category that training lacked."""
+    """For each column, how many rows had a missing cell or a category unseen in training."""
 
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)

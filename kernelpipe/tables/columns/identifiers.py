@@ -1,4 +1,4 @@
-"""Columns of numbers that name rows and do not describe them."""
+"""Detect numeric columns that are row identifiers, and so may leak the target."""
 
 import logging
 import re
@@ -13,8 +13,8 @@ from kernelpipe.words import option, quoted
 log = logging.getLogger("kernelpipe")
 
 _NAME = re.compile(r"(?i:(?:^|[-_ .])id|^(?:idx|index|row|rowid|serial))$|[a-z]I[dD]$")
-# Columns are screened on this many rows. So many suspects are then read whole, and held in memory.
-_OPENING, _MOST_SUSPECTS = 200, 8
+# Columns are screened on the first rows. A few suspects are then read whole into memory.
+_HEAD_ROWS, _MOST_SUSPECTS = 200, 8
 
 
 def check_identifiers(
@@ -22,18 +22,18 @@ def check_identifiers(
     names: Mapping[int, str],
     batches: Callable[[], Iterable[np.ndarray]],
     target: np.ndarray | None,
-    task: str,
+    is_numeric_target: bool,
     is_lone: bool,
 ) -> None:
     """Refuse an identifier whose order gives the target away, and warn of any other.
 
-    `names` holds the columns to judge, by their places in the batches. `is_lone` says that the
+    `names` holds the columns to check, by their index in the batches. `is_lone` says that the
     table has just one feature.
     """
-    opening = _opening(batches())
-    if len(opening) < MANY_ROWS:
+    head = _head(batches())
+    if len(head) < MANY_ROWS:
         return
-    counts = _counts_rows(opening)
+    counts = _counts_rows(head)
     named = [at for at, name in names.items() if _NAME.search(name)]
     suspects = list(dict.fromkeys([*(at for at in names if counts[at]), *named]))[:_MOST_SUSPECTS]
     if not suspects:
@@ -42,9 +42,9 @@ def check_identifiers(
     for at, values in zip(suspects, columns, strict=True):
         name = names[at]
         drop, keep = option("--drop", name), option("--numeric", name)
-        # A lone column is all that there is to learn from, so it is meant as a feature.
+        # The only column must be meant as a feature, unless it is named like an identifier.
         may_leak = at in named or not is_lone
-        if may_leak and target is not None and _gives_away(values, target, task):
+        if may_leak and target is not None and _leaks_target(values, target, is_numeric_target):
             raise InputError(
                 f"{source}: the column {quoted(name)} numbers the rows, as an identifier would, "
                 "and in its order they are sorted by the target. A model would learn that order, "
@@ -58,9 +58,9 @@ def check_identifiers(
         )
 
 
-def _opening(batches: Iterable[np.ndarray]) -> np.ndarray:
+def _head(batches: Iterable[np.ndarray]) -> np.ndarray:
     """The first rows, which in a wide table span several batches."""
-    parts, wanted = [], _OPENING
+    parts, wanted = [], _HEAD_ROWS
     for batch in batches:
         parts.append(batch[:wanted])
         if not (wanted := wanted - len(parts[-1])):
@@ -69,20 +69,20 @@ def _opening(batches: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _counts_rows(rows: np.ndarray) -> np.ndarray:
-    """Which columns mostly move by one whole step. A sorted measurement's steps are uneven."""
+    """Which columns mostly change by a constant integer step, unlike a sorted measurement."""
     steps = np.diff(rows, axis=0)
     usual = np.sort(steps, axis=0)[len(steps) // 2]
     is_even = (steps == usual).mean(axis=0) > 0.5
     return np.asarray(is_even & (usual != 0) & ~(rows % 1 > 0).any(axis=0))
 
 
-def _gives_away(values: np.ndarray, target: np.ndarray, task: str) -> bool:
+def _leaks_target(values: np.ndarray, target: np.ndarray, is_numeric_target: bool) -> bool:
     """Whether nearly every row has its own value, and sorting by it sorts the target."""
-    held = np.flatnonzero(~np.isnan(values))
-    if len(held) < MANY_ROWS or len(np.unique(values[held])) <= IDENTIFYING * len(held):
+    present = np.flatnonzero(~np.isnan(values))
+    if len(present) < MANY_ROWS or len(np.unique(values[present])) <= IDENTIFYING * len(present):
         return False
-    target = target[held[values[held].argsort(kind="stable")]]
-    if task == "regression":
+    target = target[present[values[present].argsort(kind="stable")]]
+    if is_numeric_target:
         rises, falls = (target[1:] > target[:-1]).sum(), (target[1:] < target[:-1]).sum()
         return bool(20 * min(rises, falls) < max(rises, falls))
     # In a random order, two neighbours differ in class with probability 1 − Σ share².

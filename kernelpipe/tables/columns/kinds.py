@@ -1,4 +1,4 @@
-"""What kind of values a column holds, judged from the first batch in which it has any."""
+"""Infer each column's kind (number, boolean, date or category) from its first values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -24,13 +24,13 @@ MANY_ROWS = 50
 # A column in which over this share of the cells are distinct identifies rows.
 IDENTIFYING = 0.9
 _SAMPLE = 5000
-# Numbers with a unit, a currency or thousands. As categories they would lose their order.
-_AMOUNTS = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€£¥]|\s[a-z]{1,3})?[-)]?"
-_NOT_AMOUNTS = r"\d+(?:\.\d+){2,}"  # versions and addresses
+# Numbers with a unit, a currency or thousands separators. As categories they would lose order.
+_FORMATTED = r"[-+−(]?[$€£¥]?\s?\d+(?:[.,'\s\x{a0}\x{202f}]\d+)*(?:\s?[%$€£¥]|\s[a-z]{1,3})?[-)]?"
+_DOTTED = r"\d+(?:\.\d+){2,}"  # versions and addresses
 
 
 def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[int, Column]:
-    """Those of the wanted columns that hold any value. It reads no further than it must."""
+    """The wanted columns, less any empty ones. Reading stops once each has shown a value."""
     found: dict[int, Column] = {}
     for cells in chain([first], islice(batches(), 1, None)):
         places = [at for at in wanted if at not in found]
@@ -44,23 +44,25 @@ def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[in
 
 
 def date_format(first: Cells, batches: Batches, at: int, earlier: str | None = None) -> str | None:
-    """The one way to read a column of dates. Where two fit, training's or a later cell decides."""
-    forms, doubt = [earlier], None
+    """Choose a column's date format. If several fit, prefer `earlier`, or else read further."""
+    forms, ambiguity = [earlier], None
     for cells in chain([first], batches()):
-        values, held = present(cells.plain(at))
+        values, is_present = present(cells.plain(at))
         if not len(values):
             continue
         readings = dates.formats_of(values)
         forms = list(readings)
         if earlier in forms or len(forms) == 1:
             return earlier if earlier in forms else forms[0]
-        if not doubt and len(set(readings.values())) > 1:
+        if not ambiguity and len(set(readings.values())) > 1:
             cause = (
                 f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
             )
-            doubt = cells.fault(int(held.argmax()), at, cause, "Write dates as 2024-01-31.")
-    if doubt:
-        raise doubt
+            ambiguity = cells.fault(
+                int(is_present.argmax()), at, cause, "Write dates as 2024-01-31."
+            )
+    if ambiguity:
+        raise ambiguity
     return forms[-1]
 
 
@@ -79,22 +81,25 @@ def check_categories(source: str, column: str, distinct: int, rows: int = 0) -> 
 
 
 def _evident_kinds(cells: Cells, places: Sequence[int]) -> Iterator[str | None]:
-    """The kind of each column whose first cells are all of one, judged many at a time."""
+    """The fast path: each column's kind if its first cells all agree on it, and else None."""
     for count, stack in stacks(cells.plain(at)[:_SAMPLE] for at in places):
-        kinds, (values, held) = np.full(count, None), present(stack)
-        has_values = held.reshape(count, -1).any(axis=1)
+        kinds, (values, is_present) = np.full(count, None), present(stack)
+        has_values = is_present.reshape(count, -1).any(axis=1)
         if is_numeric(stack):
             kinds[has_values] = BOOLEAN if stack.type == "bool" else NUMBER
         elif is_text(stack):
-            encoded, owners = values.dictionary_encode(), held.nonzero()[0] // (len(held) // count)
-            for kind, fits in _fitting(encoded.dictionary).items():
+            encoded, owners = (
+                values.dictionary_encode(),
+                is_present.nonzero()[0] // (len(is_present) // count),
+            )
+            for kind, fits in _unambiguous(encoded.dictionary).items():
                 misfits = np.bincount(owners, ~fits[as_numpy(encoded.indices)], count)
                 kinds[(misfits == 0) & has_values] = kind
         yield from kinds
 
 
-def _fitting(distinct: pa.Array) -> dict[str, np.ndarray]:
-    """For numbers, booleans and categories, the values that can be of no other kind."""
+def _unambiguous(distinct: pa.Array) -> dict[str, np.ndarray]:
+    """For each of three kinds, a mask of the values that can only be of that kind."""
 
     def fit(pattern: str) -> np.ndarray:
         return as_numpy(matching(distinct, pattern))
@@ -121,9 +126,9 @@ def _kind(cells: Cells, at: int) -> str | None:
 
     if share(r"0\d+") and share(r"\d+") == 1:
         return CATEGORY  # codes, such as 02139
-    # Most cells decide. The others are then faults to name, and never a reason to retype it all.
+    # The majority decides, so that a stray cell is reported and does not change the column's kind.
     if share(dates.DATES) >= 0.5:
         return DATE
-    if share(f"{NUMBERS}|-?inf|{_AMOUNTS}") - share(_NOT_AMOUNTS) >= 0.5:
+    if share(f"{NUMBERS}|-?inf|{_FORMATTED}") - share(_DOTTED) >= 0.5:
         return NUMBER
     return BOOLEAN if share(BOOLEANS) > 0.5 else CATEGORY

@@ -1,4 +1,4 @@
-"""Targets. Labels are kept as their file gives them, and matched across files by meaning."""
+"""Read the target column. Labels keep their file's spelling, and match across files by value."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -65,24 +65,24 @@ def read_numeric_targets(
 ) -> np.ndarray:
     """A batch's targets for regression. Outside training, NaN is a missing one."""
     try:
-        amounts = read_numbers(cells, at, Column(""), decimal).astype(np.float64)
+        targets = read_numbers(cells, at, Column(""), decimal).astype(np.float64)
     except InputError as fault:
         otherwise = "for classes, leave out --task" if training else "--no-target passes over it"
         raise InputError(f"{fault} The target of a regression is numbers: {otherwise}.") from None
-    if training and (missing := np.isnan(amounts)).any():
+    if training and (missing := np.isnan(targets)).any():
         cure = "Fill the cell in, or delete the row."
         raise cells.fault(int(missing.argmax()), at, "has no number to learn", cure)
-    return amounts
+    return targets
 
 
 def joined_numeric_targets(source: str, batches: Sequence[np.ndarray]) -> np.ndarray:
-    amounts = np.concatenate(batches)
-    if (huge := np.abs(amounts) > LARGEST_TARGET).any():
+    targets = np.concatenate(batches)
+    if (huge := np.abs(targets) > LARGEST_TARGET).any():
         raise InputError(
-            f"{source}: the target of row {huge.argmax() + 1:,} is {amounts[huge][0]:g}, beyond "
+            f"{source}: the target of row {huge.argmax() + 1:,} is {targets[huge][0]:g}, beyond "
             f"the limit of {LARGEST_TARGET:g}. Correct it, or give the target in a larger unit."
         )
-    return amounts
+    return targets
 
 
 def coded(labels: np.ndarray) -> Coded:
@@ -93,7 +93,7 @@ def coded(labels: np.ndarray) -> Coded:
 def joined_labels(
     source: str, batches: Sequence[Coded], *, typed: bool, training: bool, exact: bool = False
 ) -> np.ndarray:
-    """One label a row. Where the file has no types, text that is plainly numbers becomes them."""
+    """Join the batches' labels into one array. CSV labels become numbers if that loses nothing."""
     values = list(dict.fromkeys(value for batch in batches for value in batch.values))
     places = {value: place for place, value in enumerate(values)}
     if training and not exact:
@@ -107,7 +107,7 @@ def joined_labels(
 
 
 def check_classes(source: str, column: str | None, distinct: int, rows: int = 0) -> None:
-    """Refuse a target that is an identifier or an amount."""
+    """Refuse a target that is an identifier or a continuous number."""
     if distinct > MOST_CLASSES:
         cause = f"{distinct:,} or more distinct values, and the limit is {MOST_CLASSES:,} classes"
     elif rows and distinct > max(_MANY_CLASSES, rows / 2):
@@ -116,17 +116,17 @@ def check_classes(source: str, column: str | None, distinct: int, rows: int = 0)
         return
     if column is None:
         raise InputError(
-            f"{source}: the labels have {cause}. Give classes or, for amounts, --task regression."
+            f"{source}: the labels have {cause}. Give classes or, for numbers, --task regression."
         )
     raise InputError(
-        f"{source}: the target {quoted(column)} has {cause}. To predict an amount, give --task "
+        f"{source}: the target {quoted(column)} has {cause}. To predict a number, give --task "
         "regression. If it is an identifier, give --target the column of classes, and give "
         f"{option('--drop', column)} or {option('--group', column)}."
     )
 
 
 def unusable_labels(labels: Sequence[Any]) -> str:
-    """Why these cannot score novelty detection. Of 0 and 1, either may be meant as normal."""
+    """The warning for labels other than ±1. With 0 and 1, either could mean normal."""
     return (
         f"The labels ({listed(labels)}) give no score. To score novelty detection, label every "
         "normal row 1 and every novel one -1."
@@ -157,7 +157,7 @@ def label_value(label: Any) -> Decimal | str:
 
 
 def _as_numbers_if_plain(text: list[str]) -> np.ndarray:
-    """Numbers only if writing them gives the same text back, so "007" and "+1" stay as they are."""
+    """Convert to numbers only if they print as the same text, so "007" and "+1" stay text."""
     names = label_array(text)
     for kind in (np.int64, np.float64):
         with suppress(ValueError, OverflowError):
@@ -181,7 +181,7 @@ def _refuse_two_spellings(labels: list[Any], fault: Callable[[int, str, str], In
 
 
 def refuse_header_as_row(cells: Cells, column: int, labels: Coded) -> None:
-    """A header whose features are named by numbers shows only in a label that no row shares."""
+    """Refuse a first row with a unique text label: it may be a header with numeric names."""
     text, codes = labels
     counts, first = np.bincount(codes), text[codes[0]]
     if cells.header or counts[codes[0]] > 1 or not isinstance(label_value(first), str):

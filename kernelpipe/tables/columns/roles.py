@@ -1,4 +1,4 @@
-"""Which of a table's columns is which."""
+"""Find columns by name or position, and match them to those of the training file."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from kernelpipe.words import listed, quoted
 
 
 def used_width(cells: Cells) -> int:
-    """The columns up to the last with a name or a value: spreadsheets save empty ones after it."""
+    """The number of columns, not counting the empty ones that spreadsheets save at the end."""
     width = len(cells.names)
     while width > 1 and not (cells.header and cells.names[width - 1]):
         last = cells.columns[width - 1]
@@ -61,7 +61,7 @@ def match_columns(
         places = _by_name(cells.names)
     else:
         places = _by_order(source, cells, schema, features, dropped)
-    found = {name: places.get(name, places.get(name_key(name))) for name in features}
+    found = {name: _look_up(places, name) for name in features}
     if absent := [name for name, at in found.items() if at is None]:
         raise InputError(
             f"{source} lacks columns that the model was trained on: {listed(absent)}. "
@@ -70,7 +70,7 @@ def match_columns(
     used = [at for at in found.values() if at is not None]
     if len(set(used)) < len(used):
         raise InputError(f"{source} has one column for two of {listed(features)}. Add the other.")
-    label = schema.target and places.get(schema.target, places.get(name_key(schema.target)))
+    label = schema.target and _look_up(places, schema.target)
     label = label if isinstance(label, int) and label not in used else None
     if schema.header:
         check_names(source, cells, used if label is None else [*used, label])
@@ -84,18 +84,21 @@ def place_of(cells: Cells, column: str) -> int | None:
 
 
 def weights_place(cells: Cells, schema: Schema, given: str | None) -> int | None:
-    """Where a later file has its weights, if anywhere: as given, or else as in training."""
+    """The weight column of a file to score, if any: the one given, or else the training one."""
     if given and (not schema.weight or (cells.header and given in cells.names)):
         return place_of(cells, given)
     if schema.weight and schema.header and cells.header:
-        places = _by_name(cells.names)
-        return places.get(schema.weight, places.get(name_key(schema.weight)))
+        return _look_up(_by_name(cells.names), schema.weight)
     is_alike = schema.weight and used_width(cells) == len(schema.columns)
     return schema.columns.index(schema.weight) if is_alike else None
 
 
+def _look_up(places: dict[str, int], name: str) -> int | None:
+    return places.get(name, places.get(name_key(name)))
+
+
 def _by_name(names: Sequence[str]) -> dict[str, int]:
-    """Positions by exact name, and by name_key name where only one column has it."""
+    """Positions by exact name, and by `name_key` where only one column has that key."""
     keys = list(map(name_key, names))
     counts = Counter(keys)
     loose = {key: at for at, key in enumerate(keys) if counts[key] == 1}

@@ -1,4 +1,4 @@
-"""Short columns joined end to end, since a call to Arrow costs as much as a thousand cells do."""
+"""Join short columns end to end into a stack, since an Arrow call costs as much as 1,000 cells."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ _CELLS = 1 << 16
 
 
 def stacks(columns: Iterable[pa.Array]) -> Iterator[tuple[int, pa.Array]]:
-    """Runs of neighbouring columns of one type: how many each has, and their cells in turn."""
+    """Stack neighbouring columns of one type. Each stack comes with its number of columns."""
     for (_, rows), run in groupby(columns, lambda column: (column.type, len(column))):
         for some in batched(run, max(1, _CELLS // max(1, rows)), strict=False):
             yield len(some), pa.concat_arrays(some) if len(some) > 1 else some[0]
@@ -29,20 +29,20 @@ def stacked_numbers(
     read: Callable[[Cells, int, Column], np.ndarray],
 ) -> np.ndarray:
     """Rows × features, as `read` gives each column."""
-    lines = [np.empty((0, len(cells)), np.float32)]
+    blocks = [np.empty((0, len(cells)), np.float32)]
     for _, run in groupby(features, lambda one: _reading(one[1])):
         alike, start = list(run), 0
         for count, stack in stacks(cells.columns[at] for at, _ in alike):
             some, start = alike[start : start + count], start + count
             with suppress(InputError):
                 as_one = replace(cells, names=("",), columns=[stack], place=str)
-                lines.append(read(as_one, 0, some[0][1]).reshape(count, -1))
+                blocks.append(read(as_one, 0, some[0][1]).reshape(count, -1))
                 continue
-            # Read apart, the columns name the cell that is at fault.
-            lines += [read(cells, *one)[None] for one in some]
-    return np.concatenate(lines).T
+            # The stack failed. Read its columns one by one, so that the error names the cell.
+            blocks += [read(cells, *one)[None] for one in some]
+    return np.concatenate(blocks).T
 
 
 def _reading(column: Column) -> tuple[object, ...]:
-    """All that decides how a column's cells are read."""
+    """Columns that agree on these are read the same way, and so can share a stack."""
     return column.kind, column.date_format, column.fill is None

@@ -7,16 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from kernelpipe.errors import InputError
-from kernelpipe.tables.table import BOOLEAN, CATEGORY, Column, Parsed
+from kernelpipe.tables.table import BOOLEAN, CATEGORY, CHUNK_CELLS, Column, Parsed
 
 # A column that varies by less than this share of its size varies only by rounding: it is constant.
 _ROUNDING = 4 * np.finfo(np.float64).eps
-_STRETCH = 1 << 16  # cells worked on at a time, so that their float64 copy stays in cache
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Each numeric column's statistics over its filled cells, and each text column's values."""
+    """Each numeric column's statistics, ignoring missing cells, and each text column's values."""
 
     rows: int
     count: np.ndarray
@@ -46,7 +45,7 @@ class Summary:
 def summarise(rows: Parsed) -> Summary:
     numbers = rows.numbers
     if isinstance(numbers, np.ndarray):
-        step = max(1, _STRETCH // len(rows))
+        step = max(1, CHUNK_CELLS // len(rows))
         starts = range(0, max(1, numbers.shape[1]), step)
         found = np.hstack([_of_dense(numbers.T[at : at + step]) for at in starts])
     else:
@@ -67,7 +66,7 @@ def fitted_columns(columns: Sequence[Column], summary: Summary, scale: str) -> t
     is_constant = spread <= _ROUNDING * np.maximum(-low, high)
     mean = np.where(is_constant, low, summary.mean)
     if scale == "standard":
-        # As of the filled column, whose filled cells lie on the mean.
+        # This is the deviation after missing cells have been filled with the mean.
         offset, spread = mean, summary.deviation * np.sqrt(summary.count / summary.rows)
     if not (np.isfinite(mean).all() and (scale == "none" or np.isfinite(spread).all())):
         raise InputError("A column's range overflows a float. Correct its largest values.")
@@ -93,11 +92,13 @@ def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.asarray(np.ldexp(0.5, np.frexp(np.nan_to_num(np.maximum(-low, high)))[1]))
 
 
-def _of_dense(lines: np.ndarray) -> np.ndarray:
-    low, high = (pick.reduce(lines, axis=1).astype(np.float64) for pick in (np.fmin, np.fmax))
+def _of_dense(columns: np.ndarray) -> np.ndarray:
+    low, high = (pick.reduce(columns, axis=1).astype(np.float64) for pick in (np.fmin, np.fmax))
     unit = _unit(low, high)
-    values, missing = lines / unit[:, None], np.isnan(lines)
-    count = lines.shape[1] - np.count_nonzero(missing, axis=1) if missing.any() else lines.shape[1]
+    values, missing = columns / unit[:, None], np.isnan(columns)
+    count = (
+        columns.shape[1] - np.count_nonzero(missing, axis=1) if missing.any() else columns.shape[1]
+    )
     values[missing] = 0
     mean = values.sum(axis=1) / np.maximum(count, 1)
     values -= mean[:, None]

@@ -1,4 +1,4 @@
-"""From a column of cells to numbers or categories, naming the first cell that is neither."""
+"""Convert a column of cells to numbers or categories. Errors name the first bad cell."""
 
 import re
 from collections.abc import Iterable
@@ -16,22 +16,22 @@ from kernelpipe.tables.spelling import MISSING as MISSING
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
 from kernelpipe.words import option, quoted
 
-_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # or, with the other mark, a number with three decimals
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # ambiguous: thousands, or three decimal places
 
 
 def present(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The cells that hold a value, trimmed, and a mask of where they are."""
-    held = values.is_valid()
+    is_present = values.is_valid()
     if is_text(values):
         values = pc.utf8_trim_whitespace(values)
-        held = pc.and_kleene(held, pc.invert(matching(values, MISSING)))
+        is_present = pc.and_kleene(is_present, pc.invert(matching(values, MISSING)))
     elif pa.types.is_floating(values.type):
-        held = pc.invert(values.is_null(nan_is_null=True))
-    return values.filter(held), as_numpy(held)
+        is_present = pc.invert(values.is_null(nan_is_null=True))
+    return values.filter(is_present), as_numpy(is_present)
 
 
 def plain_numbers(text: pa.Array) -> np.ndarray | None:
-    """The quick way, for text in which every cell is a number with a point and nothing more."""
+    """The fast path: cast text straight to float64, or return None if any cell fails."""
     with suppress(pa.ArrowInvalid):
         if not text.null_count:
             text[:20].cast(pa.float64())  # Arrow is slow to fail on many cells
@@ -69,9 +69,9 @@ def read_numbers(
         numbers = plain_numbers(values)
     elif column.kind == NUMBER and is_numeric(values) and not values.null_count:
         numbers = as_numpy(values)
-    held = None
+    is_present = None
     if numbers is None:
-        values, held = present(values)
+        values, is_present = present(values)
         found = _converted(values, column, decimal) if len(values) else np.zeros(0, np.float32)
         if found is None:
             raise cells.wrong_type(at, f"{column.kind}s")
@@ -83,12 +83,12 @@ def read_numbers(
                     f", read the column as text with {option('--categorical', name)}, "
                     f"or leave it out with {option('--drop', name)}"
                 )
-            raise cells.fault(int(np.flatnonzero(held)[found]), at, cause, f"{cure}.")
+            raise cells.fault(int(np.flatnonzero(is_present)[found]), at, cause, f"{cure}.")
         numbers = found
 
     def refuse(index: np.intp, cause: str, cure: str) -> Exception:
         return cells.fault(
-            int(index if held is None else held.nonzero()[0][index]), at, cause, cure
+            int(index if is_present is None else is_present.nonzero()[0][index]), at, cause, cure
         )
 
     if numbers.dtype.kind != "f":
@@ -101,11 +101,11 @@ def read_numbers(
     elif np.isinf(numbers).any():
         cure = "Correct the cell, or empty it." if training else "Correct the cell."
         raise refuse(np.isinf(numbers).argmax(), "holds infinity", cure)
-    if held is None or held.all():
+    if is_present is None or is_present.all():
         return numbers
-    spaced = np.full(len(held), np.nan, numbers.dtype)
-    spaced[held] = numbers
-    return spaced
+    with_gaps = np.full(len(is_present), np.nan, numbers.dtype)
+    with_gaps[is_present] = numbers
+    return with_gaps
 
 
 def read_categories(cells: Cells, at: int) -> Coded:
@@ -131,7 +131,7 @@ def is_numeric(values: pa.Array) -> bool:
 
 
 def _converted(values: pa.Array, column: Column, decimal: str | None) -> np.ndarray | int | None:
-    """The values as numbers; or the position of one that is not; or None if no such type is."""
+    """The values as numbers, or the index of an invalid one, or None if the type is wrong."""
     if column.kind == DATE:
         return dates.days(values, column.date_format)
     if not is_text(values):
@@ -144,7 +144,7 @@ def _converted(values: pa.Array, column: Column, decimal: str | None) -> np.ndar
         found = cast_or_locate(values, pa.bool_())
     else:
         if (decimal or decimal_mark([values])) == ",":
-            # Here a point may separate thousands, so it is spoilt, and then named.
+            # A point may separate thousands here. Replacing it makes the cast report that cell.
             values = pc.replace_substring(pc.replace_substring(values, ".", "x"), ",", ".")
         found = cast_or_locate(values, pa.float64())
     return found if isinstance(found, int) else as_numpy(found)

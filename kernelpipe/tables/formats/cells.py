@@ -1,4 +1,4 @@
-"""A batch of a table's cells as Arrow arrays, and the ways between Arrow and NumPy."""
+"""A batch of a table's cells as Arrow arrays, and conversions between Arrow and NumPy."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,13 +17,13 @@ LEAST_COLUMN_BYTES = 300
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows as their file has them. place(row) says where in the file a row is, for messages."""
+    """A batch of unconverted columns. `place(row)` names a row's file and line, for messages."""
 
     names: tuple[str, ...]
     columns: Sequence[pa.Array]
     header: bool
     place: Callable[[int], str]
-    blank: int = 0  # blank lines that were skipped, where every row is kept
+    blank: int = 0  # Skipped blank lines. They are counted only under Dialect.keeps_empty.
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -33,7 +33,7 @@ class Cells:
         return InputError(f"{self.place(row)}: column {name} {cause}. {cure}")
 
     def plain(self, column: int) -> pa.Array:
-        """A column with one type for all that is text, however the file stores it."""
+        """A column with any dictionary decoded, and any text-like type cast to string."""
         if is_text(values := self.columns[column]):
             return values
         if pa.types.is_dictionary(values.type):
@@ -58,7 +58,7 @@ def as_numpy(values: pa.Array) -> np.ndarray:
 
 
 def as_arrow(values: np.ndarray) -> pa.Array:
-    """The way back, for text too. pa.array would import pandas as well."""
+    """Convert numbers, booleans or text to Arrow, avoiding pa.array, which imports pandas."""
     if values.dtype.kind == "b":
         return as_arrow(values.view(np.uint8)).cast(pa.bool_())
     if values.dtype.kind in "iuf":
@@ -87,12 +87,12 @@ def filled_rows(columns: Sequence[pa.Array]) -> np.ndarray:
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
-    """Which cells are that pattern from end to end, in either letter case."""
+    """A mask of the cells that match the whole pattern, ignoring case."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True)
 
 
 def cast_or_locate(values: pa.Array, kind: pa.DataType) -> pa.Array | int:
-    """The values as that type, or the position of the first that cannot be."""
+    """Cast the values, or return the index of the first one that cannot be cast."""
     try:
         return values.cast(kind)
     except pa.ArrowInvalid:

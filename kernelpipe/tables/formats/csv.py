@@ -1,4 +1,4 @@
-"""The cells in a block of CSV lines. Arrow reads them; Python's csv finds their line numbers."""
+"""Parse a block of CSV lines. Arrow reads the cells, and Python's csv finds their line numbers."""
 
 import csv
 import io
@@ -37,12 +37,12 @@ class Dialect:
     names: tuple[str, ...]
     header: bool
     skip: int
-    row_names: bool = False  # each row starts with a cell that is no column, as R writes them
+    row_names: bool = False  # each row starts with an extra cell that names it, as R writes
     keeps_empty: bool = False  # a line of empty cells is a row, as it is to pandas
 
     def cells(self, lines: Lines) -> Cells:
         """Every cell as text. Blank lines are left out, and so by default are empty rows."""
-        lines, blank = self._tidied(lines), 0
+        lines, blank = self._without_spaces(lines), 0
         columns = self._columns(lines)
         filled = filled_rows(columns)
         if self.keeps_empty and filled.sum() < count_of(b"\n", lines.content):
@@ -84,8 +84,8 @@ class Dialect:
         """A quoted cell after any spaces, and its closing quote if it has one."""
         return re.compile(rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+("?))' % self.separator.encode())
 
-    def _tidied(self, lines: Lines) -> Lines:
-        """Without the spaces that Arrow would take for cells, or that would hide a quote."""
+    def _without_spaces(self, lines: Lines) -> Lines:
+        """Remove the spaces that Arrow would read as empty cells, or that would hide a quote."""
         content = lines.content
         if self.separator == " ":
             content = re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", content))
@@ -94,7 +94,7 @@ class Dialect:
         return Lines(lines.name, lines.first, content)
 
     def _with_empty_rows(self, lines: Lines) -> tuple[Lines, int]:
-        """The lines with every empty row at full width, and the number of blank lines."""
+        """Pad each empty row to the full width. Also returns the number of blank lines."""
         mark = self.separator.encode()
         space = rb"[%b]*+" % b" \t".replace(mark, b"")
         cell = rb'%b(?:"[ \t]*+"%b)?+' % (space, space)
@@ -124,7 +124,7 @@ class Dialect:
                 newlines_in_values=b'"' in content,
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
-            # Without words for null, Arrow builds no table of them, of 7 kB for each column.
+            # With any null_values, Arrow would build a 7 kB lookup table for each column.
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False, null_values=[]
             ),
@@ -151,7 +151,7 @@ class Dialect:
 
 
 def records(lines: Lines, separator: str, keeps_empty: bool = False) -> Iterator[Record]:
-    """Each record, with its cells trimmed. By default, only those that hold anything."""
+    """Each record with its cells trimmed. Empty records are skipped unless `keeps_empty`."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_LINE))
     text = io.TextIOWrapper(io.BytesIO(lines.content), encoding="utf-8", newline="")
     spaced = (line.expandtabs(1).strip() + "\n" for line in text)

@@ -22,7 +22,7 @@ _LOGS = {
 
 
 def files_in(folder: Path) -> list[Path]:
-    """A folder's data files, with part.2 before part.10. Names that start with _ or . are not."""
+    """A folder's data files, with part.2 before part.10. Names starting with _ or . are skipped."""
     # A partition, or Iceberg's data folder, has its table's log in a folder above it.
     inner = folder if is_url(folder) else folder.resolve()
     while ("=" in inner.name or inner.name == "data") and inner.parent != inner:

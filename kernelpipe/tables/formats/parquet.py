@@ -1,4 +1,4 @@
-"""Parquet files and folders, as runs of row groups that can be read apart."""
+"""Parquet files and folders, as runs of row groups that can be read independently."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from kernelpipe.tables.formats.streams import is_system_fault, open_stored
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # what pandas and Dask add
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # as int64 writes it, so 007 stays text
 _BUFFER_BYTES = 1 << 16  # for each column; without one, a whole row group is read at once
-_PAGES_BYTES = 3 << 20  # what an open column holds: a dictionary, and a page packed and unpacked
+_PAGES_BYTES = 3 << 20  # per open column: a dictionary, and a page in raw and decoded form
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class RowGroups:
     keys: dict[str, pa.Scalar]
     groups: Sequence[int]
     first_row: int
-    nbytes: int  # about, once read
+    nbytes: int  # an estimate of their size in memory
     batch_rows: int
 
     @property
@@ -55,7 +55,7 @@ class RowGroups:
                 row += len(columns[0])
 
     def _stored_columns(self, file: pyarrow.parquet.ParquetFile) -> Iterator[list[pa.Array]]:
-        """Batches by whichever way holds less: all columns in step, or each of them whole."""
+        """Stream all the columns together or, if it takes less memory, load each one whole."""
         count = file.metadata.num_columns
         if self.nbytes > self.working_bytes or any(t.num_fields for t in file.schema_arrow.types):
             for batch in file.iter_batches(self.batch_rows, self.groups, use_threads=False):
@@ -95,7 +95,7 @@ def row_groups(root: Path, files: Sequence[Path], size: int) -> Iterator[RowGrou
 
 
 def _typed(keys: Sequence[dict[str, str]]) -> Iterator[dict[str, pa.Scalar]]:
-    """Each file's keys. A column is integers if it is so in every folder's name, and else text."""
+    """Each file's partition keys, as integers if all of a key's values are, and else as text."""
     texts = {
         name for own in keys for name, key in own.items() if not _INTEGER.fullmatch(key or "0")
     }

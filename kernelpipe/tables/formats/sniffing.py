@@ -1,4 +1,4 @@
-"""A CSV file's separator, titles and header, settled from its first lines."""
+"""Detect a CSV file's separator, title lines and header from its first lines."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ from kernelpipe.words import listed, quoted
 log = logging.getLogger("kernelpipe")
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, which is less likely to be part of a cell
-# Records that are looked at, and cells in each. More would only slow the start on wide tables.
+# How many records to examine, and how many cells of each. More would only slow the start.
 _RECORDS, _CELLS = 60, 100
 _TYPED = re.compile(f"{NUMBERS}|{BOOLEANS}", re.IGNORECASE)
 _NO_VALUE = re.compile(f"{MISSING}|-?inf", re.IGNORECASE)
@@ -26,18 +26,18 @@ _QUOTED_ROW_NAME = re.compile(rb'"[^"\n]+"\n"[^"\n]+" +[^\s,;|]')  # under a lon
 
 @dataclass(frozen=True)
 class Hints:
-    """What the options, or a model, lead one to expect of a file's first line."""
+    """Clues from the options or a model, which help to tell a header from a data row."""
 
-    names: Sequence[str] = ()  # a header would hold these
+    names: Sequence[str] = ()  # expected column names
     given: Collection[str] = ()  # the columns that options give, by name or by position
-    values: Collection[str] = ()  # a row might hold these, and a header would not
+    values: Collection[str] = ()  # known categories, which mark a line as data
 
 
 def find_dialect(lines: Lines, hints: Hints) -> Dialect:
     samples = {mark: list(islice(records(lines, mark), _RECORDS)) for mark in _SEPARATORS + " "}
     _refuse_markdown(lines.name, samples["\t"])
-    separator = max(_SEPARATORS, key=lambda mark: _merit(samples[mark]))
-    # Spaces separate cells only where nothing else does, and not under a lone column's name.
+    separator = max(_SEPARATORS, key=lambda mark: _separator_rank(samples[mark]))
+    # Fall back on spaces if no other separator splits the rows, unless the header is one word.
     uncommented = [row.cells for row in samples[" "] if not row.cells[0].startswith("#")]
     is_spaced = (uncommented and len(uncommented[0]) > 1) or _QUOTED_ROW_NAME.match(lines.content)
     if _width(samples[separator]) == 1 and is_spaced:
@@ -49,11 +49,11 @@ def find_dialect(lines: Lines, hints: Hints) -> Dialect:
     hints = replace(hints, names=[*hints.names, *named])
     if separator == " ":
         sample = _without_comment_mark(sample)
-    sample, row_names = _with_short_header_mended(lines, sample, separator, hints)
+    sample, row_names = _align_short_header(lines, sample, separator, hints)
     titles = _titles(sample, hints)
     header = row_names or _is_header(lines.name, sample[len(titles) :], hints)
     if not header:
-        # With no header after it, a line that might be a row with gaps must stay one.
+        # Without a header, a title of several cells may be a row with missing values: keep it.
         titles = list(takewhile(lambda title: len(title.cells) == 1, titles))
     for line, _, cells in titles:
         title = quoted(separator.join(cells).rstrip(separator))
@@ -77,7 +77,7 @@ def _refuse_markdown(name: str, sample: list[Record]) -> None:
 
 
 def _without_comment_mark(sample: list[Record]) -> list[Record]:
-    """NumPy writes # before a header, which between spaces would be a cell of its own."""
+    """Drop the # that NumPy writes before a header, since spaces would split it off as a cell."""
     width = _width(sample)
     return [
         row._replace(cells=row.cells[1:])
@@ -87,7 +87,7 @@ def _without_comment_mark(sample: list[Record]) -> list[Record]:
     ]
 
 
-def _with_short_header_mended(
+def _align_short_header(
     lines: Lines, sample: list[Record], separator: str, hints: Hints
 ) -> tuple[list[Record], bool]:
     """The sample with its header as wide as its rows, and whether those start with row names.
@@ -99,9 +99,11 @@ def _with_short_header_mended(
     if not at or len((header := sample[at - 1]).cells) != width - 1 or not all(header.cells):
         return sample, False
     rows = sample[at:]
-    is_named = _is_named(header.cells, hints, rows)
+    is_named = _has_expected_names(header.cells, hints, rows)
     is_quoted = lines.content.split(b"\n")[rows[0].first_line - lines.first].startswith(b'"')
-    if _is_named(rows[0].cells, hints, rows[1:]) or (width == 2 and not (is_named or is_quoted)):
+    if _has_expected_names(rows[0].cells, hints, rows[1:]) or (
+        width == 2 and not (is_named or is_quoted)
+    ):
         return sample, False
     if not is_named and (_is_header(lines.name, rows, hints) or _has_value(header.cells)):
         return sample, False
@@ -109,7 +111,7 @@ def _with_short_header_mended(
         return [*sample[: at - 1], header._replace(cells=[*header.cells, ""]), *rows], False
     names = [row.cells[0] for row in rows]
     counts_up = any(names == [str(n + start) for n in range(len(names))] for start in (0, 1))
-    # A stray comma makes a cell too, and a fraction is data whose column has lost its name.
+    # The extra cell is not a name if it may come from a stray comma, or is a decimal number.
     is_plausible = separator != "," and not any(
         _TYPED.fullmatch(name) and not name.isdigit() for name in names
     )
@@ -120,12 +122,12 @@ def _with_short_header_mended(
 
 
 def _refuse_units(name: str, sample: list[Record], hints: Hints) -> None:
-    """A line of words between the header and columns of numbers is no row."""
+    """Refuse a line of words, such as units, between the header and columns of numbers."""
     if len(sample) < 3 or any(map(_TYPED.fullmatch, sample[1].cells)):
         return
     header, second, *rest = (record.cells for record in sample)
     given = set(map(name_key, hints.given))
-    aside = {position(column, len(header)) for column in hints.given}
+    given_at = {position(column, len(header)) for column in hints.given}
     units = []
     for at, (column, cell) in enumerate(zip(header[:_CELLS], second, strict=False)):
         below = [row[at] for row in rest if at < len(row) and not _NO_VALUE.fullmatch(row[at])]
@@ -133,7 +135,7 @@ def _refuse_units(name: str, sample: list[Record], hints: Hints) -> None:
             return
         is_numbers = below and all(map(_TYPED.fullmatch, below))
         is_word = not _NO_VALUE.fullmatch(cell) and not re.search(r"^\W?\d[^/]*$", cell)
-        if is_numbers and is_word and at not in aside and name_key(column) not in given:
+        if is_numbers and is_word and at not in given_at and name_key(column) not in given:
             units.append(cell)
     if units:
         raise InputError(
@@ -143,7 +145,7 @@ def _refuse_units(name: str, sample: list[Record], hints: Hints) -> None:
 
 
 def _body(sample: list[Record]) -> list[list[str]]:
-    """The later half, which titles do not reach."""
+    """The second half of the sample, which is safely below any title lines."""
     return [record.cells for record in sample[(len(sample) - 1) // 2 :]]
 
 
@@ -152,8 +154,8 @@ def _width(sample: list[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def _merit(sample: list[Record]) -> tuple[bool, bool, int, int]:
-    """Whether a separator splits the rows, and evenly; then how many cells it types."""
+def _separator_rank(sample: list[Record]) -> tuple[bool, bool, int, int]:
+    """Rank a separator: it should split the rows, evenly, into many numbers or booleans."""
     width, body = _width(sample), _body(sample)
     even = sum(len(cells) == width for cells in body)
     typed = sum(bool(_TYPED.fullmatch(cell)) for cells in body for cell in cells[:_CELLS])
@@ -163,7 +165,11 @@ def _merit(sample: list[Record]) -> tuple[bool, bool, int, int]:
 def _titles(sample: list[Record], hints: Hints) -> list[Record]:
     """The records above the table: those with few cells, or any text above a known header."""
     width = _width(sample)
-    headers = (at for at, row in enumerate(sample) if _is_named(row.cells, hints, sample[at + 1 :]))
+    headers = (
+        at
+        for at, row in enumerate(sample)
+        if _has_expected_names(row.cells, hints, sample[at + 1 :])
+    )
     named = next(headers, None)
 
     def is_title(record: Record) -> bool:
@@ -175,8 +181,8 @@ def _titles(sample: list[Record], hints: Hints) -> list[Record]:
     return list(takewhile(is_title, sample[: -1 if named is None else named]))
 
 
-def _is_named(cells: list[str], hints: Hints, below: list[Record]) -> bool:
-    """Whether a record holds most of the expected names, and not just as numbers by chance."""
+def _has_expected_names(cells: list[str], hints: Hints, below: list[Record]) -> bool:
+    """Whether a record holds at least half of the expected names, and so is the header."""
     wanted = dict.fromkeys(map(name_key, hints.names))
     found = [cell for cell in map(name_key, cells) if cell in wanted]
     if not found or 2 * len(set(found)) < len(wanted):
@@ -185,10 +191,10 @@ def _is_named(cells: list[str], hints: Hints, below: list[Record]) -> bool:
         return True
     if len(set(found)) < len(found):
         return False
-    # Some of the numbers make a header only if they are not values that the rows hold too.
+    # A partial match of numeric names may be chance. Trust it if no row below holds those numbers.
     values = (name_key(cell) for row in below for cell in row.cells[:_CELLS])
-    is_apart = len(found) > 1 and bool(below) and not any(value in wanted for value in values)
-    return len(found) == len(wanted) or is_apart
+    is_distinct = len(found) > 1 and bool(below) and not any(value in wanted for value in values)
+    return len(found) == len(wanted) or is_distinct
 
 
 def _has_value(cells: list[str]) -> bool:
@@ -197,21 +203,21 @@ def _has_value(cells: list[str]) -> bool:
 
 def _is_header(name: str, sample: list[Record], hints: Hints) -> bool:
     first, *rest = (record.cells for record in sample)
-    if _is_named(first, hints, sample[1:]):
+    if _has_expected_names(first, hints, sample[1:]):
         return True
     width = len(first) - (not first[-1])
-    aside = {position(column, width) for column in hints.given}
-    cells = [cell for at, cell in enumerate(first) if at not in aside]
+    given_at = {position(column, width) for column in hints.given}
+    cells = [cell for at, cell in enumerate(first) if at not in given_at]
     if len(cells) > 2 and cells == [str(at) for at in range(len(cells))]:
         raise InputError(
             f"{name}: the first line counts 0, 1, 2, so it could be a header or a row. "
             "Name the target, or put a header of words on the first line."
         )
     cells = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
-    # One number, or one cell that recurs below, makes it a row: taken for a header, it is lost.
+    # One number, or one cell that recurs below, makes it a row. A wrong header would lose data.
     if _has_value(cells):
         return False
-    # A copy of the whole line is the header again if copies are rare, or the others hold numbers.
+    # Copies of the line are repeated headers if they are rare, or if other rows hold numbers.
     others = [row for row in rest if row != first]
     if len(others) > 0.9 * len(rest) or any(map(_has_value, others)):
         rest = others

@@ -1,6 +1,6 @@
-"""A data source, known by its content, as a stream of parts that can be parsed apart.
+"""Open a file or folder, detect its format from its content, and stream it in batches.
 
-Where the parts begin and end follows from the source alone, never from limits or workers.
+Batch boundaries depend only on the source, never on memory limits or the number of workers.
 """
 
 import hashlib
@@ -28,8 +28,9 @@ from kernelpipe.tables.formats.text import Lines, blocks, count_of
 # Larger batches spread each one's overhead, and take several times their size while being parsed.
 BATCH_BYTES = 8 << 20
 MOST_COLUMNS = 100_000
-_OPENING_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 18
 
+# A batch is parsed in one step. A part is what one worker is sent, and holds one or more batches.
 type Batch = Lines | Cells
 type Part = Lines | RowGroups
 
@@ -63,7 +64,7 @@ class Source:
     encoding: str
     hints: Hints
     dialect: Dialect | None = None
-    swell: float = 1.0  # how many times its size a block of text takes while it is parsed
+    expansion: float = 1.0  # the memory that parsing takes for each byte of text
 
     def parts(self, size: int = BATCH_BYTES) -> Iterator[Part]:
         with self.unchanged():
@@ -71,7 +72,9 @@ class Source:
                 yield from row_groups(self.path, self.files, size)
                 return
             for path in self.files:
-                yield from self._checked(path, self._blocks(path, max(1, int(size / self.swell))))
+                yield from self._checked(
+                    path, self._blocks(path, max(1, int(size / self.expansion)))
+                )
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         with self.unchanged():
@@ -105,7 +108,7 @@ class Source:
         return max(part.working_bytes for part in self.parts() if isinstance(part, RowGroups))
 
     def digest(self) -> str:
-        """A name for the content, which must not have changed since the source was opened."""
+        """A hash of the content, which must not have changed since the source was opened."""
         digest = hashlib.sha256()
         with self.unchanged():
             for path in self.files:
@@ -117,7 +120,7 @@ class Source:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Fails if a file has changed by the end. That also replaces any error that it caused."""
+        """Raise if a file changes during the block, in place of any error that this caused."""
         try:
             yield
         except Exception:
@@ -126,7 +129,7 @@ class Source:
         self._check_stamps(self.files)
 
     def changed(self) -> OSError:
-        """Not bad input, since the same job may well pass next time."""
+        """This is not an InputError, since the same job may well pass next time."""
         return OSError(f"{self.path} changed while it was read. Run the command again.")
 
     def no_rows(self) -> InputError:
@@ -141,7 +144,7 @@ class Source:
         raise self.changed() from None
 
     def _checked[Item](self, path: Path, items: Iterable[Item]) -> Iterator[Item]:
-        """Each item once its file is known to be unchanged, so that none mixes two versions."""
+        """Check the file before yielding each item, so that none mixes two versions of it."""
         for item in items:
             self._check_stamps([path])
             yield item
@@ -153,10 +156,10 @@ class Source:
         size = max(size, LEAST_COLUMN_BYTES * len(shared.names))
         if path == self.path:
             yield from blocks(path, self.encoding, size, shared.skip, shared.is_cut)
-        elif opening := _opening(path, self.encoding):
+        elif head := _head(path, self.encoding):
             keys, first = keys_of(self.path, path), self.files[0]
             names = [name for name in shared.names if name not in keys] if shared.header else []
-            own = find_dialect(opening, replace(self.hints, names=names))
+            own = find_dialect(head, replace(self.hints, names=names))
             check_same_columns(path, [*own.names, *keys], first, shared.names)
             for lines in blocks(path, self.encoding, size, own.skip, own.is_cut):
                 yield FolderLines(lines.name, lines.first, lines.content, own, keys)
@@ -179,29 +182,29 @@ def open_source(
             raise InputError(f"{path} is a pipe or a device. Save the data in a file.")
         source = Source(path, "parquet", tuple(stamps), stamps, encoding, hints)
         with source.unchanged():
-            return _recognised(source, expect_svmlight)
+            return _detect_format(source, expect_svmlight)
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         cause = error.strerror or "No such file, or no right to read it"
         raise InputError(f"{path}: {cause}. Give the path of a data file.") from None
 
 
-def _recognised(source: Source, expect_svmlight: bool) -> Source:
+def _detect_format(source: Source, expect_svmlight: bool) -> Source:
     """The source with the format of its first file that is not empty."""
     for path in source.files:
         if _is_parquet(path):
             return source
-        if opening := _opening(path, source.encoding):
+        if head := _head(path, source.encoding):
             break
     else:
         raise source.no_rows()
-    if is_svmlight(opening.content, expected=expect_svmlight):
-        return replace(source, format="svmlight", swell=_swell(opening, ":", 48))
-    dialect = find_dialect(opening, source.hints)
+    if is_svmlight(head.content, expected=expect_svmlight):
+        return replace(source, format="svmlight", expansion=_expansion(head, ":", 48))
+    dialect = find_dialect(head, source.hints)
     keys = [name for name in keys_of(source.path, path) if name not in dialect.names]
     dialect = replace(dialect, names=(*dialect.names, *keys))
     source._check_width(len(dialect.names))
     return replace(
-        source, format="csv", dialect=dialect, swell=_swell(opening, dialect.separator, 16)
+        source, format="csv", dialect=dialect, expansion=_expansion(head, dialect.separator, 16)
     )
 
 
@@ -216,9 +219,9 @@ def cells_of(batch: Batch, dialect: Dialect | None) -> Cells:
     return batch.cells(dialect) if isinstance(batch, FolderLines) else dialect.cells(batch)
 
 
-def _opening(path: Path, encoding: str) -> Lines | None:
+def _head(path: Path, encoding: str) -> Lines | None:
     """The first lines of a text file, or None if it has only blank ones."""
-    stream: Any = blocks(path, encoding, _OPENING_BYTES)
+    stream: Any = blocks(path, encoding, _HEAD_BYTES)
     with closing(stream):
         return next((lines for lines in stream if not lines.content.isspace()), None)
 
@@ -236,9 +239,9 @@ def _is_parquet(path: Path) -> bool:
     return mark.startswith(b"PAR1") and not mark[4:].decode("latin-1").isprintable()
 
 
-def _swell(opening: Lines, mark: str, bytes_per_cell: int) -> float:
-    cells = count_of(mark.encode(), opening.content) + count_of(b"\n", opening.content)
-    return max(2.0, bytes_per_cell * cells / len(opening.content))
+def _expansion(head: Lines, mark: str, bytes_per_cell: int) -> float:
+    cells = count_of(mark.encode(), head.content) + count_of(b"\n", head.content)
+    return max(2.0, bytes_per_cell * cells / len(head.content))
 
 
 def _stamp(path: Path) -> tuple[Any, ...]:

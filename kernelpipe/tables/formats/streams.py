@@ -16,9 +16,9 @@ from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.words import listed
 
-# Text at a URL is fetched this far ahead. More saves requests, but is wasted on a first look.
+# Read-ahead for text at a URL. More saves requests, but is wasted when only detecting the format.
 _AHEAD_BYTES = 2 << 20
-# A web server may send only whole files. fsspec's defaults hide that for files up to this size.
+# Some web servers refuse range requests. fsspec's defaults cope with that up to this file size.
 _WHOLE_BYTES = 5 << 20
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",
@@ -68,8 +68,8 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
 
 def is_system_fault(error: Exception) -> bool:
     """Libraries report bad content as a bare OSError, but the system's errors have a number."""
-    is_passing = isinstance(error, MemoryError | ConnectionError | TimeoutError)
-    return is_passing or bool(getattr(error, "errno", None))
+    is_transient = isinstance(error, MemoryError | ConnectionError | TimeoutError)
+    return is_transient or bool(getattr(error, "errno", None))
 
 
 def _decompressor(path: Path, kind: str, file: IO[bytes]) -> Any:

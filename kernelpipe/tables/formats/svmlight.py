@@ -20,17 +20,17 @@ from kernelpipe.words import quoted
 # Layouts and scaling hold a few numbers for every feature, used or not.
 LARGEST_INDEX = 100_000_000
 # After blank lines, comments and rows that are only a label: a label, then an index and a colon.
-_OPENING = re.compile(
+_FIRST_ROW = re.compile(
     rb"(?:[ \t]*+[-+.\deE]*+[ \t]*+(?:#[^\r\n]*+)?+[\r\n])*+"
     rb"[ \t]*[^\s;|\"]+[ \t]+(?:qid|\d+):[^\s:,;]+(?:\s|#|\Z)"
 )
-_KERNEL_ROWS = 100  # enough to tell a kernel matrix from features
+_KERNEL_ROWS = 100  # enough rows to tell a kernel matrix from features
 _ONLY_LABELS = re.compile(rb"(?:\s*+[-+.\deE]++[ \t]*+(?:[\r\n]|\Z))++\s*+")
 
 
 def is_svmlight(content: bytes, *, expected: bool = False) -> bool:
     """Whether the content opens as svmlight. Bare labels count only where that is expected."""
-    return bool(_OPENING.match(content) or (expected and _ONLY_LABELS.fullmatch(content)))
+    return bool(_FIRST_ROW.match(content) or (expected and _ONLY_LABELS.fullmatch(content)))
 
 
 def read_svmlight(block: Lines) -> tuple[sparse.csr_array, np.ndarray]:
@@ -75,7 +75,7 @@ def read_svmlight(block: Lines) -> tuple[sparse.csr_array, np.ndarray]:
 
 
 def refuse_precomputed(block: Lines) -> None:
-    """LIBSVM's precomputed kernel has each row's serial number as feature 0, and is symmetric."""
+    """Refuse a LIBSVM precomputed kernel: a symmetric matrix with row numbers as feature 0."""
     if not re.search(rb"\s0:", block.content):
         return
     rows = read_svmlight(block)[0][:_KERNEL_ROWS]
@@ -109,7 +109,7 @@ def chosen_lines(block: Lines, chosen: np.ndarray) -> bytes:
 
 
 def rebased(rows: sparse.csr_array, base: int, known: int, width: int = 0) -> sparse.csr_array:
-    """Rows as read, with training's `known` features from `base` first, and `width` or more."""
+    """Shift index `base` to column 0, and pad to at least `known` and `width` columns."""
     columns, used = rows.indices - base, max(known, rows.shape[1] - base)
     width = max(width, used + bool((columns < 0).any()))
     # Training never saw feature 0, so it goes where any other new feature does: at the end.

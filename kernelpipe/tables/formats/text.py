@@ -19,7 +19,7 @@ _CURE = (
 
 @dataclass(frozen=True)
 class Lines:
-    """Whole lines, each ending in a line feed. `first` is the number of the first in its file."""
+    """Whole lines, each ending in a line feed. `first` is the line number of the first."""
 
     name: str
     first: int
@@ -32,7 +32,7 @@ class Lines:
 
 
 def count_of(byte: bytes, content: bytes) -> int:
-    """Ten times as quick as bytes.count, and other threads run meanwhile."""
+    """Count a byte. This is ten times as fast as bytes.count, and releases the GIL."""
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(byte)))
 
 
@@ -43,7 +43,10 @@ def blocks(
     skip: int = 0,
     is_cut: Callable[[bytes], bool] = lambda content: False,
 ) -> Iterator[Lines]:
-    """The lines after the first `skip`, about `size` characters at a time, more while is_cut."""
+    """The lines after the first `skip`, in blocks of about `size` characters.
+
+    A block grows while `is_cut` says that it ends inside a record.
+    """
     name, line = str(path), skip + 1
 
     def read(count: int, before: bytes) -> bytes:
@@ -67,7 +70,7 @@ def blocks(
         return content if content[-1:] in b"\n" else content + b"\n"
 
     with decompressed(path) as file:
-        # Bytes that do not decode become lone surrogates, whose line encoding then reveals.
+        # Undecodable bytes become lone surrogates, so `read` can find their line when it encodes.
         text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
         try:
             for _ in range(skip):
@@ -84,7 +87,7 @@ def blocks(
 
 
 def _nul_cause(start: str, encoding: str, undecoded: str | None) -> str:
-    """Why there is a NUL byte. `start` is the text around it, if that opens the file."""
+    """Explain a NUL byte. `start` is its block if that is the file's first, and else empty."""
     if start[257:262] == "ustar":
         return "this is a tar archive. Unpack it, and give the file or the folder with the data."
     # Read a byte at a time, UTF-16 has a NUL beside every Latin letter.

@@ -53,7 +53,7 @@ def written_names(path: Path) -> list[str]:
 def rendered(
     names: Sequence[str], columns: Sequence[OutputColumn], *, parquet: bool
 ) -> tuple[Any, Counter[str]]:
-    """A batch for a writer, as an Arrow table or lines of CSV; and each column's escaped cells."""
+    """Render a batch as an Arrow table or CSV lines, and count each column's escaped cells."""
     if parquet:
         return pa.Table.from_arrays(list(map(_array, columns)), list(names)), Counter()
     cells, escaped = zip(*map(_cells, columns), strict=True)
@@ -68,7 +68,7 @@ def is_formula(value: Any) -> bool:
 
 @contextmanager
 def table_writer(path: Path, names: Sequence[str]) -> Iterator[Callable[[Any], None]]:
-    """Takes rendered batches. The file appears, whole, only if the block ends well."""
+    """Yield a function that writes rendered batches. The file appears only if no error occurs."""
     make_folder(path.parent)
     with replacing(path) as file, ExitStack() as stack:
         sink: Any = None
