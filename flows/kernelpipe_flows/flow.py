@@ -13,8 +13,8 @@ from prefect.states import Completed, State
 
 from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.progress import timed
+from kernelpipe.pipeline.run_folders import DEFAULT_OUT
 from kernelpipe.pipeline.runs import results, run
-from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing

@@ -12,7 +12,7 @@ lazy from prefect.logging.handlers import APILogWorker
 
 from kernelpipe.cli.loading import loading
 from kernelpipe.pipeline.rows.ingest import check
-from kernelpipe.pipeline.runs.folders import DEFAULT_OUT, check_run_folder
+from kernelpipe.pipeline.run_folders import DEFAULT_OUT, check_run_folder
 from kernelpipe.pipeline.runs.run import INGESTED
 from kernelpipe.pipeline.training.fitting import earlier_model
 from kernelpipe.runtime.cluster import preload

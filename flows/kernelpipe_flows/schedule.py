@@ -15,7 +15,7 @@ lazy from prefect.server.schemas.schedules import CronSchedule
 lazy from prefect.settings import get_current_settings
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.runs.folders import DEFAULT_OUT
+from kernelpipe.pipeline.run_folders import DEFAULT_OUT
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.temporary import temporary_folder

@@ -19,7 +19,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled
 
 from kernelpipe.errors import InputError
-from kernelpipe.pipeline.runs.folders import read_pointer
+from kernelpipe.pipeline.run_folders import read_pointer
 from kernelpipe.setting_kinds import PATH
 from kernelpipe.settings import DEFAULTS, OPTIONS, Settings
 from kernelpipe_flows import stale_runs

@@ -12,6 +12,7 @@ from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.model.fit.fitting import fit_model
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import BATCH_CELLS
 from kernelpipe.model.votes import winners
@@ -144,7 +145,7 @@ def _fit_plane(points: np.ndarray, codes: np.ndarray) -> tuple[list[float], np.n
     """The w and b of w·x + b = 0, with the first class above 0, and which rows it gets right."""
     kernel = Kernel("linear")
     operator = operator_for(kernel, points, "trick")
-    model = fit_model(points, codes, kernel, PLANE_OPTIONS, operator).model
+    model = fit_model(TrainingSet(points, codes), kernel, PLANE_OPTIONS, operator).model
     normal, offset = (model.coefficients.T @ model.vectors)[0], float(model.intercepts[0])
     is_right = (points @ normal + offset > 0) == (codes == codes.min())
     return [*normal.tolist(), offset], is_right

@@ -6,10 +6,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelpipe.kernel_families import FAMILIES
+from kernelpipe.metrics import METRIC_NAMES, shown
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.report import charts, scatter, uncertainty, verdict
-from kernelpipe.pipeline.scoring.metrics import METRIC_NAMES, shown
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix
 from kernelpipe.kernels.shards import AnyRows, Shards, bytes_of
+from kernelpipe.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.scoring.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
 from kernelpipe.tasks import TASKS
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+from kernelpipe.metrics import ERRORS, METRIC_NAMES, of_class
 from kernelpipe.pipeline import Record
-from kernelpipe.pipeline.scoring.metrics import ERRORS, METRIC_NAMES, of_class
 from kernelpipe.tasks import TASKS
 
 

@@ -1,10 +1,10 @@
 """The findings at the top of the report, which put a run's metrics in plain words."""
 
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.metrics import guess_for
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.report.diagnosis import Finding, fit_finding, flags_finding
 from kernelpipe.pipeline.report.uncertainty import Scores, scores_of, shown, tells_classes_apart
-from kernelpipe.pipeline.scoring.metrics import guess_for
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
