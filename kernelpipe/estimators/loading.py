@@ -8,7 +8,7 @@ from kernelpipe.estimators.svc import KernelSVC
 from kernelpipe.estimators.svr import KernelSVR
 from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.paths import located
-from kernelpipe.pipeline.runs.folders import find_model
+from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.storage.files import PathLike
 
 _ESTIMATORS = {each._task.name: each for each in (KernelSVC, KernelSVR, KernelOneClassSVM)}

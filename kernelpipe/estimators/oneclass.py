@@ -1,5 +1,6 @@
 """KernelOneClassSVM, which stands in for scikit-learn's OneClassSVM."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,11 +8,10 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kernelpipe.estimators.svm import KernelSVM, from_model
-from kernelpipe.kernels.formulas import KernelFunction
-from kernelpipe.storage.files import PathLike
 from kernelpipe.tasks import NOVELTY
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelOneClassSVM(OutlierMixin, KernelSVM):
     """Exact one-class novelty detection, with a proof that it is optimal.
 
@@ -21,42 +21,7 @@ class KernelOneClassSVM(OutlierMixin, KernelSVM):
 
     _task = NOVELTY
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        verbose: bool | int = False,
-        n_landmarks: int | str = "auto",
-        refine: bool = True,
-        max_time: float | None = None,
-        memory_limit: int | str = "auto",
-        n_jobs: int | None = -1,
-        scheduler: Any = None,
-        checkpoint: PathLike | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.verbose = verbose
-        self.n_landmarks = n_landmarks
-        self.refine = refine
-        self.max_time = max_time
-        self.memory_limit = memory_limit
-        self.n_jobs = n_jobs
-        self.scheduler = scheduler
-        self.checkpoint = checkpoint
-        self.warm_start = warm_start
-        self.random_state = random_state
+    nu: float = 0.5
 
     offset_ = from_model(lambda model: -model.intercepts)
 

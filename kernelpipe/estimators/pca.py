@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -36,6 +37,7 @@ from kernelpipe.solver.eigen import MOST_PASSES, leading_components
 MOST_ROWS_FOR_ALL = 5000
 
 
+@dataclass(eq=False, repr=False)
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """Principal components in a kernel's feature space, with no rows × rows array.
 
@@ -60,38 +62,21 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     n_iter_ : the passes made
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        kernel: str | KernelFunction = "linear",
-        gamma: float | str | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        tol: float = 0,
-        max_iter: int | None = None,
-        remove_zero_eig: bool = False,
-        copy_X: bool = True,
-        memory_limit: int | str = "auto",
-        n_jobs: int | None = -1,
-        scheduler: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.tol = tol
-        self.max_iter = max_iter
-        self.remove_zero_eig = remove_zero_eig
-        self.copy_X = copy_X
-        self.memory_limit = memory_limit
-        self.n_jobs = n_jobs
-        self.scheduler = scheduler
-        self.random_state = random_state
+    n_components: int | None = None
+    _: KW_ONLY
+    kernel: str | KernelFunction = "linear"
+    gamma: float | str | None = None
+    degree: int = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    tol: float = 0
+    max_iter: int | None = None
+    remove_zero_eig: bool = False
+    copy_X: bool = True  # noqa: N815 (scikit-learn's name)
+    memory_limit: int | str = "auto"
+    n_jobs: int | None = -1
+    scheduler: Any = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows X, which are never scaled."""

@@ -1,5 +1,6 @@
 """KernelSVC, which stands in for scikit-learn's SVC."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from kernelpipe.errors import InputError
 from kernelpipe.estimators.inputs import computed
 from kernelpipe.estimators.svm import KernelSVM, from_model, recorded
-from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.votes import one_against_rest
-from kernelpipe.storage.files import PathLike
 from kernelpipe.tasks import CLASSIFICATION
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelSVC(ClassifierMixin, KernelSVM):
     """An exact kernel support vector classifier, with a proof that it is optimal.
 
@@ -28,48 +28,10 @@ class KernelSVC(ClassifierMixin, KernelSVM):
 
     _task = CLASSIFICATION
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: str | KernelFunction = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        class_weight: str | dict[Any, float] | None = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        verbose: bool | int = False,
-        n_landmarks: int | str = "auto",
-        refine: bool = True,
-        max_time: float | None = None,
-        memory_limit: int | str = "auto",
-        n_jobs: int | None = -1,
-        scheduler: Any = None,
-        checkpoint: PathLike | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.class_weight = class_weight
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.verbose = verbose
-        self.n_landmarks = n_landmarks
-        self.refine = refine
-        self.max_time = max_time
-        self.memory_limit = memory_limit
-        self.n_jobs = n_jobs
-        self.scheduler = scheduler
-        self.checkpoint = checkpoint
-        self.warm_start = warm_start
-        self.random_state = random_state
+    C: float = 1.0
+    class_weight: str | dict[Any, float] | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
 
     classes_ = from_model(lambda model: model.classes)
     class_weight_ = from_model(lambda model: np.array(recorded(model, "class_weights")))

@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernelpipe.estimators import saving
 from kernelpipe.estimators.base import KernelEstimator
 from kernelpipe.estimators.inputs import ROWS, opened, prepared_for_fit, training_set
-from kernelpipe.kernels.formulas import Matrix, as_matrix, resolve_kernel
+from kernelpipe.kernels.formulas import KernelFunction, Matrix, as_matrix, resolve_kernel
 from kernelpipe.kernels.store import Store
 from kernelpipe.limits import memory_budget
 from kernelpipe.model.fit.history import Progress
@@ -76,6 +76,7 @@ def _coef(model: Model) -> Any:
     return _sign(model) * (model.coefficients.T @ model.vectors.astype(np.float64))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelSVM(KernelEstimator):
     """The kernel may also be "laplacian", "chi2" or "tanimoto".
 
@@ -113,14 +114,24 @@ class KernelSVM(KernelEstimator):
     """
 
     _task: ClassVar[Task]
-    degree: int
-    gamma: float | str
-    coef0: float
-    verbose: bool | int
-    warm_start: bool
-    memory_limit: int | str
     # Sparse attributes are matrices if the training rows were, and arrays otherwise.
-    _sparse_type: Any = sparse.csr_array
+    _sparse_type = sparse.csr_array
+
+    kernel: str | KernelFunction = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    verbose: bool | int = False
+    n_landmarks: int | str = "auto"
+    refine: bool = True
+    max_time: float | None = None
+    memory_limit: int | str = "auto"
+    n_jobs: int | None = -1
+    scheduler: Any = None
+    checkpoint: PathLike | None = None
+    warm_start: bool = False
+    random_state: Any = 0
 
     def __init_subclass__(cls, **named: Any) -> None:
         super().__init_subclass__(**named)

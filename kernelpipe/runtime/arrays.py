@@ -21,7 +21,7 @@ from kernelpipe.storage.dataset import begin_dataset, finish_dataset, write_shar
 from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.temporary import temporary_folder
 
-# Rows that are in memory anyway go to workers whole up to this many times their usual room.
+# Rows that are already in memory are sent to workers whole, up to this many times `room`.
 SENT_WHOLE = 2
 
 
@@ -34,7 +34,7 @@ def is_lazy(X: Any) -> bool:
 def as_rows(
     X: Any, client: Client | None, folder: Path | None, memory_limit: int | float | str = "auto"
 ) -> Iterator[AnyRows]:
-    """X as a checked matrix or, if that is too large, as a dataset that lasts for the block.
+    """X as a checked matrix or, if that is too large, as a dataset that is removed on exit.
 
     The dataset goes in `folder`, which workers must share, or else in a temporary one.
     """
@@ -44,7 +44,7 @@ def as_rows(
         X = as_matrix(_loaded(X, client)) if is_small else X
     else:
         X = as_matrix(X)
-        # Rows that fit the smallest worker need not wait to see the real ones.
+        # If the rows fit the smallest possible worker, there is no need to wait for real ones.
         is_small = client is None or bytes_of(X) <= SENT_WHOLE * LEAST_ROOM
         is_small = is_small or bytes_of(X) <= SENT_WHOLE * room("auto", client)
     if is_small:
@@ -70,7 +70,7 @@ def map_array(
 ) -> np.ndarray:
     """function(X) for a Dask or Zarr array, a chunk at a time. It must treat each row alone.
 
-    `prepare` makes rows of a chunk, in place of the usual checks.
+    `prepare` turns a chunk into a matrix, in place of `as_matrix`.
     """
     _check_shape(X)
     parts = _each_chunk("predict", _apply, X, client, (function, prepare))
@@ -91,9 +91,9 @@ def _apply(chunk: Any, _: int, first: int, steps: tuple) -> np.ndarray:
 def _each_chunk(
     name: str, task: Callable[..., Any], X: Any, client: Client | None, argument: Any
 ) -> list[Any]:
-    """task(rows, number, first row, argument) for each run of whole rows that has any, in order."""
+    """task(rows, number, first row, argument) for each nonempty chunk of rows, in order."""
     if not hasattr(X, "dask"):
-        # A Zarr array is read here: sent to workers, its store would carry its keys along.
+        # A Zarr array is read here: sending it to workers would send its credentials too.
         height = max(X.read_chunk_sizes[0]) if is_lazy(X) else 1
         size = _float_bytes(X) if is_lazy(X) else bytes_of(X)
         step = height * max(1, SHARD_BYTES * X.shape[0] // size // height)
@@ -138,5 +138,6 @@ def _computed(graphs: list[Any], client: Client | None) -> Any:
 
 
 def _check_shape(X: Any) -> None:
+    """Raise `as_matrix`'s error for a bad shape, without computing X."""
     if X.ndim != 2 or 0 in X.shape:
         as_matrix(np.empty([int(length != 0) for length in X.shape]))

@@ -18,7 +18,7 @@ from kernelpipe.runtime.roster import awaited_workers
 from kernelpipe.runtime.shared import Shared
 from kernelpipe.runtime.submission import results_of
 
-# A task of this length hides its round trip. Longer ones leave workers idle at the end.
+# A task this long outweighs its round trip. Longer ones leave workers idle at the end.
 TASK_SECONDS = 0.25
 # Jobs that are drawn at a time for each thread. More even out the load, and hold more memory.
 _PER_THREAD = 2
@@ -45,7 +45,7 @@ def mapped[Job, Result](
 def if_several[Job](
     jobs: Iterable[Job], client: Client | None
 ) -> tuple[Iterator[Job], Client | None]:
-    """The jobs, and the client unless there is only one, which would gain nothing by travelling."""
+    """The jobs, and the client to run them on: None for a single job, which runs faster here."""
     jobs = iter(jobs)
     first = list(islice(jobs, 2))
     return chain(first, jobs), client if len(first) > 1 else None

@@ -58,7 +58,7 @@ def local_cluster(
 ) -> LocalCluster:
     """Worker processes that share this machine's cores. Everything listens on loopback only.
 
-    Whoever joins a cluster can run code as its user, so it takes only those with its TLS key.
+    Whoever joins a cluster can run code as its user, so joining needs the TLS key.
     """
     if port and port == dashboard_port:
         raise InputError(f"--port and --dashboard-port are both {port}. Give each its own.")
@@ -90,7 +90,7 @@ def local_cluster(
 
 
 def preload() -> None:
-    """Import what a local cluster takes, for a caller that has to wait for something else."""
+    """Import a local cluster's modules early, while the caller waits for something else."""
     import distributed.dashboard.scheduler  # noqa: F401
 
 
@@ -146,7 +146,7 @@ def _close(client: Client) -> None:
 
 
 def _free(option: str, port: int | None) -> int:
-    """The port, or any that is free.
+    """Check that the port is free or, if none is given, find a free one.
 
     Dask would move a dashboard to another port, and bury a scheduler's error in a traceback.
     """

@@ -17,7 +17,7 @@ lazy from distributed import get_worker
 from kernelpipe import threads
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Arrays up to this size are reused, and twice it may lie idle: glibc's own limits, left to itself.
+# Arrays up to this size are reused, and twice as much may lie idle. These are glibc's usual limits.
 _LARGEST_REUSED = 32 << 20
 # From this share of its limit a worker gives idle memory back. At 80%, Dask would pause it.
 _NEAR_LIMIT = 0.55
@@ -26,7 +26,7 @@ _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 @contextmanager
 def on_worker() -> Iterator[None]:
-    """Around every task. It runs on the task's own thread."""
+    """Wraps every task: it keeps to one thread, and frees idle memory afterwards if needed."""
     _reuse_freed_memory()
     try:
         with threads.using(1):

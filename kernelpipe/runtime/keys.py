@@ -20,7 +20,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def published(address: str, security: Any) -> Iterator[Path]:
-    """The file from which this user's other processes take the key, for as long as the block."""
+    """Write the key to a file for this user's other processes, and remove it on exit."""
     folder = _folder()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     port = urlsplit(address).port

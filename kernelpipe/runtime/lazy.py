@@ -1,4 +1,4 @@
-"""A function of each row of a Dask array, left to be computed when it is wanted."""
+"""Applying a function to each row of a Dask array, lazily."""
 
 import math
 from collections.abc import Callable
@@ -9,12 +9,12 @@ import numpy as np
 
 from kernelpipe.kernels.formulas import Matrix, as_matrix
 
-# Bytes in a chunk of the result, unless that leaves it fewer rows than repay a task.
+# The most bytes in a chunk of the result, and the fewest rows that are worth a task.
 CHUNK_BYTES, FEWEST_ROWS = 128 << 20, 64
 
 
 def in_whole_rows(X: Any, width: int) -> Any:
-    """X in chunks that hold whole rows, and few enough for `width` results of each."""
+    """Rechunk X into whole rows, few enough that `width` results for each fit a chunk."""
     most = max(FEWEST_ROWS, CHUNK_BYTES // (8 * width))
     is_tall = not math.isnan(X.shape[0]) and max(X.chunks[0]) > most
     return X.rechunk({0: most, 1: -1} if is_tall else {1: -1})

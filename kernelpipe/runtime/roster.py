@@ -20,8 +20,8 @@ from kernelpipe.version import __version__
 
 log = logging.getLogger("kernelpipe")
 
-# Seconds between looks at which workers there are.
-ROLL_CALL = 0.5
+# Seconds between requests for the list of workers.
+POLL_SECONDS = 0.5
 # Seconds between messages that say what a job is waiting for. The first comes sooner, but not at
 # once: a worker that Dask restarts is back within a few seconds.
 NOTICE, FIRST_NOTICE = 30, 3
@@ -42,12 +42,12 @@ class Worker(NamedTuple):
 @dataclass
 class _WaitLimit:
     seconds: float
-    # What has been spent since the job last saw a worker.
+    # The seconds spent waiting since the job last saw a worker.
     waited: float = 0.0
 
 
 _wait_limit: ContextVar[_WaitLimit] = ContextVar("wait_limit")
-# For each client, the workers that have shown this version of kernelpipe.
+# For each client, the workers that are known to run this version of kernelpipe.
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
 
@@ -59,7 +59,7 @@ def waiting_at_most(seconds: float | None) -> Iterator[None]:
 
 
 def present_workers(client: Client) -> dict[str, Worker]:
-    """The workers by address, which may be none. One with another kernelpipe is refused."""
+    """The workers by address, which may be none. Raises if one runs another version."""
     check_connected(client)
     if client not in _checked:
         try:
@@ -83,7 +83,7 @@ def present_workers(client: Client) -> dict[str, Worker]:
 
 
 def awaited_workers(client: Client, deadline: float = math.inf) -> dict[str, Worker]:
-    """The workers by address, as soon as there is one. Meanwhile it says that it is waiting."""
+    """Wait for at least one worker, logging the wait, and return the workers by address."""
     limit = _wait_limit.get(_WaitLimit(math.inf))
     if not (workers := present_workers(client)):
         # An adaptive cluster starts a worker only when a task is waiting for one.
@@ -102,7 +102,7 @@ def awaited_workers(client: Client, deadline: float = math.inf) -> dict[str, Wor
                 address = client.scheduler.address
                 log.warning("The cluster at %s has no workers. Waiting for one to join.", address)
                 next_notice = now + NOTICE
-            time.sleep(ROLL_CALL / 5)
+            time.sleep(POLL_SECONDS / 5)
         demand.release()
     limit.waited = 0.0
     return workers

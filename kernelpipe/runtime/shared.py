@@ -22,8 +22,8 @@ from kernelpipe.errors import InputError
 class Pickled:
     """A value as bytes, which only a task that uses it unpickles. Its arrays are not copied.
 
-    So the scheduler never imports a user's code, and a worker that cannot import it fails a task,
-    which is reported, and not its connection.
+    So the scheduler never imports a user's code, and a worker that cannot import it reports a
+    failed task instead of dropping its connection.
     """
 
     def __init__(self, key: str, header: bytes, buffers: list[np.ndarray]) -> None:
@@ -57,7 +57,7 @@ class Pickled:
         return self._loaded[0]
 
     def __sizeof__(self) -> int:
-        """Dask weighs this before it moves a task to another worker."""
+        """Dask considers this size before it moves a task to another worker."""
         return len(self.header) + sum(one.nbytes for one in self.buffers)
 
     def __reduce__(self) -> tuple:
@@ -82,7 +82,7 @@ class Shared:
         self._copies: dict[str, Future] = {}
 
     def on(self, worker: str, present: Collection[str]) -> Future:
-        """The future of that worker's copy. Those of workers no longer present are let go."""
+        """The future of that worker's copy. Copies on workers that have left are released."""
         if worker not in self._copies:
             self._copies = {at: one for at, one in self._copies.items() if at in present}
             source = self._original or Pickled.of(self.value)
@@ -96,7 +96,7 @@ class Shared:
 
 
 def submit_to(worker: str, client: Client, key: tuple[str, int], *call: Any) -> Future:
-    """A task for that worker, or for any other if it is lost or has more than its share."""
+    """Submit a task to that worker. Dask may move it if the worker is lost or overloaded."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # "Sending large graph"
         return client.submit(*call, key=key, workers=worker, allow_other_workers=True)
 

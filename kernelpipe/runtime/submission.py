@@ -1,7 +1,7 @@
 """The one way in which work goes to a cluster: a stream of tasks, with few in flight at a time.
 
-Dask does the recovering. No task rests on anything that only a worker holds, so the scheduler can
-run any of them again. This module places the tasks, and says what it is waiting for.
+Dask does the recovering. No task depends on anything that only a worker holds, so the scheduler can
+run any of them again. This module chooses each task's worker, and logs long waits.
 """
 
 import logging
@@ -20,15 +20,15 @@ lazy from distributed import Client, Future
 
 from kernelpipe.runtime.failures import check_connected, explaining_failures
 from kernelpipe.runtime.heap import on_worker
-from kernelpipe.runtime.roster import NOTICE, ROLL_CALL, Worker, awaited_workers
+from kernelpipe.runtime.roster import NOTICE, POLL_SECONDS, Worker, awaited_workers
 from kernelpipe.runtime.shared import Pickled, Shared, submit_to
 
 log = logging.getLogger("kernelpipe")
 
 # Tasks in flight for each of the workers' threads. More hide the round trip, and hold more memory.
 WINDOW = 3
-# An adaptive cluster grows only while each thread has over 5 s of work waiting. Streams whose jobs
-# are small to hold keep this many seconds in flight.
+# An adaptive cluster grows only while each thread has over 5 s of work waiting. A stream whose
+# jobs take little memory keeps this many seconds of them in flight.
 BACKLOG_SECONDS = 12
 # Dask pauses a worker that is near its memory limit. After so many seconds it will not recover.
 PAUSED_FOR_GOOD = 30
@@ -53,9 +53,9 @@ def results_of[Job](
     """
     numbered, group = enumerate(jobs), f"{name}-{uuid.uuid4().hex}"
     watch = _Watch(client, name, deadline)
-    flying: dict[Future, tuple[int, str]] = {}
+    in_flight: dict[Future, tuple[int, str]] = {}
     load: Counter[str] = Counter()
-    # One more than fits is drawn, so that an empty list means that there are no more.
+    # One job is always drawn ahead, so an empty list means that none is left.
     waiting = list(islice(numbered, 1))
 
     def submit(number: int, job: Job, workers: dict[str, Worker]) -> None:
@@ -67,25 +67,27 @@ def results_of[Job](
         future = submit_to(
             worker, client, (group, number), _run, Pickled.of((function, job)), *values
         )
-        flying[future] = number, worker
+        in_flight[future] = number, worker
         load[worker] += 1
-        future.add_done_callback(watch.landed.put)
+        future.add_done_callback(watch.done.put)
 
     with explaining_failures(client):
         try:
-            while waiting or flying:
+            while waiting or in_flight:
                 workers = watch.workers()
-                room = max(0, window * sum(one.threads for one in workers.values()) - len(flying))
+                room = max(
+                    0, window * sum(one.threads for one in workers.values()) - len(in_flight)
+                )
                 waiting += islice(numbered, room)
                 for number, job in waiting[:room]:
                     submit(number, job, workers)
                 del waiting[:room]
                 for future, result in watch.finished():
-                    number, worker = flying.pop(future)
+                    number, worker = in_flight.pop(future)
                     load[worker] -= 1
                     yield number, result
         finally:
-            _cancel(client, flying)
+            _cancel(client, in_flight)
 
 
 def gathered(client: Client, name: str, futures: list[Future]) -> list[Any]:
@@ -94,7 +96,7 @@ def gathered(client: Client, name: str, futures: list[Future]) -> list[Any]:
     with explaining_failures(client):
         try:
             for future in futures:
-                future.add_done_callback(watch.landed.put)
+                future.add_done_callback(watch.done.put)
             while len(results) < len(set(futures)):
                 watch.workers()
                 results.update(watch.finished())
@@ -104,21 +106,21 @@ def gathered(client: Client, name: str, futures: list[Future]) -> list[Any]:
 
 
 class _Watch:
-    """The wait for tasks to finish, which is never both endless and silent."""
+    """Waits for tasks to finish. A long wait is logged, and a hopeless one raises."""
 
     def __init__(self, client: Client, name: str, deadline: float) -> None:
         self.client, self.name, self.deadline = client, name, deadline
-        self.landed: SimpleQueue[Future] = SimpleQueue()
+        self.done: SimpleQueue[Future] = SimpleQueue()
         self._workers: dict[str, Worker] = {}
-        self._looked = -math.inf
+        self._last_poll = -math.inf
         self._last_result = self._last_notice = self._last_awake = time.monotonic()
-        self._fetch_seconds = 4 * ROLL_CALL
+        self._fetch_seconds = 4 * POLL_SECONDS
 
     def workers(self) -> dict[str, Worker]:
         """The workers, of which there is at least one."""
-        if time.monotonic() > self._looked + ROLL_CALL:
+        if time.monotonic() > self._last_poll + POLL_SECONDS:
             self._workers = awaited_workers(self.client, self.deadline)
-            self._looked = now = time.monotonic()
+            self._last_poll = now = time.monotonic()
             if not all(one.is_paused for one in self._workers.values()):
                 self._last_awake = now
             if now > max(self._last_awake, self._last_result) + PAUSED_FOR_GOOD:
@@ -131,7 +133,7 @@ class _Watch:
     def finished(self) -> list[tuple[Future, Any]]:
         """The next future to finish, with its result; or nothing, if none does in a short while."""
         try:
-            future = self.landed.get(timeout=ROLL_CALL)
+            future = self.done.get(timeout=POLL_SECONDS)
         except Empty:
             check_connected(self.client)
             self.client.run_on_scheduler(_place_stranded_tasks)
@@ -144,7 +146,7 @@ class _Watch:
                 raise
             # The result is large, or it was lost with its worker and is being computed again.
             self._fetch_seconds *= 2
-            future.add_done_callback(self.landed.put)
+            future.add_done_callback(self.done.put)
             return []
         if isinstance(result, CancelledError):
             raise result

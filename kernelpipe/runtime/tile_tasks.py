@@ -1,4 +1,4 @@
-"""What is done to one tile and its mirror: writing them, or checking them against the rows."""
+"""The tasks on one tile of a Gram store and its mirror: writing, repairing and checking them."""
 
 import numpy as np
 
@@ -25,11 +25,11 @@ def write_tile(job: TileJob, at: Position, sides: Sides) -> int:
 
 
 def repair_tile(job: TileJob, at: Position, sides: Sides) -> int:
-    """Write each copy of a tile that is missing or fails its checksum, from the other if sound."""
+    """Write each copy of a tile that is missing or damaged, from its mirror if that is intact."""
     found = {position: _stored(job, at, position) for position in job.copies(at)}
     wanted = [position for position, values in found.items() if values is None]
-    sound = [values for values in found.values() if values is not None]
-    return _write(job, at, sound[0] if sound else _computed(job, at, sides), wanted)
+    intact = [values for values in found.values() if values is not None]
+    return _write(job, at, intact[0] if intact else _computed(job, at, sides), wanted)
 
 
 def finish_tile(job: TileJob, at: Position, sides: Sides) -> int:
@@ -60,7 +60,10 @@ def agrees(stored: np.ndarray, computed: np.ndarray, dtype: np.dtype) -> bool:
 def audit_tile(
     seed: int | None, job: TileJob, at: Position, sides: Sides
 ) -> tuple[dict[Position, str], int, float]:
-    """Each bad copy's fault, the entries recomputed, and their worst error. No seed, no sample."""
+    """Return each bad copy's fault, the count of entries recomputed, and their worst error.
+
+    Without a seed, only the checksums are verified.
+    """
     faults, count, worst, sample = {}, 0, 0.0, None
     for position in job.copies(at):
         try:
@@ -72,8 +75,8 @@ def audit_tile(
             continue
         values = values if position == at else values.T
         if sample is None:
-            chance = np.random.default_rng([seed, *at])
-            down, across = (np.sort(chance.permutation(n)[:SAMPLE]) for n in values.shape)
+            rng = np.random.default_rng([seed, *at])
+            down, across = (np.sort(rng.permutation(n)[:SAMPLE]) for n in values.shape)
             sample = gram_tile(job.kernel, sides(0, at[0])[down], sides(1, at[1])[across], float)
         error = float(np.nan_to_num(np.abs(values[np.ix_(down, across)] - sample).max(), nan=1e300))
         bound = FLOAT32_BOUND if values.dtype == np.float32 else FLOAT64_BOUND
@@ -99,7 +102,7 @@ def _write(job: TileJob, at: Position, values: np.ndarray, wanted: list[Position
 
 
 def _stored(job: TileJob, at: Position, position: Position) -> np.ndarray | None:
-    """The copy at position, the way round that it is at `at`. None unless it is sound."""
+    """The copy at `position`, transposed if needed to match `at`. None if it is damaged."""
     try:
         values = job.grid.read(position)
     except DamagedTile:

@@ -21,7 +21,7 @@ from kernelpipe.runtime.shared import Shared
 from kernelpipe.runtime.submission import BACKLOG_SECONDS, WINDOW, results_of
 from kernelpipe.storage.tiles import GRAM, Position, TileGrid
 
-# A tile's rows (axis 0) or columns (axis 1), by its index along that axis. Read only if called.
+# Reads a tile's rows (axis 0) or columns (axis 1), by its index along that axis.
 type Sides = Callable[[int, int], Matrix]
 type TileTask = Callable[[TileJob, Position, Sides], Any]
 
@@ -36,7 +36,7 @@ MOST_IN_BATCH = 256
 
 @dataclass(frozen=True)
 class TileJob:
-    """All that a task needs. A symmetric job, which has no Y, takes each pair of tiles as one."""
+    """All that a task needs. A symmetric job has no Y, and treats a tile and its mirror as one."""
 
     grid: TileGrid
     identity: str
@@ -54,7 +54,7 @@ class TileJob:
         return down * (down + 1) // 2 if self.symmetric else down * across
 
     def positions(self) -> Iterator[Position]:
-        """Square by square, so that two stretches of rows serve all the tiles of each."""
+        """The tiles' positions, in squares whose tiles all need the same two stretches of rows."""
         side, down, across = self._stretch, range(self.grid.count(0)), range(self.grid.count(1))
         for top in down[::side]:
             for left in across[top if self.symmetric else 0 :: side]:
@@ -93,7 +93,7 @@ class TileJob:
 
     @property
     def _stretch(self) -> int:
-        """Tiles along a stretch."""
+        """How many tiles' rows make one stretch."""
         per_row = [rows.nbytes // len(rows) for rows in self._sources if isinstance(rows, Shards)]
         return max(1, STRETCH_BYTES // (self.grid.tile * max([256, *per_row])))
 

@@ -1,4 +1,4 @@
-"""Keeping what replaces a private file just as private, from before its first byte."""
+"""Giving a replacement file or folder the permissions of the original, before it is written."""
 
 import os
 import stat

@@ -17,7 +17,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The folder is named for the work, and is made when there is first something to keep."""
+    """The folder is named for the work, and is made at the first save."""
 
     path: Path
     is_on_worker: bool = False
@@ -27,11 +27,11 @@ class Checkpoint:
         return cls(folder.absolute() / f"checkpoint-{VERSION}-{identity[:32]}")
 
     def apart(self, name: str) -> Checkpoint:
-        """Another for the same work, whose names cannot clash with this one's."""
+        """A second checkpoint for the same work, in a folder of its own."""
         return replace(self, path=self.path.with_name(f"{self.path.name}-{name}"))
 
     def for_worker(self) -> Checkpoint:
-        """For a worker, which keeps nothing unless it shares the folder."""
+        """A copy that never makes the folder, so a worker saves only if it shares the driver's."""
         make_folder(self.path)
         return replace(self, is_on_worker=True)
 
@@ -41,7 +41,7 @@ class Checkpoint:
         return [file.stem for file in self.path.glob("*.npz")]
 
     def get(self, name: str) -> dict[str, np.ndarray] | None:
-        """None if it is missing or fails its checksum: then its work is done again."""
+        """The saved arrays, or None if they are missing or fail their checksum."""
         try:
             stored = (self.path / f"{name}.npz").read_bytes()
         except FileNotFoundError:
@@ -66,5 +66,5 @@ class Checkpoint:
 
 
 def _checksum(archive: memoryview) -> bytes:
-    """Of the whole file: the archive's own checksums leave out its directory."""
+    """A checksum of the whole file, since a zip archive's own checksums omit its directory."""
     return zlib.crc32(archive).to_bytes(4, "little")

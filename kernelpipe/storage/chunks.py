@@ -18,7 +18,7 @@ from kernelpipe.storage.files import replacing, write_text_atomically
 
 
 class DamagedChunk(Exception):
-    """Its text says what is wrong with the chunk, such as "is missing"."""
+    """The message says what is wrong with the chunk, such as "is missing"."""
 
 
 def create_array(

@@ -1,6 +1,6 @@
 """Preprocessed rows as a Zarr group of shards, beside arrays with one value for each row.
 
-A dataset lives in a folder that its job owns, so one of other work is simply replaced.
+A dataset lives in a folder that its job owns, so a dataset of other work there is replaced.
 """
 
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _NO_HASHES = np.empty(0, np.uint64)
 
 
 class StoredShards(Shards):
-    """A dataset's rows. It holds no row and no open file, so tasks can carry it."""
+    """A dataset's rows. It holds no row and no open file, so it can be sent to workers."""
 
     def __init__(self, path: Path, identity: str, pieces: Mapping[str, Piece]) -> None:
         super().__init__(list(pieces.values()))
@@ -69,7 +69,7 @@ def begin_dataset(path: Path, identity: str) -> None:
 
 
 def write_shard(path: Path, name: str, X: Matrix) -> Piece:
-    """Add rows to a dataset that is begun. Any worker may, in any order, and more than once."""
+    """Add a shard to an unfinished dataset. Workers may write in any order, and may repeat."""
     if not (path / DATASET.manifest).exists():
         raise _unseen(path)
     if isinstance(X, np.ndarray):
@@ -115,7 +115,7 @@ def write_dataset(
     per_row: Mapping[str, np.ndarray | None] | None = None,
     details: dict[str, Any] | None = None,
 ) -> Dataset:
-    """Store rows that are at hand, unless that identity is there already, and sound."""
+    """Store the rows, unless an intact dataset with that identity is already there."""
     if found := sound_dataset(path, identity):
         return found
     begin_dataset(path, identity)
@@ -156,7 +156,7 @@ def _chunk_file(path: Path, name: str, dimensions: int) -> Path:
 
 
 def _write(path: Path, name: str, values: np.ndarray) -> None:
-    """An array of one chunk."""
+    """Write the values as a Zarr array of one chunk."""
     file = _chunk_file(path, name, values.ndim)
     if not (path / name / "zarr.json").exists():
         create_array(path / name, values.shape, tuple(n or 1 for n in values.shape), values.dtype)

@@ -18,7 +18,7 @@ from kernelpipe.storage.temporary import temporary_folder
 
 type PathLike = str | os.PathLike[str]
 
-# Starts the name of unfinished work, so that what a crash left is never taken for a user's file.
+# The prefix of temporary names, so that what a crash leaves is never taken for a user's file.
 SCRATCH = ".kernelpipe-"
 
 
@@ -26,7 +26,7 @@ SCRATCH = ".kernelpipe-"
 def replacing(
     path: PathLike, *, durable: bool = True, like: Path | None = None
 ) -> Iterator[BinaryIO]:
-    """A file that takes path's place if the block ends well. A durable one survives a power cut.
+    """Open a file that replaces path unless the block raises. A durable one survives a power cut.
 
     It has the group and mode of the file that it replaces, or else of `like`.
     """
@@ -106,7 +106,7 @@ def remove_stale(path: Path) -> None:
 
 @contextmanager
 def own_folder(within: Path) -> Iterator[Path]:
-    """A folder that lasts for the block, and that no other job uses, on a disk or at a URL."""
+    """A folder that no other job uses, on a disk or at a URL. It is removed on exit."""
     make_folder(within)
     if not is_url(within):
         with temporary_folder(within) as folder:
@@ -155,7 +155,7 @@ def _check_bucket(path: Path) -> None:
 
 
 def _has_bucket(store: Any, bucket: str) -> bool:
-    """A fault of the store is raised, whereas `exists` alone would take it for a no."""
+    """Whether the bucket exists. Unlike `exists`, this lets the store's own errors through."""
     try:
         return bool(store.info(bucket))
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Names for work that follow from its content."""
+"""Digests of content, which identify a piece of work."""
 
 import hashlib
 import json

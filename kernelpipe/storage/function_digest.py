@@ -89,7 +89,7 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 
 def _code(code: CodeType) -> Any:
-    """Without its file and lines, so that a function may move."""
+    """The code without its file name and line numbers, so that a function may move."""
     names = code.co_names, code.co_varnames, code.co_freevars
     return code.co_code, code.co_consts, code.co_exceptiontable, names
 
@@ -100,7 +100,7 @@ def _class(kind: type) -> Any:
 
 
 def _members(holder: type | ModuleType) -> dict[str, Any]:
-    """What its author defined, without Python's own records of it."""
+    """The members that the author defined, without those that Python adds."""
     return {
         name: value
         for name, value in vars(holder).items()
@@ -110,7 +110,7 @@ def _members(holder: type | ModuleType) -> dict[str, Any]:
 
 
 def _stamp(module: ModuleType | None) -> Any:
-    """What stands for an installed or compiled module, and changes if it is installed again.
+    """A stamp for an installed or compiled module, which changes if it is installed again.
 
     None for the user's own source, which has to be read.
     """

@@ -68,7 +68,7 @@ class GramStore(Store):
         return dask.array.from_array(self, chunks=self.grid.chunk, name=False, meta=meta)
 
     def _by_tile(self, indices: np.ndarray) -> Iterator[tuple[int, slice, slice | np.ndarray]]:
-        """For sorted indices: each tile, its stretch of them, and where they lie in that tile."""
+        """Split sorted indices by tile: its number, its slice of them, and their offsets in it."""
         tiles, starts, counts = np.unique(
             indices // self.tile, return_index=True, return_counts=True
         )
@@ -102,7 +102,7 @@ def _two_keys(key: Any) -> list[Any]:
 
 
 def _narrow(key: Any, length: int) -> tuple[np.ndarray, Any]:
-    """The sorted indices that key touches on an axis, and the key that does its job among them."""
+    """The sorted indices that key touches on an axis, and the equivalent key into those."""
     if isinstance(key, slice):
         indices = np.arange(*key.indices(length))
         order = slice(None, None, -1 if key.step and key.step < 0 else 1)

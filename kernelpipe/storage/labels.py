@@ -1,4 +1,4 @@
-"""A label for each row, at a cost that does not grow with the longest label."""
+"""Arrays of labels, whose memory does not grow with the longest label."""
 
 from collections.abc import Sequence
 

@@ -11,7 +11,7 @@ from kernelpipe.storage.files import SCRATCH, check_writable, write_text_atomica
 
 @dataclass(frozen=True)
 class Format:
-    """One kind of store. Its record is the manifest's attributes under Zarr, else all of it."""
+    """One kind of store. Its record is a Zarr manifest's attributes, or any other's whole JSON."""
 
     name: str
     noun: str
@@ -24,7 +24,7 @@ class Format:
         return {**header, "complete": False, "identity": identity, **details}
 
     def read(self, path: Path) -> dict[str, Any]:
-        """The record of the whole store at path."""
+        """The record of the store at path, which must be complete."""
         record = self.record_at(path)
         if record is None:
             state = f"is not a kernelpipe {self.noun}" if path.exists() else "does not exist"

@@ -14,7 +14,7 @@ def staging_folder(path: Path, identity: str) -> Path:
 
 
 def begin_staging(folder: Path, path: Path, payload: str) -> None:
-    """Make folder empty, and its chunks as private as those of the store at path."""
+    """Empty the folder, and give its chunks the permissions of those of the store at path."""
     remove_stale(folder)
     folder.mkdir()
     make_folder_like(folder / payload, [path / payload])

@@ -1,4 +1,4 @@
-"""Temporary folders that outlast a killed process only until the next one is made."""
+"""Temporary folders. Those that a killed process leaves are removed when the next is made."""
 
 import fcntl
 import hashlib
@@ -17,7 +17,7 @@ _LOCK = ".lock"
 def temporary_folder(within: Path | None = None) -> Iterator[Path]:
     """A private folder, by default under TMPDIR. Its process holds a lock in it while it lives."""
     within = within or Path(tempfile.gettempdir())
-    # Only this machine's are swept, since a shared disk's locks may not reach another.
+    # Only this machine's folders are removed, since a shared disk's locks may not reach another.
     prefix = f"kernelpipe-{hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]}-"
     for folder in within.glob(f"{prefix}*"):
         with suppress(OSError), (folder / _LOCK).open("r+") as lock:
@@ -28,7 +28,7 @@ def temporary_folder(within: Path | None = None) -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix=prefix, dir=within, ignore_cleanup_errors=True) as name,
         Path(name, "new").open("w") as lock,
     ):
-        # Named only once it is held. On a disk without locks it never is, and so is never swept.
+        # The file is named only once it is locked, so a disk without locks never loses a folder.
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             Path(name, "new").rename(Path(name, _LOCK))

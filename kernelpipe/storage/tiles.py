@@ -41,7 +41,7 @@ class DamagedTile(InputError):
 
 @dataclass(frozen=True)
 class TileGrid:
-    """Where a store's tiles lie. Small, and free of open files, so that tasks can carry it."""
+    """Where a store's tiles lie. It is small and holds no open file, so it can go to workers."""
 
     path: Path
     shape: tuple[int, int]

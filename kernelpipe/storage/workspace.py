@@ -37,7 +37,7 @@ def workspace(path: Path, kind: Format = MODEL) -> Iterator[Workspace]:
         try:
             yield work
         except InputError:
-            # Refused work can never be finished, but what an earlier job left still can.
+            # Refused input cannot be resumed, so remove the work unless an earlier job began it.
             work.is_done = not had_work
             raise
         finally:
