@@ -78,6 +78,6 @@ def bare_product(model: KernelSVC, X: np.ndarray) -> Row:
 
 def _product_seconds(kernel: Kernel, X: np.ndarray, Y: np.ndarray) -> float:
     operator = operator_for(kernel, Y).against(X)
-    given = np.arange(len(X)), np.arange(len(Y)), np.ones(len(Y)), operator.precision
+    given = np.arange(len(X)), np.arange(len(Y)), np.ones(len(Y)), operator.traits.precision
     with threads.using(-1):
         return best_time(lambda: operator.product(*given), repeat_seconds=0.5)[0]

@@ -1,18 +1,19 @@
-"""The operator that suits the rows, the memory and the cluster at hand."""
+"""Choosing the operator that suits the rows, the memory and the cluster."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import Any
 
 lazy from distributed import Client
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operators.distributed import DistributedKernel
-from kernelpipe.kernels.operators.factory import check_square, operator_for
-from kernelpipe.kernels.operators.given import ArrayKernel
+from kernelpipe.kernels.operators.factory import built_in_operator, check_square, operator_for
 from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
 from kernelpipe.kernels.operators.lifted import Route
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
+from kernelpipe.kernels.operators.stored import GramCache, StoredKernel
 from kernelpipe.kernels.operators.streamed import StreamedKernel
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.kernels.store import Store
@@ -27,36 +28,42 @@ def placed(
     X: AnyRows | Store,
     memory: int,
     client: Client | None,
-    beside: Callable[[LocalKernel], LocalKernel] | None = None,
+    cache: GramCache | Callable[[LocalKernel], LocalKernel] | None = None,
     route: Route = None,
     max_time: float | None = None,
 ) -> Iterator[KernelOperator]:
     """The operator for K(X, X), with its large work on the client's workers if there are any.
 
-    A dataset's rows are held whole where they fit `memory`, and then `beside` may wrap them.
+    If X is a Gram store, it defines the kernel. A `cache` only saves computing some entries, and
+    is used only if the rows fit `memory`.
     """
-    operator: LocalKernel | StreamedKernel | PrecomputedKernel
-    if isinstance(X, Store):
-        check_square(X)
-        operator = PrecomputedKernel(X, memory)
-    elif isinstance(X, StoredShards) and X.nbytes > ROWS_SHARE * memory:
-        operator = StreamedKernel(kernel, X, memory)
-    else:
-        operator = _on_all(kernel, X, route)
-        if isinstance(X, StoredShards):
-            operator.recipe = partial(
-                _on_all, kernel, X, route
-            )  # Workers read the rows themselves.
-        operator = beside(operator) if beside else operator
+    # Workers read a stored dataset themselves, and are sent any other rows.
+    if isinstance(X, Shards) and not isinstance(X, StoredShards):
+        X = X.whole()
+    build = partial(_operator, kernel, X, memory, route)
+    operator = build(cache)
+    local = operator.in_memory
     # Sending an array of entries would take longer than any work on it.
-    if client is None or isinstance(operator, ArrayKernel):
+    if client is None or (local and local.traits.is_precomputed):
         yield operator
         return
-    with closing(DaskWorkers(client, operator, max_time)) as workers:
-        spread = DistributedKernel(operator) if isinstance(operator, LocalKernel) else operator
+    with closing(DaskWorkers(client, operator, build, max_time)) as workers:
+        spread = DistributedKernel(local) if local else operator
         spread.workers = workers
         yield spread
 
 
-def _on_all(kernel: Kernel, X: AnyRows, route: Route) -> LocalKernel:
-    return operator_for(kernel, X.whole() if isinstance(X, Shards) else X, route)
+def _operator(
+    kernel: Kernel, X: AnyRows | Store, memory: int, route: Route, cache: Any = None
+) -> KernelOperator:
+    if isinstance(X, Store):
+        check_square(X)
+        return PrecomputedKernel(X, memory)
+    if isinstance(X, StoredShards) and X.nbytes > ROWS_SHARE * memory:
+        return StreamedKernel(kernel, X, memory)
+    rows = X.whole() if isinstance(X, Shards) else X
+    if callable(cache):  # TRANSITION
+        return cache(operator_for(kernel, rows, route))  # TRANSITION
+    if cache:
+        return StoredKernel(built_in_operator(kernel, rows, route), *cache)
+    return operator_for(kernel, rows, route)

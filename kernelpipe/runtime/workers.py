@@ -18,7 +18,7 @@ from kernelpipe.runtime.tasks import BACKLOG_SECONDS, results_of
 
 # Nanoseconds of work that repay a round trip, which takes some 40 ms.
 WORTH_SENDING = 3e8
-# Nanoseconds in a task. Shorter ones lose less with a worker, and put a new one to use sooner.
+# Nanoseconds in a task. Shorter tasks lose less if a worker dies, and reach a new worker sooner.
 LONGEST_TASK = 2e9
 _WINDOW = int(1e9 * BACKLOG_SECONDS / LONGEST_TASK)
 
@@ -40,23 +40,28 @@ class _Recipe:
 
 
 def _work(function: Callable[..., Any], recipe: _Recipe, *parts: tuple) -> tuple[Any, int, int]:
-    """function of the operator and the parts' items, and the entries that it computed and read."""
+    """Call function(operator, *arguments). Also returns how many entries it computed and read."""
     operator = recipe.operator().for_one_task(get_worker().state.nthreads)
     result = function(operator, *chain(*parts))
-    return result, operator.tally.computed, operator.tally.read
+    return result, operator.entry_count.computed, operator.entry_count.read
 
 
 class DaskWorkers:
-    """The operator's recipe goes to them when it is first needed.
+    """The workers are sent `build`, which makes their copy of the operator, at the first task.
 
-    If there are none after `max_time`, the work that it takes to end the fit is done here.
+    If the cluster has no workers once `max_time` has passed, the remaining tasks run here.
     """
 
-    def __init__(self, client: Client, operator: KernelOperator, max_time: float | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        operator: KernelOperator,
+        build: Callable[[], KernelOperator],
+        max_time: float | None,
+    ) -> None:
         self.operator, self.deadline = operator, time.monotonic() + (max_time or math.inf)
-        self.is_abandoned = False
-        self.client, self.tally = client, operator.tally
-        self.recipe = Shared(client, "fit-rows", _Recipe(operator.recipe))
+        self.client, self.is_abandoned = client, False
+        self.recipe = Shared(client, "fit-rows", _Recipe(build))
 
     @property
     def threads_each(self) -> int:
@@ -90,7 +95,7 @@ class DaskWorkers:
         try:
             with closing(stream) as results:
                 for number, (result, computed, read) in results:
-                    self.tally.add(computed, read)
+                    self.operator.entry_count.add(computed, read)
                     del left[number]
                     yield number, result
         except NoWorkers:

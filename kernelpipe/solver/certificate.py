@@ -1,4 +1,4 @@
-"""The proof of optimality: residuals with error bounds, sharpened in float64 where they matter."""
+"""The proof of optimality: residuals with error bounds, recomputed in float64 where they matter."""
 
 import math
 from typing import NamedTuple
@@ -8,21 +8,21 @@ import numpy as np
 from kernelpipe.compiled import jit_brief
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.tiles.rounding import FLOAT64
-from kernelpipe.solver.problem import DualProblem, Point, Survey, is_free, slopes, survey
+from kernelpipe.solver.problem import DualPoint, DualProblem, KKTSummary, check_kkt, is_free, slopes
 
 # The share of tol that the entries left out of one product may add up to.
 ALLOWANCE = 1e-3
-# The objective needs every support vector's residual. All are sharpened where that costs under
-# CHEAP_ENTRIES, or where a sample of them shows that it could be off by OBJECTIVE_ERROR, relative.
+# The objective depends on every support vector's residual. All are recomputed if that takes under
+# CHEAP_ENTRIES, or if a sample shows that its relative error could reach OBJECTIVE_ERROR.
 CHEAP_ENTRIES, OBJECTIVE_SAMPLE, OBJECTIVE_ERROR = 4_000_000, 192, 1e-5
-# A first product of fewer nanoseconds goes straight to float64, which saves a second pass.
+# A first product under this many nanoseconds is done in float64, which saves recomputing it.
 BRIEF_PRODUCT = 1e5
-# What rounding can leave of Σβ, as a share of the coefficients that were moved.
+# The rounding error of Σβ, as a share of the largest step's Σ|Δβ|.
 STRAY = 3e-13
 
 
 class Snapshot(NamedTuple):
-    """All that a ledger knows. The arrays are its own, and move on with it."""
+    """An iterate's state. The arrays are not copies, so they change as the solve goes on."""
 
     rows: np.ndarray
     beta: np.ndarray
@@ -30,24 +30,26 @@ class Snapshot(NamedTuple):
     errors: np.ndarray
     in_float64: np.ndarray
 
-    def stretched(self, problem: DualProblem, factor: float) -> Snapshot:
-        """For the same problem with its box so many times as large. No entry is needed."""
+    def rescaled(self, problem: DualProblem, factor: float) -> Snapshot:
+        """Scale the solution for a box `factor` times as large. This computes no kernel entry."""
         residual = problem.linear - factor * (problem.linear - self.residual)
         beta, in_float64 = problem.boxed(factor * self.beta), np.zeros_like(self.in_float64)
         return Snapshot(self.rows, beta, residual, factor * self.errors, in_float64)
 
+    stretched = rescaled  # TRANSITION
 
-class Ledger:
-    """A point of the whole problem, and for each residual a bound on its error."""
+
+class Iterate:
+    """The current point of the whole problem, with a bound on each residual's error."""
 
     def __init__(self, problem: DualProblem, kernel: KernelOperator, tol: float) -> None:
         self.problem, self.kernel, self.allowance = problem, kernel, ALLOWANCE * tol
-        # The largest change to β so far, summed, which the rounding of Σβ scales with.
+        # The largest Σ|Δβ| of any step so far. The rounding error of Σβ is proportional to it.
         size, self.largest_move = len(problem.rows), 0.0
         self.point = problem.origin()
         self.errors = np.zeros(size)
-        # Residuals that have seen float64 entries only.
-        self.in_float64 = np.full(size, kernel.precision == FLOAT64)
+        # Which residuals were computed from float64 entries alone.
+        self.in_float64 = np.full(size, kernel.traits.precision == FLOAT64)
 
     def snapshot(self) -> Snapshot:
         point = self.point
@@ -67,56 +69,55 @@ class Ledger:
         moved, change = index[moved], change[moved]
         self.largest_move = max(self.largest_move, float(abs(change).sum()))
         before, columns = point.residual[moved], point.rows[moved]
-        if (
-            len(columns) * len(point.rows) * self.kernel.cost < BRIEF_PRODUCT
-            and not point.beta.any()
-        ):
+        nanoseconds = len(columns) * len(point.rows) * self.kernel.traits.cost
+        if nanoseconds < BRIEF_PRODUCT and not point.beta.any():
             self.in_float64[:] = True
         if self.in_float64.all():
             dtype = FLOAT64
-        pull = self.kernel.product(point.rows, columns, change, dtype, self.allowance)
+        product = self.kernel.product(point.rows, columns, change, dtype, self.allowance)
         if dtype != FLOAT64 and self.in_float64.any():
             in_float64 = self.in_float64.nonzero()[0]
-            pull.values[in_float64], pull.errors[in_float64] = self.kernel.product(
+            product.values[in_float64], product.errors[in_float64] = self.kernel.product(
                 point.rows[in_float64], columns, change, FLOAT64, self.allowance
             )
-        point.residual[:] -= pull.values
-        self.errors += pull.errors
+        point.residual[:] -= product.values
+        self.errors += product.errors
         tube_cost = point.tube_cost(index, beta)
         point.beta[index] = beta
         return float(change @ (before + point.residual[moved])) / 2 - tube_cost
 
-    def without_stray(self, now: Survey) -> Survey:
-        """Drop a lone free β that is only the rounding of the sum, or it sets the intercept."""
-        beta = self.point.beta
-        if now.free == 1 and len(
-            stray := np.flatnonzero(beta * (abs(beta) < STRAY * self.largest_move))
-        ):
-            self.move(stray, np.zeros(len(stray)), FLOAT64)
-            return survey(self.point)
-        return now
+    def move_all(self, beta: np.ndarray, dtype: np.dtype) -> None:
+        self.move(np.arange(len(beta)), beta, dtype)
+
+    def without_stray(self, kkt: KKTSummary) -> KKTSummary:
+        """Zero a lone free β that is only rounding error, since it would set the intercept."""
+        if kkt.free != 1:
+            return kkt
+        stray = np.flatnonzero(self.point.beta * (abs(self.point.beta) < STRAY * self.largest_move))
+        self.move(stray, np.zeros(len(stray)), FLOAT64)
+        return check_kkt(self.point)
 
     def recompute(self, index: np.ndarray) -> None:
         """Recompute these residuals from scratch, in float64."""
         point = self.point
         support = point.beta.nonzero()[0]
-        pull = self.kernel.product(
+        product = self.kernel.product(
             point.rows[index], point.rows[support], point.beta[support], FLOAT64, self.allowance
         )
-        point.residual[index] = self.problem.linear[index] - pull.values
-        self.errors[index], self.in_float64[index] = pull.errors, True
+        point.residual[index] = self.problem.linear[index] - product.values
+        self.errors[index], self.in_float64[index] = product.errors, True
 
-    def certify(self, now: Survey, tol: float) -> tuple[Survey, float]:
-        """Sharpen each residual that might set the gap. Returns the gap's upper bound too."""
+    def certify(self, kkt: KKTSummary, tol: float) -> tuple[KKTSummary, float]:
+        """Recompute each residual that might set the gap. Also returns the gap's upper bound."""
         while not self.in_float64.all() and len(
-            doubtful := _doubtful(self.point, now, self.errors, self.in_float64, tol)
+            uncertain := _uncertain(self.point, kkt, self.errors, self.in_float64, tol)
         ):
-            self.recompute(doubtful)
-            now = survey(self.point)
-        return now, self.gap_bound()
+            self.recompute(uncertain)
+            kkt = check_kkt(self.point)
+        return kkt, self.gap_bound()
 
     def recompute_for_objective(self) -> None:
-        """Sharpen the support vectors that the gap has no need of, if the objective has."""
+        """Recompute the other support vectors' residuals, if the objective's accuracy needs it."""
         rest = ((self.point.beta != 0) & ~self.in_float64).nonzero()[0]
         if len(rest) > OBJECTIVE_SAMPLE:
             sample = rest[np.arange(OBJECTIVE_SAMPLE) * len(rest) // OBJECTIVE_SAMPLE]
@@ -137,32 +138,33 @@ class Ledger:
 
 
 @jit_brief
-def _doubtful(
-    point: Point, now: Survey, errors: np.ndarray, in_float64: np.ndarray, tol: float
+def _uncertain(
+    point: DualPoint, kkt: KKTSummary, errors: np.ndarray, in_float64: np.ndarray, tol: float
 ) -> np.ndarray:
+    """Find the float32 residuals that could change the gap, the intercept or the objective."""
     support = 0
     for beta in point.beta:
         support += beta != 0
     everyone = support * support <= CHEAP_ENTRIES
-    doubtful, count, needed = np.empty(len(errors) + 1, np.int64), 0, False
+    uncertain, count, needed = np.empty(len(errors) + 1, np.int64), 0, False
     for i in range(len(errors)):
         rising, falling = slopes(point, i)
-        # How far it is, at worst, from setting the top or the bottom.
-        clear = min(now.top - rising, falling - now.bottom) - errors[i]
+        # The least distance, given its error, from this slope to max_up or min_down.
+        clear = min(kkt.max_up - rising, falling - kkt.min_down) - errors[i]
         counted = is_free(point, i) | (everyone & (point.beta[i] != 0))
         needed |= (not in_float64[i]) & (counted | (not clear > 0))
-        # Those nearly in doubt come along, or the next small move would cost another pass.
-        doubtful[count] = i
+        # Near misses are included, or the next small step would cost another pass.
+        uncertain[count] = i
         count += (not in_float64[i]) & (counted | (not clear > 2 * tol))
-    return doubtful[: count * needed]
+    return uncertain[: count * needed]
 
 
 @jit_brief
-def gap_bound(point: Point, errors: np.ndarray) -> float:
-    top, bottom = -np.inf, np.inf
+def gap_bound(point: DualPoint, errors: np.ndarray) -> float:
+    max_up, min_down = -np.inf, np.inf
     for i, residual in enumerate(point.residual):
         # The last term allows for the rounding in adding up the residual itself.
         error = errors[i] + 1e-13 * (1 + abs(residual))
         rising, falling = slopes(point, i)
-        top, bottom = max(top, rising + error), min(bottom, falling - error)
-    return max(top - bottom, 0.0)
+        max_up, min_down = max(max_up, rising + error), min(min_down, falling - error)
+    return max(max_up - min_down, 0.0)

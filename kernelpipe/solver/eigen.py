@@ -1,8 +1,8 @@
 """The leading eigenvectors of the centred kernel matrix, by block Krylov from a Nyström start.
 
-A pass over the matrix is the cost, and it is little more for a block of vectors than for one. Each
-pass multiplies the residuals of the best vectors so far, which then join the basis. The
-last passes only correct those vectors slightly, so float32 does for them.
+Passes over the matrix dominate the cost, and a block of vectors costs little more than one vector.
+Each pass multiplies the residuals of the Ritz vectors, which then join the basis. The last passes
+only correct those vectors slightly, so float32 is enough for them.
 """
 
 from typing import NamedTuple
@@ -21,13 +21,13 @@ TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}
 MOST_PASSES = 300
 # Vectors in a block beyond those asked for. More make each pass slower, and the passes fewer.
 SPARE = 12
-# The basis and its image hold so many blocks: as many as fit these bytes. Fewer take more passes.
+# The basis and its image hold as many blocks as fit these bytes. Fewer blocks take more passes.
 FEWEST_BLOCKS, MOST_BLOCKS, BASIS_BYTES = 3, 10, 600e6
 # The random share of the start, without which a component that no landmark touches is missed.
-STIRRING = 1e-2
-# Rounding may move an eigenvalue by so many units of the uncentred matrix's norm.
+RANDOM_SHARE = 1e-2
+# Rounding may move an eigenvalue by this many units of roundoff times the uncentred matrix's norm.
 NOISE = 16
-# float32 will do while that is under this share of the last eigenvalue.
+# float32 is used if that error is under this share of the last eigenvalue.
 FLOAT32_SHARE = 1e-3
 # As in scikit-learn: the shares of the first eigenvalue that count as 0, and as truly negative.
 NEGLIGIBLE, NEGATIVE = {FLOAT32: 2e-7, FLOAT64: 1e-12}, {FLOAT32: 5e-3, FLOAT64: 1e-5}
@@ -69,7 +69,7 @@ def leading_components(
     landmarks = random_landmarks(size, size if is_whole else max(SIDE, 2 * width), seed)
     sample, norm = _solved(operator, landmarks)
     # A built-in kernel's entries are as precise as they are asked to be, whatever the rows' type.
-    given = FLOAT64 if operator.is_fixed else precision
+    given = FLOAT64 if operator.traits.is_built_in else precision
     if is_whole:
         return _finished(sample, count, NOISE * UNIT[FLOAT64] * norm, given, FLOAT64)
     # The diagonal shows any very long row that the sample has missed.
@@ -79,14 +79,16 @@ def leading_components(
     dtype = FLOAT64 if is_coarse else precision
     noise = NOISE * UNIT[dtype] * norm
     start = _unit(_centred(times(operator, landmarks, sample.vectors[:, :width].astype(dtype))))
-    start += STIRRING * _unit(_centred(np.random.default_rng(seed).standard_normal(start.shape)))
+    start += RANDOM_SHARE * _unit(
+        _centred(np.random.default_rng(seed).standard_normal(start.shape))
+    )
     limits = max(tol, TOLERANCE[dtype]), norm, most_passes
     found = _iterate(operator, start, count, dtype, *limits)
     return _finished(found, count, noise, given, dtype)
 
 
 def _solved(operator: KernelOperator, rows: np.ndarray) -> tuple[_Found, float]:
-    """Every component of these rows alone, and the norm of their matrix before centring."""
+    """Return all components of just these rows, and the norm of their matrix before centring."""
     matrix = operator.tile(rows, rows, FLOAT64)
     _in_range(np.abs(matrix).max())
     means, norm = matrix.mean(axis=0), float(np.linalg.norm(matrix))
@@ -119,15 +121,15 @@ def _iterate(
             block, means = block[:, :-1], block[:, -1].copy()
         image[:, new], passes = _centred(block), passes + 1
         projected[new, :used] = basis[:, new].T @ image[:, :used]
-        values, turns = (each[..., ::-1] for each in np.linalg.eigh(projected[:used, :used]))
+        values, rotation = (each[..., ::-1] for each in np.linalg.eigh(projected[:used, :used]))
         # What lies outside the basis is the residual. Unlike Kv − λv, it falls below rounding.
-        block = _outside(image[:, :used] @ turns[:, :width], basis[:, :used])
+        block = _outside(image[:, :used] @ rotation[:, :width], basis[:, :used])
         residuals, allowed = _lengths(block), np.maximum(tol * values[:width], UNIT[dtype] * norm)
         is_open = residuals > allowed
         if not is_open[:count].any() or passes >= most_passes:
-            vectors = basis[:, :used] @ turns[:, :count]
+            vectors = basis[:, :used] @ rotation[:, :count]
             return _Found(values, vectors, means, passes, not is_open[:count].any())
-        # The next block weighs about residual / gap in a component, and so do its errors.
+        # The next block, and so its rounding, enters a component with weight residual / gap.
         errors, gaps = UNIT[FLOAT32] * norm * residuals, values[:width] - values[:width][-1]
         is_slight = (errors < allowed * gaps)[:count].all()
         block, working = block[:, is_open], FLOAT32 if is_slight else dtype
@@ -135,17 +137,17 @@ def _iterate(
             kept = max(width, room // 2)
             for top in range(0, size, SIDE):
                 for part in (basis[top : top + SIDE], image[top : top + SIDE]):
-                    part[:, :kept] = part[:, :used] @ turns[:, :kept]
+                    part[:, :kept] = part[:, :used] @ rotation[:, :kept]
             projected[:kept, :kept], used = np.diag(values[:kept]), kept
 
 
 def _orthonormal(block: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Centred, orthonormal columns for what the block adds to the basis. One round is not exact."""
+    """Centre the block and orthonormalise it against the basis, twice to remove rounding."""
     for _ in range(2):
         block = _outside(_centred(_unit(block)), basis)
-        squares, turns = np.linalg.eigh(block.T @ block)
+        squares, rotation = np.linalg.eigh(block.T @ block)
         kept = squares > 1e-12 * squares[-1]
-        block = block @ (turns[:, kept] / np.sqrt(squares[kept]))
+        block = block @ (rotation[:, kept] / np.sqrt(squares[kept]))
     return block
 
 

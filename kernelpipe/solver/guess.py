@@ -15,8 +15,6 @@ from kernelpipe.solver.problem import DualProblem
 BOUND = 0.1
 # The first solve takes rows up to this far past the edge and short of it, to this gap.
 INSIDE, OUTSIDE, FIRST_GAP = 0.8, 0.5, 0.2
-# Rows whose kernel shows how crowded the others' surroundings are.
-CROWD = 256
 
 
 class RoughModel(NamedTuple):
@@ -38,17 +36,10 @@ class Guess(NamedTuple):
 
 
 def guess_from(problem: DualProblem, kernel: KernelOperator, model: RoughModel) -> Guess:
-    scores = kernel.product(problem.rows, model.rows, model.weights, kernel.precision).values
+    scores = kernel.product(problem.rows, model.rows, model.weights, kernel.traits.precision).values
     residual = problem.linear - scores - model.intercept
     bound, unit = np.where(residual > 0, problem.upper, problem.lower), problem.unit(residual)
     depth = problem.depths(residual) / unit
     beta = problem.balanced(np.where(depth > BOUND, bound, 0.0), depth)
     unsure = (depth > -OUTSIDE) & ((depth < INSIDE) | (beta != bound))
     return Guess(beta, np.flatnonzero(unsure), FIRST_GAP * unit)
-
-
-def loneliest(problem: DualProblem, kernel: KernelOperator) -> np.ndarray:
-    """A feasible β where 0 is none: the total goes to the rows that are least like the others."""
-    sample = problem.rows[:: max(1, len(problem.rows) // CROWD)]
-    crowding = kernel.product(problem.rows, sample, np.ones(len(sample)), kernel.precision).values
-    return problem.balanced(np.zeros(len(problem.rows)), -crowding)

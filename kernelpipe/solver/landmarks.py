@@ -6,7 +6,6 @@ import numpy as np
 
 from kernelpipe.kernels.operators.cached import COSTLY, keeps_enough
 from kernelpipe.kernels.operators.interface import KernelOperator
-from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 
 # A class pair with fewer rows is solved before a Nyström start could repay itself.
 FEWEST_ROWS = 8000
@@ -25,9 +24,9 @@ def useful_count(rows: int, most: int) -> int:
 
 def starting_size(operator: KernelOperator, pair_rows: int, memory: int) -> tuple[int, float]:
     """For a model that only starts refinement: its landmarks, and the share of rows it sees."""
-    is_stored = isinstance(operator, PrecomputedKernel)
+    is_stored = operator.traits.is_precomputed and not operator.in_memory
     if pair_rows < FEWEST_ROWS or is_stored or keeps_enough(operator, pair_rows, memory):
         return 0, 0.0
-    if operator.cost < COSTLY:
+    if operator.traits.cost < COSTLY:
         return CHEAP_LANDMARKS, CHEAP_ROWS / pair_rows
     return min(1024, 4 * math.isqrt(pair_rows)), 1.0

@@ -62,8 +62,8 @@ def factorise(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) -
         part -= mean.astype(np.float32)
         Z[places] = part
 
-    arguments = (inverse / scale).astype(kernel.precision), width
-    each = rank * (kernel.cost + rank / 100)
+    arguments = (inverse / scale).astype(kernel.traits.precision), width
+    each = rank * (kernel.traits.cost + rank / 100)
     kernel.in_parts("nystrom", _project, rows, landmarks[kept], arguments, each, put)
     return Factor(landmarks[kept], inverse, mean, scale, rows, Z, np.maximum(leftover, 0))
 
@@ -73,7 +73,9 @@ def _project(
 ) -> np.ndarray:
     part, rank = np.zeros((len(rows), width), np.float32), len(whitening)
     for span in (slice(top, top + 4096) for top in range(0, len(rows), 4096)):
-        tile = kernel.tile(rows[span], columns, np.promote_types(kernel.precision, whitening.dtype))
+        tile = kernel.tile(
+            rows[span], columns, np.promote_types(kernel.traits.precision, whitening.dtype)
+        )
         for left in range(0, rank, 128):  # The whitening is triangular.
             right = min(rank, left + 128)
             part[span, left:right] = tile[:, :right] @ whitening[:right, left:right]

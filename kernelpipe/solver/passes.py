@@ -1,7 +1,7 @@
 """Descent where the rows do not fit in memory.
 
-Each round holds as many of the most promising rows as fit, and solves those as any problem in
-memory is solved. So a round costs two passes over the data: one to gather, one for its product.
+Each round holds the largest working set that fits, and solves it like any problem in memory.
+So a round costs two passes over the data: one to gather the rows, and one to update the residuals.
 """
 
 from dataclasses import dataclass
@@ -12,38 +12,36 @@ from kernelpipe.kernels.operators.cached import for_one_solve
 from kernelpipe.kernels.operators.out_of_core import OutOfCoreKernel
 from kernelpipe.solver import selection
 from kernelpipe.solver.descent import Descent, Step
-from kernelpipe.solver.problem import Point, Survey, survey
+from kernelpipe.solver.problem import DualPoint, KKTSummary, check_kkt
 
-# A part is solved to this share of the gap: closer than in memory, since a round costs more.
-PART_GAP = 0.04
+# A working set is solved to this share of the gap: closer than in memory, as a round costs more.
+SUBSET_GAP = 0.04
 
 
 @dataclass
 class PassDescent(Descent):
     kernel: OutOfCoreKernel
 
-    def propose(self, point: Point, now: Survey, target: float) -> Step:
-        index, most = np.arange(len(point.beta)), self.kernel.capacity
+    def propose(self, point: DualPoint, kkt: KKTSummary, target: float) -> Step:
+        index, most = np.arange(len(point.beta)), self.kernel.traits.capacity
         if len(index) > most:
-            index, crowding = selection.active_part(point, now, False, self._next_seed(), most)
-            if crowding >= selection.SETTLED or now.free > most / 2:
-                target = max(target, PART_GAP * now.gap)
-        return self.solved_part(point, index, target)
+            index, crowding = selection.working_set(point, kkt, False, self._next_seed(), most)
+            if crowding >= selection.SETTLED or kkt.free > most / 2:
+                target = max(target, SUBSET_GAP * kkt.gap)
+        return self.solve_subset(point, index, target)
 
-    def solved_part(self, point: Point, index: np.ndarray, target: float) -> Step:
-        if len(index) > self.kernel.capacity:
-            part = point.part(index)
-            index = index[selection.worst(part, survey(part), self.kernel.capacity // 2, self.seed)]
+    def solve_subset(self, point: DualPoint, index: np.ndarray, target: float) -> Step:
+        if len(index) > (most := self.kernel.traits.capacity):
+            part = point.subset(index)
+            index = index[selection.worst_violators(part, check_kkt(part), most // 2, self.seed)]
         if not len(index):
-            return Step(index, point.part(index))
+            return Step(index, point.subset(index))
         held, rows = self.kernel.held(point.rows[index]), np.arange(len(index))
         order = held.neighbour_order(rows)
         rows = rows if order is None else order
-        part, local = (
-            point.part(index[rows])._replace(rows=rows),
-            for_one_solve(held, rows, self.space),
-        )
-        dtype = np.promote_types(self.dtype, local.precision)
+        part = point.subset(index[rows])._replace(rows=rows)
+        local = for_one_solve(held, rows, self.space)
+        dtype = np.promote_types(self.dtype, local.traits.precision)
         inner = Descent(
             local, dtype, self.space, order is not None, self.allowance, self.stop, self.seed
         )

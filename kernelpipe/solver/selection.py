@@ -1,7 +1,7 @@
-"""Which variables to optimise next.
+"""Working set selection.
 
-A variable's wish is how far its slope lies on the wrong side of the intercept. Those that would
-rise and those that would fall are ranked apart, since a step needs one of each.
+A variable's KKT violation is how far its slope lies on the wrong side of the intercept. Variables
+that would rise and those that would fall are ranked separately, since a step needs one of each.
 """
 
 import math
@@ -9,82 +9,85 @@ import math
 import numpy as np
 
 from kernelpipe.compiled import inline, jit_brief
-from kernelpipe.solver.problem import Point, Survey, is_free, slopes
+from kernelpipe.solver.problem import DualPoint, KKTSummary, is_free, slopes
 
-# Wishes are ranked by a histogram with this many bins for each direction.
+# Violations are ranked by a histogram with this many bins for each direction.
 BINS = 512
 GOLDEN = 0.6180339887
-# The first part's size, and how many more variables a later one takes for each support vector.
-FIRST_PART, GROWTH, FRUGAL_GROWTH = 512, 2.5, 0.3
-# Variables taken for each violator and each free one, since those nearly violating are next.
-BYSTANDERS = 2.3
-# A set this large gives at least this share to its part, so that few rounds touch all its rows.
+# The first working set's size. Later ones add up to GROWTH variables for each support vector, or
+# SLOW_GROWTH where each new column is costly.
+FIRST_SIZE, GROWTH, SLOW_GROWTH = 512, 2.5, 0.3
+# Variables chosen per violator or free variable, since those that nearly violate soon will.
+OVERSELECTION = 2.3
+# The working set of a set this large has at least this share of it, to keep the rounds few.
 LARGE_SET, LEAST_SHARE = 12_000, 0.16
-# Bystanders alone do not swell a part beyond this share.
+# Variables that do not violate are added only up to this share of the set.
 MOST_SHARE = 0.4
-# A part is settled when violators are under this share of what it takes.
+# With fewer violators per slot than this, the working set is unlikely to change much.
 SETTLED = 0.3
 
 
-def active_part(
-    point: Point, now: Survey, is_frugal: bool, seed: int, most: float = math.inf
+def working_set(
+    point: DualPoint, kkt: KKTSummary, saves_columns: bool, seed: int, most: float = math.inf
 ) -> tuple[np.ndarray, float]:
-    """The free variables and the keenest others, and the violators for each place in that part."""
-    if now.free > 0.8 * most:
-        return worst(point, now, int(0.95 * most), seed), math.inf
+    """Choose all free variables and the largest violations. Also returns violators per slot."""
+    if kkt.free > 0.8 * most:
+        return worst_violators(point, kkt, int(0.95 * most), seed), math.inf
     size = len(point.beta)
-    bins, counts, violators, support = _rank(point, now, True)
+    bins, counts, violators, support = _rank(point, kkt, True)
     wanted = min(
-        BYSTANDERS * (violators + now.free) + FIRST_PART / 2,
-        max(FIRST_PART, (FRUGAL_GROWTH if is_frugal else GROWTH) * support),
-        max(FIRST_PART, violators, MOST_SHARE * size - now.free),
+        OVERSELECTION * (violators + kkt.free) + FIRST_SIZE / 2,
+        max(FIRST_SIZE, (SLOW_GROWTH if saves_columns else GROWTH) * support),
+        max(FIRST_SIZE, violators, MOST_SHARE * size - kkt.free),
     )
-    if size > LARGE_SET and not is_frugal:
-        wanted = max(wanted, LEAST_SHARE * size - now.free)
-    wanted = min(wanted, 0.95 * most - now.free)
-    return _keenest(point, now, bins, counts, int(wanted), seed), violators / wanted
+    if size > LARGE_SET and not saves_columns:
+        wanted = max(wanted, LEAST_SHARE * size - kkt.free)
+    wanted = min(wanted, 0.95 * most - kkt.free)
+    return _most_violating(point, kkt, bins, counts, int(wanted), seed), violators / wanted
 
 
-def worst(point: Point, now: Survey, count: int, seed: int) -> np.ndarray:
-    """About so many of the keenest variables, free or not."""
-    bins, counts, _, _ = _rank(point, now, False)
-    return _keenest(point, now, bins, counts, count, seed)
+def worst_violators(point: DualPoint, kkt: KKTSummary, count: int, seed: int) -> np.ndarray:
+    """Choose about `count` variables with the largest violations, whether free or not."""
+    bins, counts, _, _ = _rank(point, kkt, False)
+    return _most_violating(point, kkt, bins, counts, count, seed)
 
 
 @inline
-def _bin(point: Point, now: Survey, i: int, keep_free: bool) -> int:
-    """Even bins rise, odd ones fall, and the keenest come first."""
+def _bin(point: DualPoint, kkt: KKTSummary, i: int, keep_free: bool) -> int:
+    """Even bins are for rising and odd ones for falling. Larger violations get lower bins."""
     rising, falling = slopes(point, i)
-    up = rising - now.intercept > now.intercept - falling
-    wish = max(rising - now.intercept, now.intercept - falling)
+    up = rising - kkt.intercept > kkt.intercept - falling
+    violation = max(rising - kkt.intercept, kkt.intercept - falling)
     # A float's leading bits are its logarithm: 8 bins an octave, from 2^-20 to 2^12 gaps.
-    size = int(np.float32(abs(wish) / now.gap).view(np.int32) >> 20) - 8 * (127 - 20)
+    size = int(np.float32(abs(violation) / kkt.gap).view(np.int32) >> 20) - 8 * (127 - 20)
     size = min(max(size, 0), BINS // 2 - 2)
-    rank = BINS // 2 - 1 - size if wish > 0 else BINS // 2 + size
+    rank = BINS // 2 - 1 - size if violation > 0 else BINS // 2 + size
     return 2 * (0 if is_free(point, i) & keep_free else rank) + (not up)
 
 
 @jit_brief
-def _rank(point: Point, now: Survey, keep_free: bool) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """Each variable's bin, the bins' counts, and how many variables violate, and are not 0."""
+def _rank(
+    point: DualPoint, kkt: KKTSummary, keep_free: bool
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """Return each variable's bin, the bins' counts, and the numbers of violators and nonzeros."""
     bins, counts = np.empty(len(point.beta), np.uint16), np.zeros(2 * BINS, np.int64)
     support = 0
     for i in range(len(bins)):
-        bins[i] = _bin(point, now, i, keep_free)
+        bins[i] = _bin(point, kkt, i, keep_free)
         support += point.beta[i] != 0
     for at in bins:
         counts[at] += 1
     violators = 0
-    for keen in range(2, BINS):
-        violators += counts[keen]
+    for at in range(2, BINS):
+        violators += counts[at]
     return bins, counts, violators, support
 
 
 @jit_brief
-def _keenest(
-    point: Point, now: Survey, bins: np.ndarray, counts: np.ndarray, wanted: int, seed: int
+def _most_violating(
+    point: DualPoint, kkt: KKTSummary, bins: np.ndarray, counts: np.ndarray, wanted: int, seed: int
 ) -> np.ndarray:
-    """About `wanted` variables beyond those in the first bins, in order. Ties fall at random."""
+    """Choose the first two bins and about `wanted` more variables. The seed breaks ties."""
     share = np.zeros(2 * BINS)
     share[0] = share[1] = 1
     for side in range(2):
@@ -100,10 +103,10 @@ def _keenest(
         due[at] += share[at]
         taken = due[at] >= 1
         due[at] -= taken
-        # The worst pair always takes part, so that every step gains.
-        if needs_top and slopes(point, i)[0] == now.top:
+        # The maximal violating pair is always included, so that every round makes progress.
+        if needs_top and slopes(point, i)[0] == kkt.max_up:
             taken, needs_top = True, False
-        if needs_bottom and slopes(point, i)[1] == now.bottom:
+        if needs_bottom and slopes(point, i)[1] == kkt.min_down:
             taken, needs_bottom = True, False
         chosen[count] = i
         count += taken

@@ -1,4 +1,4 @@
-"""Many two-class problems, each one small block, solved and proved without a return to Python.
+"""Many two-class problems, each one small block, solved and certified in one compiled loop.
 
 Their entries are in float64, so that the block that was solved also gives the certificate.
 """
@@ -13,7 +13,7 @@ from kernelpipe.kernels.tiles.rounding import FLOAT64, UNIT
 from kernelpipe.kernels.tiles.vector import LINE_BYTES
 from kernelpipe.solver import smo
 from kernelpipe.solver.certificate import gap_bound
-from kernelpipe.solver.problem import Point, survey
+from kernelpipe.solver.problem import DualPoint, check_kkt
 
 # Steps for each variable, after which a problem is left to the full solver.
 STEPS = 300
@@ -25,7 +25,7 @@ class Classes(NamedTuple):
 
     edges: np.ndarray
     bounds: np.ndarray
-    # For each variable, how far any of its entries may be off.
+    # For each variable, a bound on the error of its kernel entries.
     errors: np.ndarray
     corners: np.ndarray
     tiles: np.ndarray
@@ -37,7 +37,7 @@ class Solved(NamedTuple):
     ends: np.ndarray
     places: np.ndarray
     values: np.ndarray
-    # A line for each problem: its intercept, its objective, and a bound on its gap.
+    # A row for each problem: its intercept, its objective, and a bound on its gap.
     numbers: np.ndarray
 
 
@@ -51,9 +51,9 @@ def solve_against(
     room: Block,
     target: float,
 ) -> Solved:
-    """Class `first` against `count` classes from `start` on, with which it has the tile `across`.
+    """Solve class `first` against each of `count` classes from `start` on.
 
-    `room` is work space: a block that any of the pairs would fit.
+    `across` is the tile between it and them. `room` is a block with space for any of the pairs.
     """
     edges, own = classes.edges, np.arange(classes.edges[first], classes.edges[first + 1])
     most = count * len(own) + across.shape[1]
@@ -63,7 +63,7 @@ def solve_against(
     for at, second in enumerate(range(start, start + count)):
         size = len(own) + edges[second + 1] - edges[second]
         rows, sign = np.empty(size, np.int64), np.empty(size)
-        point = Point(rows, np.zeros(size), np.zeros(size), np.zeros(size), np.empty(size), 0.0)
+        point = DualPoint(rows, np.zeros(size), np.zeros(size), np.zeros(size), np.empty(size), 0.0)
         for i in range(size):
             if i < len(own):
                 rows[i], sign[i] = own[i], 1.0
@@ -82,7 +82,7 @@ def solve_against(
             places[end], values[end] = rows[i], beta
             end += beta != 0
             objective -= beta * (sign[i] + point.residual[i]) / 2
-        ends[at + 1], numbers[at, 0], numbers[at, 1] = end, survey(point).intercept, objective
+        ends[at + 1], numbers[at, 0], numbers[at, 1] = end, check_kkt(point).intercept, objective
         numbers[at, 2] = gap_bound(point, errors)
     return Solved(ends, places, values, numbers)
 
@@ -113,22 +113,22 @@ def _assemble(
 
 @jit
 def _recomputed(
-    point: Point, linear: np.ndarray, matrix: np.ndarray, entry_errors: np.ndarray
+    point: DualPoint, linear: np.ndarray, matrix: np.ndarray, entry_errors: np.ndarray
 ) -> np.ndarray:
     """Work the residuals out afresh, and return a bound on the error of each."""
     size, mass = len(linear), 0.0
-    pull, errors = np.zeros(size), np.zeros(size)
+    product, errors = np.zeros(size), np.zeros(size)
     for j, beta in enumerate(point.beta):
         if beta != 0:
             mass += abs(beta)
             for i in range(size):
-                pull[i] += beta * matrix[j, i]
+                product[i] += beta * matrix[j, i]
                 errors[i] += abs(beta * matrix[j, i])
-    # An entry may have been computed as its mirror image, with the other row's error.
+    # An entry may have been computed as its transpose, with the other row's error.
     worst = 0.0
     for row in point.rows:
         worst = max(worst, entry_errors[row])
     for i in range(size):
-        point.residual[i] = linear[i] - pull[i]
+        point.residual[i] = linear[i] - product[i]
         errors[i] = (size + 2) * ROUNDING * errors[i] + worst * mass
     return errors

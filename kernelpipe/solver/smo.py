@@ -22,24 +22,24 @@ from kernelpipe.kernels.tiles.vector import (
     store,
     where_greater,
 )
-from kernelpipe.solver.problem import Point, is_free, offsets, slopes, survey
+from kernelpipe.solver.problem import DualPoint, check_kkt, is_free, offsets, slopes
 
 # Packing pays when at most this share of the variables remains, or twice it in a long solve.
 PACKED_SHARE = 0.4
 # A phase ends when it has cut the gap by this factor: by then more variables can be left out.
 PHASE_GAIN = 12.0
-# The more alike a pair's rows are, the more the other steps will pull it back. So it goes further
-# than is best for itself, up to so many times. Among FEW variables, its step may well be the last.
-STRIDE, FEW = 1.5, 64
+# A step goes up to this many times as far as is best for its pair: the more alike the two rows are,
+# the more later steps will pull it back. With up to FEW variables, steps are exact.
+OVER_RELAXATION, FEW = 1.5, 64
 # Stands in for the curvature along a pair where there is none, as in LIBSVM.
 FLAT = 1e-12
 
 
 class _Phase(NamedTuple):
-    """The variables in play, padded to whole vectors. `rises` and `falls` are their offsets.
+    """The active variables, padded to whole vectors. `rises` and `falls` are their offsets.
 
-    A variable's residual is held less the intercept and plus its `side` of any tube, so that those
-    that matter are near 0, where float32 is finest.
+    `residual` holds the true residual − intercept + `side`, which is ±ε. So the values that matter
+    are near 0, where float32 is most precise.
     """
 
     members: np.ndarray
@@ -49,7 +49,7 @@ class _Phase(NamedTuple):
     diagonal: np.ndarray
     rises: np.ndarray
     falls: np.ndarray
-    # The members' rows among themselves, in the order of first use; unused if all are members.
+    # The members' own kernel matrix, with rows in order of first use. Empty if all are members.
     slots: np.ndarray
     packed: np.ndarray
 
@@ -92,7 +92,7 @@ def _row(block: Block, phase: _Phase, i: int) -> int:
 
 
 @inline
-def _winner(best: Any, where: Any) -> int:
+def _argmax(best: Any, where: Any) -> int:
     """The position of the largest value, given each lane's best and where its vector started."""
     return int(largest(where_greater(largest(best), best, -1.0, where + lane_numbers(where))))
 
@@ -108,12 +108,12 @@ def _partner(phase: _Phase, i: int, matrix: np.ndarray, row: int) -> tuple[int, 
         gain = slope * slope / max(curvature, FLAT * abs(own) + 1e-30)
         where, here = where_greater(gain, best, here, where), here + lanes(gap)
         best, gap = max(gain, best), max(slope, gap)
-    return _winner(best, where), largest(gap)
+    return _argmax(best, where), largest(gap)
 
 
 @inline
 def _move(phase: _Phase, matrix: np.ndarray, rising: int, falling: int, step: float) -> int:
-    """Update the residuals for a step, and return the variable that can rise with the top one."""
+    """Update the residuals for a step, and return the highest-sloped variable that can rise."""
     where = here = splat(0.0, load_short(phase.residual, 0))
     best = splat(-np.inf, here)
     for at in range(0, len(phase.residual), lanes(here)):
@@ -123,11 +123,11 @@ def _move(phase: _Phase, matrix: np.ndarray, rising: int, falling: int, step: fl
         residual = residual + load_short(phase.rises, at)
         where, here = where_greater(residual, best, here, where), here + lanes(here)
         best = max(residual, best)
-    return _winner(best, where)
+    return _argmax(best, where)
 
 
 @inline
-def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
+def _set(point: DualPoint, phase: _Phase, i: int, beta: float) -> None:
     phase.beta[i] = beta
     up, down = offsets(point, phase.members[i], beta)
     phase.rises[i], phase.falls[i] = up - phase.side[i], down - phase.side[i]
@@ -135,10 +135,10 @@ def _set(point: Point, phase: _Phase, i: int, beta: float) -> None:
 
 @inner
 def _run_phase(
-    block: Block, point: Point, phase: _Phase, i: int, target: float, budget: int
+    block: Block, point: DualPoint, phase: _Phase, i: int, target: float, budget: int
 ) -> int:
     matrix = phase.packed if len(phase.slots) else block.matrix
-    longest = STRIDE if len(point.beta) > FEW else 1.0
+    longest = OVER_RELAXATION if len(point.beta) > FEW else 1.0
     for steps in range(budget):
         rising = _row(block, phase, i)
         j, gap = _partner(phase, i, matrix, rising)
@@ -157,8 +157,8 @@ def _run_phase(
         lower = 0.0 if phase.beta[j] > 0 else point.lower[phase.members[j]]
         headroom, legroom = upper - phase.beta[i], phase.beta[j] - lower
         alike = 1 - curvature / (abs(own + phase.diagonal[j]) + 1e-300)
-        stride = max(1.0, min(longest, 0.6 + 1.2 * alike))
-        step = min(stride * slope / max(curvature, FLAT * abs(own) + 1e-30), headroom, legroom)
+        relaxation = max(1.0, min(longest, 0.6 + 1.2 * alike))
+        step = min(relaxation * slope / max(curvature, FLAT * abs(own) + 1e-30), headroom, legroom)
         # Whatever comes within rounding of its bound lands on it exactly.
         reach = step + 1e-14 * (abs(phase.beta[i]) + abs(phase.beta[j]))
         _set(point, phase, i, upper if reach >= headroom else phase.beta[i] + step)
@@ -168,7 +168,7 @@ def _run_phase(
 
 
 @inner
-def _catch_up(block: Block, point: Point, phase: _Phase, change: np.ndarray) -> None:
+def _catch_up(block: Block, point: DualPoint, phase: _Phase, change: np.ndarray) -> None:
     """Carry a phase's result back to the point. change is work space, as long as a row."""
     for at in range(len(change)):
         change[at] = 0
@@ -193,9 +193,9 @@ def spare_size(size: int) -> int:
 
 
 @jit_brief
-def likely_rows(point: Point, target: float) -> np.ndarray:
+def likely_rows(point: DualPoint, target: float) -> np.ndarray:
     """Free variables that are sure to move, if there are enough to compute their rows together."""
-    intercept, likely, count = survey(point).intercept, np.empty(len(point.beta), np.int64), 0
+    intercept, likely, count = check_kkt(point).intercept, np.empty(len(point.beta), np.int64), 0
     for i in range(len(point.beta)):
         likely[count] = i
         count += is_free(point, i) & (abs(slopes(point, i)[0] - intercept) > target / 2)
@@ -203,7 +203,7 @@ def likely_rows(point: Point, target: float) -> np.ndarray:
 
 
 @jit
-def optimise(block: Block, point: Point, target: float, budget: int, spare: np.ndarray) -> int:
+def optimise(block: Block, point: DualPoint, target: float, budget: int, spare: np.ndarray) -> int:
     """Move the point until its gap is within target, or for `budget` steps. Returns the steps.
 
     `spare` is work space for packed rows.
@@ -213,14 +213,14 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
     side, work = np.empty(size), np.empty((5, width), block.matrix.dtype)
     steps = 0
     while steps < budget:
-        now = survey(point)
-        if now.gap <= target:
+        kkt = check_kkt(point)
+        if kkt.gap <= target:
             break
         count = 0
         for i in range(size):
             members[count] = i
             rising, falling = slopes(point, i)
-            count += (rising >= now.bottom) | (falling <= now.top)
+            count += (rising >= kkt.min_down) | (falling <= kkt.max_up)
         length = count + -count % 16
         packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(
             spare
@@ -238,20 +238,20 @@ def optimise(block: Block, point: Point, target: float, budget: int, spare: np.n
             slots[: (count + 1) * packs],
             spare[: count * length * packs].reshape(count * packs, length),
         )
-        first = _begin(block, point, phase, now.intercept)
+        first = _begin(block, point, phase, kkt.intercept)
         limit = min(budget - steps, max(200, count) + steps)
-        taken = _run_phase(block, point, phase, first, max(target, now.gap / PHASE_GAIN), limit)
+        taken = _run_phase(block, point, phase, first, max(target, kkt.gap / PHASE_GAIN), limit)
         if not taken:  # The working precision sees no gap.
             break
         steps += taken
         _catch_up(block, point, phase, work[4])
         for at, i in enumerate(phase.members):
-            point.residual[i] = phase.residual[at] + now.intercept - side[at]
+            point.residual[i] = phase.residual[at] + kkt.intercept - side[at]
     return steps
 
 
 @inner
-def _begin(block: Block, point: Point, phase: _Phase, intercept: float) -> int:
+def _begin(block: Block, point: DualPoint, phase: _Phase, intercept: float) -> int:
     """Fill a phase's arrays, and return its top variable."""
     first, top = 0, -np.inf
     for at in range(len(phase.members)):

@@ -92,7 +92,7 @@ def test_far_groups_are_skipped_within_the_allowance():
     values, errors = operator.product(order, order, weights, FLOATS[1], allowance=1e-6)
     K = kernel_matrix("rbf", X[order], X[order], 900.0)
     assert np.all(abs(values - K @ weights) <= errors) and errors.max() < 2e-6
-    assert operator.tally.computed < K.size / 2
+    assert operator.entry_count.computed < K.size / 2
 
 
 def test_two_empty_rows_are_alike_under_tanimoto():
@@ -127,8 +127,11 @@ def test_tiles_and_products_may_be_empty(width):
     operator = operator_for(Kernel("rbf"), np.random.default_rng(0).normal(size=(5, width)))
     some, none = np.arange(5), np.arange(0)
     for rows, columns in ((some, none), (none, some), (none, none)):
-        assert operator.tile(rows, columns, operator.precision).shape == (len(rows), len(columns))
-        found = operator.product(rows, columns, np.ones(len(columns)), operator.precision)
+        assert operator.tile(rows, columns, operator.traits.precision).shape == (
+            len(rows),
+            len(columns),
+        )
+        found = operator.product(rows, columns, np.ones(len(columns)), operator.traits.precision)
         assert np.array_equal(found.values, np.zeros(len(rows)))
 
 
@@ -153,7 +156,7 @@ def test_kept_columns_and_mirrored_products_match_the_formula():
     X = rng.normal(size=(1800, 250)).astype(np.float32)
     K, everyone = kernel_matrix("rbf", X, X, 0.004), rng.permutation(1800)
     operator = for_one_solve(operator_for(Kernel("rbf", 0.004), X), everyone, Space(10**8))
-    assert operator.keeps_columns
+    assert operator.traits.keeps_columns
     for count, dtype in zip((50, 900, 1500), (FLOATS[0], *FLOATS), strict=True):
         rows, columns = rng.permutation(1800)[:1600], rng.permutation(1800)[:count]
         weights = rng.normal(size=count)

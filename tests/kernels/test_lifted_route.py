@@ -45,7 +45,7 @@ def test_a_lifted_product_is_the_kernels(kind, kernel, outputs):
     found = operator.product(np.arange(40)[::-1].copy(), columns, coefficients, FLOAT64)
     K = kernel_matrix(kernel.name, X, Y, kernel.gamma, kernel.degree, kernel.coef0)
     np.testing.assert_allclose(found.values, K[::-1, columns] @ coefficients, atol=1e-10)
-    assert found.errors.max() < 1e-8 and operator.tally.computed == 0
+    assert found.errors.max() < 1e-8 and operator.entry_count.computed == 0
 
 
 def test_the_bound_holds_where_the_terms_cancel():

@@ -1,4 +1,4 @@
-"""The operator that keeps a costly kernel's columns for the length of one solve.
+"""The operator that caches a costly kernel's columns for the length of one solve.
 
 A free support vector moves in every round, and would otherwise be computed again in each. The
 columns take no more memory than one large block; beyond that they are computed as needed.
@@ -21,24 +21,24 @@ from kernelpipe.kernels.tiles.overlaps import padded
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.kernels.tiles.spans import spans
 
-# From this many nanoseconds an entry, reading one back beats computing it.
+# Caching pays when an entry takes at least this many nanoseconds to compute.
 COSTLY = 4.0
 MOST_BYTES = 500_000_000
-# Keeping pays if there is room for this share of the columns.
+# It also needs room for at least this share of the columns.
 KEPT_SHARE = 0.15
-# So few rows are one block, whose matrix is computed whole where float64 costs nothing extra.
+# Up to this many rows, the whole matrix is computed at once if float64 costs nothing extra.
 WHOLE_ROWS = 2048
-# Columns that are computed together. More repeat entries among themselves, and leave the cache.
+# Columns computed together. A wider band computes more entries twice, and outgrows the CPU cache.
 BAND = 640
-# Nanoseconds to move a kept entry.
+# Nanoseconds to copy a cached entry.
 COPY_COST = 0.5
 
 
 def for_one_solve(kernel: LocalKernel, rows: np.ndarray, space: Space) -> LocalKernel:
-    """The operator to use on these distinct rows."""
+    """Wrap the operator in a cache for these distinct rows, if that would pay."""
     memory = space.memory
     if (
-        kernel.float64_is_free
+        kernel.traits.float64_is_free
         and len(rows) <= WHOLE_ROWS
         and 8 * len(rows) * (len(rows) + 32) <= memory
     ):
@@ -46,34 +46,35 @@ def for_one_solve(kernel: LocalKernel, rows: np.ndarray, space: Space) -> LocalK
         return CachedKernel(kernel, rows, kernel.tile(rows, rows, FLOAT64, matrix), len(rows))
     if not keeps_enough(kernel, len(rows), memory):
         return kernel
-    width = padded(len(rows), kernel.precision)
-    room = min(memory, MOST_BYTES) // (width * kernel.precision.itemsize)
+    dtype = kernel.traits.precision
+    room = min(memory, MOST_BYTES) // (padded(len(rows), dtype) * dtype.itemsize)
     return CachedKernel(
-        kernel, rows, space.matrix(len(rows), kernel.precision, "kept", min(room, len(rows))), 0
+        kernel, rows, space.matrix(len(rows), dtype, "kept", min(room, len(rows))), 0
     )
 
 
 def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:
-    """Whether a solve on so many rows would keep most of the columns that it is likely to use."""
-    needed = KEPT_SHARE * rows**2 * kernel.precision.itemsize
-    return kernel.cost >= COSTLY and not kernel.is_lifted and needed <= min(memory, MOST_BYTES)
+    """Whether a solve on this many rows would cache most of the columns that it will use."""
+    traits = kernel.traits
+    needed = KEPT_SHARE * rows**2 * traits.precision.itemsize
+    return traits.cost >= COSTLY and not traits.is_lifted and needed <= min(memory, MOST_BYTES)
 
 
 class CachedKernel(Wrapper):
-    """Line slots[p] of the matrix is the column of rows[p]. The first `used` lines are filled."""
+    """matrix[slots[p]] is the kernel column of rows[p]. Only matrix[:used] is filled so far."""
 
     def __init__(self, inner: LocalKernel, rows: np.ndarray, matrix: np.ndarray, used: int) -> None:
         super().__init__(inner)
-        self.rows, self.matrix, self.used, self.precision = rows, matrix, used, matrix.dtype
-        self.keeps_columns = used < len(rows)
+        self.rows, self.matrix, self.used = rows, matrix, used
+        self.traits = inner.traits._replace(precision=matrix.dtype, keeps_columns=used < len(rows))
         self.order = np.argsort(rows)
         self.slots = np.full(len(rows), -1)
         self.slots[:used] = np.arange(used)
 
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
-        if dtype != self.precision or not self.used:
+        if dtype != self.traits.precision or not self.used:
             return self.inner.block(rows, dtype, space, likely)
-        if not self.keeps_columns and np.array_equal(rows, self.rows):
+        if not self.traits.keeps_columns and np.array_equal(rows, self.rows):
             return filled_block(self.matrix)
         places = self._places(rows)
         slots, matrix = self.slots[places], space.matrix(len(rows), dtype)
@@ -98,9 +99,10 @@ class CachedKernel(Wrapper):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
-        if dtype != self.precision and len(rows) > BAND and np.isin(columns, rows).sum() > BAND:
+        is_cached = dtype == self.matrix.dtype
+        if not is_cached and len(rows) > BAND and np.isin(columns, rows).sum() > BAND:
             return self._mirrored_product(rows, columns, coefficients, dtype)
-        if dtype != self.precision or not len(rows):
+        if not is_cached or not len(rows):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         places = self._places(columns)
         fresh = places[self.slots[places] < 0][: len(self.matrix) - self.used]
@@ -108,17 +110,14 @@ class CachedKernel(Wrapper):
             for some in np.array_split(fresh, -(-len(fresh) // BAND)):
                 self._keep(some)
         kept = self.slots[places] >= 0
-        slots, weights, totals = (
-            self.slots[places[kept]],
-            coefficients[kept],
-            np.zeros((2, len(self.rows))),
-        )
+        slots, weights = self.slots[places[kept]], coefficients[kept]
+        totals = np.zeros((2, len(self.rows)))
 
         def add(span: slice) -> None:
             add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
 
         threads.parallel_map(add, spans(len(self.rows), COPY_COST * (len(slots) + 1), 1 << 12))
-        found = self.inner.settled(
+        found = self.inner.product_from_sums(
             rows, columns[kept], weights, totals.take(self._places(rows), axis=1), dtype
         )
         if kept.all():
@@ -129,7 +128,7 @@ class CachedKernel(Wrapper):
     def _mirrored_product(
         self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype
     ) -> Product:
-        """A product in which each pair of columns that are rows too is computed once."""
+        """Use symmetry: among indices that are both rows and columns, compute each entry once."""
         is_row = np.isin(columns, rows)
         both, weights = columns[is_row], coefficients[is_row]
         signed = signed_parts(weights)
@@ -149,7 +148,7 @@ class CachedKernel(Wrapper):
         totals = np.sum(threads.parallel_map(multiply, range(len(bands))), axis=0)
         others, found = rows[~np.isin(rows, both)], np.empty((2, len(self.rows)))
         found[:, self._places(both)] = np.add(
-            self.inner.settled(both, both, weights, totals, dtype),
+            self.inner.product_from_sums(both, both, weights, totals, dtype),
             self.inner.product(both, columns[~is_row], coefficients[~is_row], dtype),
         )
         found[:, self._places(others)] = self.inner.product(others, columns, coefficients, dtype)
@@ -159,12 +158,12 @@ class CachedKernel(Wrapper):
         return self.order[np.searchsorted(self.rows, rows, sorter=self.order)]
 
     def _keep(self, fresh: np.ndarray) -> None:
-        """Compute these columns, except where they cross the kept ones, which are their mirror."""
+        """Cache these columns. Entries that a cached column already has are copied from it."""
         known, unknown = (self.slots >= 0).nonzero()[0], (self.slots < 0).nonzero()[0]
         lines = np.arange(self.used, self.used + len(fresh))
 
         def compute(span: slice) -> None:
-            tile = self.inner.tile(self.rows[unknown[span]], self.rows[fresh], self.precision)
+            tile = self.inner.tile(self.rows[unknown[span]], self.rows[fresh], self.matrix.dtype)
             down, across = map(np.arange, tile.shape)
             gather_transposed(tile, down, across, self.matrix, lines, unknown[span])
 
@@ -172,6 +171,6 @@ class CachedKernel(Wrapper):
             origins = self.slots[known[span]]
             gather_transposed(self.matrix, origins, fresh, self.matrix, lines, known[span])
 
-        threads.parallel_map(compute, spans(len(unknown), self.cost * len(fresh), 2048, 2))
+        threads.parallel_map(compute, spans(len(unknown), self.traits.cost * len(fresh), 2048, 2))
         threads.parallel_map(copy, spans(len(known), COPY_COST * len(fresh), len(known)))
         self.slots[fresh], self.used = lines, self.used + len(fresh)

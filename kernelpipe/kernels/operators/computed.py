@@ -2,7 +2,7 @@
 
 import copy
 import math
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -10,11 +10,11 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
-from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product
+from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product, Traits
 from kernelpipe.kernels.tiles import panels as loops
 from kernelpipe.kernels.tiles.binary import are_binary
 from kernelpipe.kernels.tiles.blocks import Block, Space
-from kernelpipe.kernels.tiles.entries import LAPLACIAN, Rows, formula_of
+from kernelpipe.kernels.tiles.entries import Rows, formula_of
 from kernelpipe.kernels.tiles.identical_rows import first_duplicates
 from kernelpipe.kernels.tiles.overlaps import overlaps_with, pick, reach_of
 from kernelpipe.kernels.tiles.rounding import (
@@ -35,14 +35,14 @@ from kernelpipe.kernels.tiles.vector import LINE_BYTES
 
 # Nanoseconds for an entry's formula, and for each of its multiply-adds.
 BASE_COST, WORK_COST = 0.25, 0.02
-# float32 is the working precision while a typical row's entries are sure to this much.
+# float32 is the working precision if most rows' entries have a smaller relative error than this.
 WORKING_ERROR = 1e-3
 # float32 can hold numbers, and their products with coefficients, within this factor of 1.
 FLOAT32_RANGE = 1e18
 # A product with fewer rows or columns is too brief to repay bounding boxes.
 BOXED_ROWS, BOXED_COLUMNS = 32, 128
-# With this many rows, and this share of entries negligible, the rows are put in near order.
-LOCAL_ROWS, LOCAL_SHARE = 2048, 0.4
+# From this many rows and this share of negligible entries, products skip distant rows.
+SKIPPING_ROWS, SKIPPING_SHARE = 2048, 0.4
 # Rows of a symmetric tile computed at a time. Fewer waste less below the diagonal.
 MIRRORED_ROWS = 192
 
@@ -52,7 +52,7 @@ _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
 def csr_parts(
     coefficients: np.ndarray | sparse.csr_array,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """A vector or a sparse matrix as compiled code takes it: indptr, outputs, data and width."""
+    """Unpack a vector or a CSR matrix for compiled code: indptr, indices, data and width."""
     if isinstance(coefficients, np.ndarray):
         count = len(coefficients)
         return np.arange(count + 1), np.zeros(count, np.int64), coefficients, 1
@@ -61,28 +61,25 @@ def csr_parts(
 
 
 class ComputedKernel(LocalKernel):
-    is_fixed = True
-
     def __init__(self, kernel: Kernel, Y: Matrix) -> None:
         self.kernel, self.formula = kernel, formula_of(kernel)
         self.layout, self.columns = arrange(self.formula, Y)
         self.column_radii = self._radii(Y, self.columns)
-        self.cost = BASE_COST + WORK_COST * self.layout.work
-        self.tally, self.recipe = EntryCount(), partial(ComputedKernel, kernel, Y)
-        self.float64_is_free = self.layout.rare
+        cost, self.entry_count = BASE_COST + WORK_COST * self.layout.work, EntryCount()
+        self.traits = Traits(FLOAT64, cost, float64_is_free=self.layout.rare, is_built_in=True)
         self._set_rows(self.columns, self.column_radii)
 
     def against(self, X: Matrix) -> ComputedKernel:
         other = copy.copy(self)
-        other.__dict__.pop("_is_local", None)
+        other.__dict__.pop("_skips_far_rows", None)
         source = split(self.formula, self.layout, X)
         other._set_rows(source, self._radii(X, source))
         return other
 
     def _radii(self, X: Matrix, source: SplitRows) -> np.ndarray:
-        if self.kernel.name == "chi2" and stored_values(X).min(initial=0) < 0:
+        if self.kernel.family.needs_nonnegative and stored_values(X).min(initial=0) < 0:
             raise InputError(
-                "The chi2 kernel takes no negative values, but the rows have some. "
+                f"The {self.kernel.name} kernel takes no negative values, but the rows have some. "
                 "Scale them to [0, 1], or choose another kernel."
             )
         radius = radii(self.formula, source.extents)
@@ -103,12 +100,16 @@ class ComputedKernel(LocalKernel):
         if not self.kernel.decays:
             scales += [each.extents.max() for each in sources]
         in_range = all(1 / FLOAT32_RANGE < scale < FLOAT32_RANGE for scale in scales)
-        if self.kernel.name == "tanimoto":  # It is a ratio, so the smallest rows matter too.
+        if self.kernel.family.has_unit_diagonal and not self.kernel.decays:
+            # Such a kernel is a ratio, so the smallest rows matter too.
             in_range &= all(s.extents.min(where=s.extents > 0, initial=1) > 1e-30 for s in sources)
         errors = entry_errors(self.formula, self._roundings[FLOAT32], source)
-        sure = 2 * np.count_nonzero(errors < WORKING_ERROR) > self.size
-        self.precision, self.worst_error = FLOAT32 if in_range and sure else FLOAT64, errors.max()
-        self.is_sure_in_float32 = bool(in_range and self.worst_error < FLOAT32_BOUND)
+        is_accurate = 2 * np.count_nonzero(errors < WORKING_ERROR) > self.size
+        self.traits = self.traits._replace(
+            precision=FLOAT32 if in_range and is_accurate else FLOAT64,
+            is_sure_in_float32=bool(in_range and errors.max() < FLOAT32_BOUND),
+            worst_error=errors.max(),
+        )
 
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
@@ -132,14 +133,14 @@ class ComputedKernel(LocalKernel):
                 loops.fill_tile(
                     self.formula, self.layout.lines, *pair, extra, tile, span.start, skip
                 )
-                self.tally.add((last - first) * (span.stop - span.start - skip))
+                self.entry_count.add((last - first) * (span.stop - span.start - skip))
             if mirrored:
                 loops.mirror(tile, span.start, span.stop)
 
         most = across if self._has_overlaps else 512
-        # The longest first, where a triangle makes them unequal.
+        # A triangle's last spans are its longest, so they start first.
         threads.parallel_map(
-            fill, spans(len(columns), self.cost * len(rows), most, 1 + mirrored)[::-1]
+            fill, spans(len(columns), self.traits.cost * len(rows), most, 1 + mirrored)[::-1]
         )
         return tile
 
@@ -175,7 +176,7 @@ class ComputedKernel(LocalKernel):
                 last = min(count, first + step)
                 extra = overlaps(taken, first, last, 0)
                 work = *pair, first, last, terms, extra, boxes, reach, totals
-                self.tally.add(
+                self.entry_count.add(
                     threads.aside(loops.add_product, formula, flags, layout.lines, *work)
                 )
             about = formula, rounding, self.rows, self.radii, rows[span]
@@ -185,12 +186,12 @@ class ComputedKernel(LocalKernel):
         most = min(across, (1 << 18) // width)
         threads.parallel_map(
             multiply,
-            spans(len(rows), self.cost * (count + 50), most, 1 if self._has_overlaps else 4),
+            spans(len(rows), self.traits.cost * (count + 50), most, 1 if self._has_overlaps else 4),
         )
         shape = len(rows), *coefficients.shape[1:]
         return Product(values.reshape(shape), errors.reshape(shape))
 
-    def settled(
+    def product_from_sums(
         self,
         rows: np.ndarray,
         columns: np.ndarray,
@@ -211,8 +212,8 @@ class ComputedKernel(LocalKernel):
     def _boxes(
         self, columns: Rows, masses: np.ndarray, allowance: float
     ) -> tuple[np.ndarray, float]:
-        """The columns' boxes, and the distance beyond which all together are negligible."""
-        if allowance and len(columns.norms) >= BOXED_COLUMNS and self._is_local:
+        """Return the columns' bounding boxes, and the distance beyond which they are skipped."""
+        if allowance and len(columns.norms) >= BOXED_COLUMNS and self._skips_far_rows:
             # Boxes hold rounded values, which is why the reach is stretched a little.
             exponent = 1.02 * math.log(max(masses.max() / allowance, 3)) + 0.2
             return loops.group_boxes(columns, self.layout.lines), exponent / self.kernel.gamma
@@ -233,7 +234,7 @@ class ComputedKernel(LocalKernel):
         return loops.diagonal_of(self.formula, self.rows.norms[rows])[: len(rows)]
 
     def neighbour_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
-        is_wanted = not self._has_overlaps if always else self._is_local
+        is_wanted = not self._has_overlaps if always else self._skips_far_rows
         return tree_order(self.rows, self.layout.lines, rows.copy()) if is_wanted else None
 
     def first_duplicates(self, groups: np.ndarray) -> np.ndarray:
@@ -244,10 +245,12 @@ class ComputedKernel(LocalKernel):
         return self.layout.wide or self.layout.rare
 
     @cached_property
-    def _is_local(self) -> bool:
-        """Whether so many entries are negligible that it pays to know which rows are near."""
+    def _skips_far_rows(self) -> bool:
+        """Whether so many entries are negligible that it pays to skip distant rows."""
         size = len(self.column_radii)
-        if self.formula.kind > LAPLACIAN or self._has_overlaps or size < LOCAL_ROWS:
+        if not self.kernel.family.is_shift_invariant or self._has_overlaps or size < SKIPPING_ROWS:
             return False
         rows, columns = (np.arange(64) * count // 64 for count in (self.size, size))
-        return bool(np.mean(self.tile(rows, columns, self.precision) < 1e-10) > LOCAL_SHARE)
+        return bool(
+            np.mean(self.tile(rows, columns, self.traits.precision) < 1e-10) > SKIPPING_SHARE
+        )

@@ -10,7 +10,7 @@ from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, Matrix
 from kernelpipe.kernels.operators.computed import ComputedKernel
 from kernelpipe.kernels.operators.given import ArrayKernel, FunctionKernel
 from kernelpipe.kernels.operators.interface import LocalKernel
-from kernelpipe.kernels.operators.lifted import MOST_DEGREE, LiftedKernel, Route
+from kernelpipe.kernels.operators.lifted import LiftedKernel, Route, can_lift
 from kernelpipe.kernels.tiles.panels import mirror
 from kernelpipe.kernels.tiles.rounding import FLOAT32, FLOAT64
 
@@ -19,14 +19,16 @@ def operator_for(kernel: Kernel, X: Matrix, route: Route = None) -> LocalKernel:
     """The operator for K(X, X). For a precomputed kernel, X is that matrix."""
     if kernel.function is not None:
         return FunctionKernel(kernel.function, X)
-    if kernel.name == "custom":
+    if kernel.family.is_builtin:
+        return built_in_operator(kernel, X, route)
+    if not kernel.family.is_precomputed:
         raise InputError(FUNCTION_MISSING)
-    if kernel.name == "linear" or (kernel.name == "poly" and 0 < kernel.degree <= MOST_DEGREE):
-        return LiftedKernel(kernel, X, route)
-    if kernel.name != "precomputed":
-        return ComputedKernel(kernel, X)
     check_square(X)
     return ArrayKernel(X, np.arange(X.shape[0]))
+
+
+def built_in_operator(kernel: Kernel, X: Matrix, route: Route = None) -> ComputedKernel:
+    return LiftedKernel(kernel, X, route) if can_lift(kernel) else ComputedKernel(kernel, X)
 
 
 def check_square(X: Any) -> None:
@@ -47,12 +49,12 @@ def gram_tile(
     rows = np.arange(X.shape[0])
     columns = rows if Y is None else np.arange(Y.shape[0])
     tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
-    working = FLOAT32 if tile.dtype == FLOAT32 and operator.is_sure_in_float32 else FLOAT64
+    working = FLOAT32 if tile.dtype == FLOAT32 and operator.traits.is_sure_in_float32 else FLOAT64
     direct = tile.dtype == working and tile.flags.c_contiguous
     found = operator.tile(rows, columns, working, tile if direct else None)
     if Y is None:
         mirror(found, 0, len(rows))
-        if kernel.decays or kernel.name == "tanimoto":
+        if kernel.family.has_unit_diagonal:
             np.fill_diagonal(found, 1)
     if not direct:
         try:

@@ -3,7 +3,6 @@
 import copy
 import math
 from abc import abstractmethod
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from kernelpipe import threads
 from kernelpipe.compiled import frozen
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
-from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product
+from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product, Traits
 from kernelpipe.kernels.tiles.gather import gather, weigh_lines
 from kernelpipe.kernels.tiles.panels import mirror
 from kernelpipe.kernels.tiles.rounding import FLOAT64, MARGIN, UNIT
@@ -24,10 +23,10 @@ SIDE = 512
 
 
 class TiledKernel(LocalKernel):
-    """Everything that an operator does, from `_entries` alone."""
+    """Implements the whole operator on top of `_entries`."""
 
-    precision, float64_is_free, symmetric = FLOAT64, True, False
-    # The largest entry so far. The entries define the problem, so only their sums round.
+    symmetric = False
+    # The largest entry so far. Entries count as exact, so only their sums have rounding errors.
     largest = 0.0
 
     @abstractmethod
@@ -46,7 +45,7 @@ class TiledKernel(LocalKernel):
                 part = columns[left : left + SIDE]
                 tile[span, left : left + len(part)] = self._fetch(rows[span], part)
 
-        threads.parallel_map(fill, spans(len(rows), self.cost * (len(columns) + 1), SIDE))
+        threads.parallel_map(fill, spans(len(rows), self.traits.cost * (len(columns) + 1), SIDE))
         if mirrored:
             mirror(tile, 0, len(rows))
         return tile
@@ -69,7 +68,9 @@ class TiledKernel(LocalKernel):
                 threads.check_cancelled()
                 values[span] += self._fetch(rows[span], columns[part]) @ weight
 
-        threads.parallel_map(multiply, spans(len(rows), self.cost * (len(columns) + 1), SIDE))
+        threads.parallel_map(
+            multiply, spans(len(rows), self.traits.cost * (len(columns) + 1), SIDE)
+        )
         rounding = UNIT[FLOAT64] * (min(SIDE, len(columns)) + len(parts) + 2) * self.largest
         return Product(values, np.zeros(shape) + rounding * abs(coefficients).sum(axis=0))
 
@@ -77,7 +78,7 @@ class TiledKernel(LocalKernel):
         parts = np.split(rows, range(64, len(rows), 64))
         return np.concatenate([self._fetch(part, part).diagonal() for part in parts])
 
-    def settled(
+    def product_from_sums(
         self,
         rows: np.ndarray,
         columns: np.ndarray,
@@ -101,13 +102,10 @@ class FunctionKernel(TiledKernel):
 
     def __init__(self, function: KernelFunction, Y: Matrix) -> None:
         self.function, self.X, self.Y, self.symmetric = function, Y, Y, True
-        self.size, self.tally, self.recipe = (
-            Y.shape[0],
-            EntryCount(),
-            partial(FunctionKernel, function, Y),
-        )
-        # From the rows' width, not from a clock: the same fit must take the same path twice.
-        self.cost = 5 + 0.04 * (Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size)
+        self.size, self.entry_count = Y.shape[0], EntryCount()
+        # The cost is estimated, not timed, so that the same fit always takes the same path.
+        features = Y.shape[1] if isinstance(Y, np.ndarray) else 10 * Y.nnz / self.size
+        self.traits = Traits(FLOAT64, 5 + 0.04 * features, float64_is_free=True)
 
     def against(self, X: Matrix) -> FunctionKernel:
         other = copy.copy(self)
@@ -126,26 +124,25 @@ class FunctionKernel(TiledKernel):
                 f"The kernel function was given {len(rows)} and {len(columns)} rows, and returned "
                 f"shape {tile.shape}. It must return one value for each pair of rows."
             )
-        self.tally.add(computed=tile.size)
+        self.entry_count.add(computed=tile.size)
         return tile
 
 
 class ArrayKernel(TiledKernel):
-    """Kernel values at hand. Entry (i, j) of the operator is the array's (rows[i], columns[j])."""
+    """Kernel values in memory. Entry (i, j) of the operator is values[rows[i], columns[j]]."""
 
-    cost, float64_is_free = 2.0, False
+    traits = Traits(FLOAT64, cost=2.0, is_precomputed=True)
 
     def __init__(self, values: Matrix, columns: np.ndarray, rows: np.ndarray | None = None) -> None:
         self.values, self.columns = values, columns
         self.rows = np.arange(values.shape[0]) if rows is None else rows
-        self.size, self.tally = len(self.rows), EntryCount()
-        self.recipe = partial(ArrayKernel, values, columns, rows)
+        self.size, self.entry_count = len(self.rows), EntryCount()
 
     def against(self, X: Matrix) -> ArrayKernel:
         return ArrayKernel(X, self.columns)
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:
-        """The values are given, but each may differ by rounding from its mirror image."""
+        """The values count as exact, but rounding may have left the matrix slightly asymmetric."""
 
         def worst(top: int) -> np.ndarray:
             some = rows[top : top + 128]
@@ -166,7 +163,7 @@ class ArrayKernel(TiledKernel):
         source, down, across = frozen(self.values), self.rows[rows], self.columns[columns]
         shape, width = (len(rows), *coefficients.shape[1:]), math.prod(coefficients.shape[1:])
         values, sizes = np.empty((2, len(rows), width))
-        # In the array's own order, so that each of its rows is read from left to right.
+        # Columns are sorted, so that each row of the array is read from left to right.
         order = np.argsort(across)
         if isinstance(coefficients, np.ndarray):
             given = np.array([0, len(order)]), across[order], coefficients[order]
@@ -178,14 +175,16 @@ class ArrayKernel(TiledKernel):
             threads.check_cancelled()
             weigh_lines(source, down[span], *given, values[span], sizes[span])
 
-        threads.parallel_map(multiply, spans(len(rows), self.cost * len(columns), 1 << 14, 1))
-        self.tally.add(read=len(rows) * len(columns))
+        threads.parallel_map(
+            multiply, spans(len(rows), self.traits.cost * len(columns), 1 << 14, 1)
+        )
+        self.entry_count.add(read=len(rows) * len(columns))
         _refuse_huge(sizes.max(initial=0))
         errors = MARGIN * UNIT[FLOAT64] * (len(columns) + 1) * sizes
         return Product(values.reshape(shape), errors.reshape(shape))
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        self.tally.add(read=len(rows) * len(columns))
+        self.entry_count.add(read=len(rows) * len(columns))
         rows, columns = self.rows[rows], self.columns[columns]
         if not isinstance(self.values, np.ndarray):
             return self.values[rows][:, columns].toarray().astype(FLOAT64)

@@ -1,6 +1,7 @@
-"""The kernel operator: all that the solver and the model know of the rows."""
+"""The kernel operator, through which the solver and the model reach the rows."""
 
 import copy
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,52 +32,78 @@ class EntryCount:
             self.read += int(read)
 
 
+class Traits(NamedTuple):
+    """The facts about an operator that callers base their choices on."""
+
+    # The working precision, and roughly the nanoseconds that an entry takes in it.
+    precision: np.dtype
+    cost: float
+    # An entry costs much the same in float64.
+    float64_is_free: bool = False
+    # Every entry computed in float32 is accurate to FLOAT32_BOUND.
+    is_sure_in_float32: bool = False
+    # A bound on the relative error of a built-in kernel's float32 entries.
+    worst_error: float = 0.0
+    # The formula is kernelpipe's. A user's function or matrix may change between processes.
+    is_built_in: bool = False
+    # Entries are looked up in an array or a Gram store, and never computed.
+    is_precomputed: bool = False
+    # A column is cached when first used, and is cheap from then on.
+    keeps_columns: bool = False
+    # Large products go through an explicit feature map. The note tells the user why, or why not.
+    is_lifted: bool = False
+    route_note: str = ""
+    # The most rows that can be in memory at once.
+    capacity: int = sys.maxsize
+
+
 class Product(NamedTuple):
     values: np.ndarray
-    # No value is further than this from the true one.
+    # A bound on each value's absolute error.
     errors: np.ndarray
 
 
 class Workers(Protocol):
-    """Other processes, each with an operator made by the same recipe."""
+    """Other processes, each with its own copy of the operator."""
 
     @property
     def threads_each(self) -> int: ...
 
     def repays(self, nanoseconds: float) -> bool:
-        """Whether so much work is worth a round trip."""
+        """Whether this much work is worth a round trip."""
 
     def pieces(self, nanoseconds: float) -> int:
-        """How many tasks to make of it."""
+        """How many tasks to split this much work into."""
 
     def map(
         self, name: str, function: Callable[..., Any], jobs: Sequence[tuple], shared: tuple = ()
     ) -> Iterator[tuple[int, Any]]:
-        """Each job's number with function(operator, *shared, *job), as they finish."""
+        """Yield each job's number and function(operator, *shared, *job), as the jobs finish."""
 
 
 class KernelOperator(ABC):
-    """K(X, Y), addressed by arrays of row indices. In training, X and Y are the same rows."""
+    """K(X, Y), addressed by arrays of row indices. In training, X and Y are the same rows.
 
-    # The rows in X.
+    An operator defines `tile`, `product` and `diagonal`. The other methods have working defaults,
+    which it overrides only to go faster.
+    """
+
+    # The number of rows in X.
     size: int
-    # The precision that suits everyday work, and roughly the nanoseconds an entry takes in it.
-    precision: np.dtype
-    cost: float
-    # Whether an entry costs much the same in float64.
-    float64_is_free: bool
-    # Whether every entry is sure to FLOAT32_BOUND when it is worked out in float32.
-    is_sure_in_float32 = False
-    # Whether a column is costly at first, and cheap once it has been used.
-    keeps_columns = False
-    # Whether its entries are sure to be what they were in an earlier process. A user's may not be.
-    is_fixed = False
-    # Whether its large products go through an explicit lift; and, if they might, why or why not.
-    is_lifted, route = False, ""
-    tally: EntryCount
+    traits: Traits
+    entry_count: EntryCount
     workers: Workers | None = None
-    # Builds this operator anew, in another process.
-    recipe: Callable[[], KernelOperator]
+
+    # TRANSITION begin
+    precision = property(lambda self: self.traits.precision)
+    cost = property(lambda self: self.traits.cost)
+    float64_is_free = property(lambda self: self.traits.float64_is_free)
+    is_fixed = property(lambda self: self.traits.is_built_in)
+    is_lifted = property(lambda self: self.traits.is_lifted)
+    worst_error = property(lambda self: self.traits.worst_error)
+    route = property(lambda self: self.traits.route_note)
+    tally = property(lambda self: self.entry_count)
+    # TRANSITION end
 
     @abstractmethod
     def tile(
@@ -95,25 +122,30 @@ class KernelOperator(ABC):
     ) -> Product:
         """K(X[rows], Y[columns]) @ coefficients, a vector or a sparse matrix, in float64.
 
-        Entries are worked out in dtype. Those that sum to less than `allowance` may be left out.
+        Entries are computed in dtype. Terms that sum to less than `allowance` may be left out.
         """
-
-    def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
-        """Roughly what a product takes. `outputs` counts the columns of sparse coefficients."""
-        return self.cost * dtype.itemsize / self.precision.itemsize * rows * columns
-
-    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
-        """K(X[rows], X[rows]), in `space`. Of those rows, the `likely` ones will be needed."""
-        return filled_block(self.tile(rows, rows, dtype, space.matrix(len(rows), dtype)))
 
     @abstractmethod
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         """K(x, x) for each of the rows."""
 
-    def neighbour_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
-        """The rows with neighbours side by side, or None where that is costly to tell.
+    @property
+    def in_memory(self) -> LocalKernel | None:
+        """This operator if all its rows are in this process's memory, and otherwise None."""
+        return None
 
-        Unless `always`, it is None too where the order would not let products skip far entries.
+    def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
+        """Estimate a product's time. `outputs` counts the columns of sparse coefficients."""
+        return self.traits.cost * dtype.itemsize / self.traits.precision.itemsize * rows * columns
+
+    def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
+        """K(X[rows], X[rows]), in `space`. The `likely` rows are worth computing at once."""
+        return filled_block(self.tile(rows, rows, dtype, space.matrix(len(rows), dtype)))
+
+    def neighbour_order(self, rows: np.ndarray, always: bool = False) -> np.ndarray | None:
+        """Sort the rows so that neighbours are adjacent, or return None if that would be costly.
+
+        Unless `always`, also return None if the order would not let products skip far entries.
         """
         return None
 
@@ -131,9 +163,9 @@ class KernelOperator(ABC):
         nanoseconds_each: float,
         put: Callable[[Places, Any], None],
     ) -> None:
-        """Run task(operator, some rows, columns, *arguments) where the rows are, for all of them.
+        """Run task(operator, some rows, columns, *arguments) on every part of the rows.
 
-        Each result goes to put, with the places of its rows. Tasks on a cluster get the name.
+        `put` gets each part's places in `rows` and its result. `name` labels tasks on a cluster.
         """
 
         def run(span: slice) -> None:
@@ -142,18 +174,22 @@ class KernelOperator(ABC):
 
         threads.parallel_map(run, spans(len(rows), nanoseconds_each, 4096))
 
-    def for_one_task(self, threads_beside: int) -> Self:
-        """The same operator with a tally of its own, in a process that runs so many tasks."""
+    def for_one_task(self, tasks_at_once: int) -> Self:
+        """Return a copy with its own entry count, for one of a worker's concurrent tasks."""
         other = copy.copy(self)
-        other.tally = EntryCount()
+        other.entry_count = EntryCount()
         return other
 
 
 class LocalKernel(KernelOperator):
     """An operator whose rows are all in this process's memory."""
 
+    @property
+    def in_memory(self) -> Self:
+        return self
+
     @abstractmethod
-    def settled(
+    def product_from_sums(
         self,
         rows: np.ndarray,
         columns: np.ndarray,
@@ -161,13 +197,13 @@ class LocalKernel(KernelOperator):
         totals: np.ndarray,
         dtype: np.dtype,
     ) -> Product:
-        """A product summed elsewhere, in float64, from this operator's tiles.
+        """Add error bounds to a product that the caller summed in float64 from `tile`'s entries.
 
-        `totals` has a line for the positive coefficients, and one for the negative ones' sizes.
+        `totals` holds the products with the two rows of `signed_parts(coefficients)`.
         """
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:
-        """For each row, how far its float64 entries, or their mirror images, may be off."""
+        """Bound the error of each row's float64 entries, whether taken as K(x, y) or K(y, x)."""
         return np.zeros(len(rows))
 
     @abstractmethod
@@ -184,19 +220,19 @@ def product_in_parts(
     dtype: np.dtype,
     allowance: float,
 ) -> Product:
-    """A product, put together from the task's for each part of the rows."""
+    """Assemble a product from the task's result on each part of the rows."""
     found = Product(*np.empty((2, len(rows), *coefficients.shape[1:])))
 
     def put(places: Places, part: Product) -> None:
         found.values[places], found.errors[places] = part
 
-    # Only the certificate asks for more than the working precision, or a fit that float32 failed.
-    name = "refine-product" if dtype == operator.precision else "certificate"
+    # It is mostly the certificate that asks for more than the working precision.
+    name = "refine-product" if dtype == operator.traits.precision else "certificate"
     each = operator.nanoseconds(len(rows), len(columns), dtype) / max(1, len(rows))
     operator.in_parts(name, task, rows, columns, (coefficients, dtype, allowance), each, put)
     return found
 
 
 def signed_parts(coefficients: np.ndarray) -> np.ndarray:
-    """The two lines of weights that give the totals for `settled`."""
+    """Stack the positive coefficients above the magnitudes of the negative ones."""
     return np.stack([np.maximum(coefficients, 0), np.maximum(-coefficients, 0)])

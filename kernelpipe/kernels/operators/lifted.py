@@ -5,7 +5,6 @@ monomials of a row. Each product takes the cheaper route. Tiles and blocks alway
 """
 
 import math
-from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,12 +26,17 @@ type Route = Literal["lift", "trick"] | None
 
 # Nanoseconds for a row; for each of its monomials, and each further output; and for each weight.
 ROW_COST, MONOMIAL_COST, OUTPUT_COST, WEIGHT_COST = 20.0, 1.5, 0.15, 4.0
-# In a panel, for each weight of each output, zeros included.
+# Nanoseconds for each weight of each output, zeros included, when rows are taken a panel at a time.
 PANEL_COST = 0.06
 # The most weights, over all outputs, that are ever held.
 MOST_WEIGHTS = 1 << 22
 # Beyond this degree the multinomial coefficients are no longer whole numbers in float64.
 MOST_DEGREE = 16
+
+
+def can_lift(kernel: Kernel) -> bool:
+    family = kernel.family
+    return family.is_linear or (family.has_degree and 0 < kernel.degree <= MOST_DEGREE)
 
 
 class _Weights(NamedTuple):
@@ -47,8 +51,7 @@ class LiftedKernel(ComputedKernel):
 
     def __init__(self, kernel: Kernel, Y: Matrix, route: Route = None) -> None:
         super().__init__(kernel, Y)
-        self.recipe, self.forced = partial(LiftedKernel, kernel, Y, route), route
-        is_linear, layout = kernel.name == "linear", self.layout
+        self.forced, is_linear, layout = route, kernel.family.is_linear, self.layout
         self.degree = 1 if is_linear else kernel.degree
         self.gamma, self.coef0 = (1.0, 0.0) if is_linear else (kernel.gamma, kernel.coef0)
         self.first_rare = (self.coef0 != 0) + max(layout.dense, layout.lines - 1)
@@ -58,23 +61,23 @@ class LiftedKernel(ComputedKernel):
         self.work = min(self._monomials(math.ceil(held)), MOST_WEIGHTS)
         if route == "lift" and self.dimension * self.degree > MOST_WEIGHTS:
             raise InputError(f"A lift of {self.dimension:,} dimensions is too large to hold.")
-        self.is_lifted = self._lifts(self.size, self.size // 16)
-        self.route = self._reason()
-        # Shared with the operators that `against` makes.
+        is_lifted = self._lifts(self.size, self.size // 16)
+        self.traits = self.traits._replace(is_lifted=is_lifted, route_note=self._reason(is_lifted))
+        # This cache is shared with the operators that `against` makes.
         self._made: dict[str, tuple] = {}
 
     def _set_rows(self, source: SplitRows, radius: np.ndarray) -> None:
         super()._set_rows(source, radius)
         self.most_held = 1 + self.layout.dense + int(np.diff(source.starts[::2]).max())
 
-    def _reason(self) -> str:
+    def _reason(self, is_lifted: bool) -> str:
         if self.dimension > 1e15:
             return "Products take the kernel trick: the lift has over 10¹⁵ dimensions."
         return (
-            f"Products take the {'lift' if self.is_lifted else 'kernel trick'}: a row has "
+            f"Products take the {'lift' if is_lifted else 'kernel trick'}: a row has "
             f"{self.work:,}{'+' * (self.work == MOST_WEIGHTS)} of the lift's "
             f"{self._monomials(len(self.layout.places) + (self.coef0 != 0)):,} dimensions, which "
-            f"cost about as much as {self._row_cost(1) / self.cost:,.0f} kernel entries."
+            f"cost about as much as {self._row_cost(1) / self.traits.cost:,.0f} kernel entries."
         )
 
     def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
@@ -107,7 +110,7 @@ class LiftedKernel(ComputedKernel):
         threads.parallel_map(
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
         )
-        # Each term of a weight rounds with its factors, and a row's sum of terms with its length.
+        # Rounding grows with the degree within a monomial, and with the number of terms in a sum.
         terms = min(self.dimension, self._monomials(self.most_held)) + 2 * self.degree + 4
         each = (6 * self.degree + 6) * weights.masses + terms * weights.lengths
         errors = np.outer(self.radii[rows], MARGIN * UNIT[FLOAT64] * each) + 1e-290
@@ -117,7 +120,7 @@ class LiftedKernel(ComputedKernel):
     def _weights(
         self, columns: np.ndarray, coefficients: np.ndarray | sparse.csr_array
     ) -> _Weights:
-        """A model's coefficients, which alone are sparse, are turned into weights just once."""
+        """Compute w. Sparse coefficients are a fitted model's, so their w is cached."""
         last = self._made.get("weights")
         if last and last[0] is coefficients and last[1] is columns:
             return last[2]
@@ -131,7 +134,7 @@ class LiftedKernel(ComputedKernel):
             threads.aside(add_moments, lift, walk_for(lift), *work)
             return sums[0] + sums[1]
 
-        # Few parts, as each holds every weight, and adds its rounding to them.
+        # Use few parts: each needs its own copy of the weights, and adds rounding error.
         is_long = len(columns) * self._row_cost(1) > 1e6 and width == 1
         cuts = np.linspace(0, len(columns), 2 + is_long * min(3, threads.idle())).astype(int)
         moments = np.sum(threads.parallel_map(add, list(map(slice, cuts, cuts[1:]))), axis=0)
@@ -144,7 +147,7 @@ class LiftedKernel(ComputedKernel):
         return weights
 
     def _tree(self) -> tuple[Lift, np.ndarray]:
-        """The monomials, and what each pair of them counts for in the kernel."""
+        """Return the monomials, and each one's multinomial coefficient in the kernel."""
         if "tree" not in self._made:
             factors, scales, offsets, depths = monomials(self.variables, self.degree)
             if self.coef0 < 0:
@@ -155,10 +158,10 @@ class LiftedKernel(ComputedKernel):
         return self._made["tree"]
 
     def _lifts(self, rows: int, columns: int, outputs: int = 0) -> bool:
-        """`outputs` is 0 for one vector of coefficients, and else a model's count of them."""
+        """Whether the lift is cheaper. `outputs` is a model's number of pairs, or 0 in a fit."""
         if self.forced == "trick" or self.dimension * max(outputs, self.degree) > MOST_WEIGHTS:
             return False
-        by_trick = rows * (columns + 50) * self.cost
+        by_trick = rows * (columns + 50) * self.traits.cost
         return self.forced == "lift" or self._lifted_cost(rows, columns, outputs) < by_trick
 
     def _lifted_cost(self, rows: int, columns: int, outputs: int) -> float:

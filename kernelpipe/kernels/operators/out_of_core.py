@@ -1,4 +1,4 @@
-"""Operators on more than fits in memory. Each call is one pass over the shards that it touches.
+"""Operators on data too large for memory. Each call is one pass over the shards that it touches.
 
 Passes are slow, so the solver asks for the rows that matter to be `held`, and works on those.
 """
@@ -22,40 +22,37 @@ from kernelpipe.kernels.shards import locate
 
 # Nanoseconds to read, check and lay out a stored byte.
 BYTE_COST = 1.0
-# The solver cannot do with fewer rows in hand.
+# The solver needs at least this many rows in memory.
 LEAST_HELD = 512
 
 # A shard's number, and ascending places in it.
-Wanted = tuple[int, np.ndarray]
+type Wanted = tuple[int, np.ndarray]
 
 
 class OutOfCoreKernel(KernelOperator):
-    # The most rows that may be held.
-    capacity: int
     # Where each shard starts, and the bytes that it takes to read one.
     edges: np.ndarray
     shard_bytes: float
-    float64_is_free = False
 
     @abstractmethod
     def held(self, rows: np.ndarray) -> LocalKernel:
-        """The operator among these rows alone, which it numbers from 0, in memory."""
+        """Load these rows, and return an in-memory operator that numbers them from 0."""
 
     @abstractmethod
     def _columns_to_send(self, columns: np.ndarray) -> Any:
-        """All that another process needs to know of these columns."""
+        """Return what a worker needs in order to compute these columns."""
 
     @abstractmethod
     def _against(self, sent_columns: Any, wanted: Sequence[Wanted]) -> Iterator[LocalKernel]:
-        """For the rows wanted of each shard, their operator against the columns."""
+        """For each shard, yield the operator of its wanted rows against the columns."""
 
     @abstractmethod
     def _at_hand(self, rows: np.ndarray, columns: np.ndarray) -> LocalKernel | None:
-        """The same, if that takes no pass because they are among the rows last held."""
+        """Return the operator of rows against columns if both are already loaded, or else None."""
 
-    def for_one_task(self, threads_beside: int) -> Self:
-        other = super().for_one_task(threads_beside)
-        other.capacity = max(min(self.capacity, LEAST_HELD), self.capacity // threads_beside)
+    def for_one_task(self, tasks_at_once: int) -> Self:
+        other, most = super().for_one_task(tasks_at_once), self.traits.capacity
+        other.traits = self.traits._replace(capacity=max(LEAST_HELD, most // tasks_at_once))
         return other
 
     def tile(
@@ -66,7 +63,8 @@ class OutOfCoreKernel(KernelOperator):
         def put(places: Places, part: np.ndarray) -> None:
             tile[places, : len(columns)] = part
 
-        self.in_parts("gather", _tile, rows, columns, (dtype,), self.cost * len(columns), put)
+        each = self.traits.cost * len(columns)
+        self.in_parts("gather", _tile, rows, columns, (dtype,), each, put)
         return tile
 
     def product(
@@ -78,10 +76,10 @@ class OutOfCoreKernel(KernelOperator):
         allowance: float = 0.0,
     ) -> Product:
         total = Product(*np.zeros((2, len(rows), *coefficients.shape[1:])))
-        starts = range(0, len(columns) if len(rows) else 0, self.capacity)
-        for part in (slice(start, start + self.capacity) for start in starts):
+        starts = range(0, len(columns) if len(rows) else 0, self.traits.capacity)
+        for part in (slice(start, start + starts.step) for start in starts):
             work = rows, columns[part], coefficients[part], dtype, allowance / len(starts)
-            values, errors = product_in_parts(self, _near_product, *work)
+            values, errors = product_in_parts(self, _shard_product, *work)
             total.values[:] += values
             total.errors[:] += errors
         return total
@@ -113,11 +111,11 @@ class OutOfCoreKernel(KernelOperator):
         nanoseconds: float,
         shared: tuple = (),
     ) -> Iterator[tuple[Places, Any]]:
-        """Each shard's places in `rows`, and its item of function(operator, *shared, wanted)."""
+        """Yield each shard's places in `rows`, and its item of function(self, *shared, wanted)."""
         found = list(locate(self.edges, rows))
         nanoseconds += BYTE_COST * self.shard_bytes * len(found)
         workers = self.workers if self.workers and self.workers.repays(nanoseconds) else None
-        # On threads, a few shards at a time, so that few results wait to be put in place.
+        # Threads take a few shards at a time, so that few results wait in memory.
         count = workers.pieces(nanoseconds) if workers else max(threads.count(), len(found) // 4)
         dealt: list[list[Any]] = [[] for _ in range(count)]
         for shard in found:
@@ -162,7 +160,7 @@ def _tile(local: LocalKernel, rows: np.ndarray, columns: np.ndarray, dtype: np.d
     return local.tile(rows, columns, dtype)
 
 
-def _near_product(
+def _shard_product(
     local: LocalKernel,
     rows: np.ndarray,
     columns: np.ndarray,
@@ -170,8 +168,8 @@ def _near_product(
     dtype: np.dtype,
     allowance: float,
 ) -> Product:
-    """A product in the precision and the order that suit these particular rows."""
-    dtype, order = np.promote_types(dtype, local.precision), local.neighbour_order(rows)
+    """Compute one shard's product, in the precision and the order that suit its rows."""
+    dtype, order = np.promote_types(dtype, local.traits.precision), local.neighbour_order(rows)
     if order is None:
         return local.product(rows, columns, coefficients, dtype, allowance)
     found = local.product(order, columns, coefficients, dtype, allowance)

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
-from kernelpipe import threads
 from kernelpipe.kernels.operators.given import ArrayKernel
 from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel
 from kernelpipe.kernels.operators.out_of_core import (
@@ -15,9 +13,8 @@ from kernelpipe.kernels.operators.out_of_core import (
     Wanted,
     places_among,
 )
-from kernelpipe.kernels.shards import locate
+from kernelpipe.kernels.operators.store_reader import StoreReader
 from kernelpipe.kernels.store import Store
-from kernelpipe.kernels.tiles.rounding import FLOAT64
 
 # The share of the working memory for the entries that are held.
 HELD_SHARE = 0.5
@@ -26,46 +23,38 @@ HELD_SHARE = 0.5
 class PrecomputedKernel(OutOfCoreKernel):
     """A shard is a band of tiles. If `transposed`, the rows here are the columns of the store."""
 
-    precision, cost = FLOAT64, ArrayKernel.cost
-
     def __init__(self, store: Store, memory: int, transposed: bool = False) -> None:
-        self.store, self.transposed, self.tally = store, transposed, EntryCount()
-        self.recipe = partial(PrecomputedKernel, store, memory, transposed)
+        self.store, self.reader = store, StoreReader(store, transposed)
         self.size, width = store.shape[::-1] if transposed else store.shape
-        self.edges, self.across = (
-            np.append(np.arange(0, length, store.tile), length) for length in (self.size, width)
-        )
+        self.edges = self.reader.row_edges
         self.shard_bytes = store.tile * width * store.dtype.itemsize
-        self.capacity = max(
-            LEAST_HELD, math.isqrt(int(HELD_SHARE * memory) // store.dtype.itemsize)
-        )
+        capacity = max(LEAST_HELD, math.isqrt(int(HELD_SHARE * memory) // store.dtype.itemsize))
+        self.traits, self.entry_count = ArrayKernel.traits._replace(capacity=capacity), EntryCount()
         self._held = np.empty(0, np.int64), np.empty((0, 0))
 
     def held(self, rows: np.ndarray) -> LocalKernel:
         if places_among(self._held[0], rows) is None:
             # Where everything fits, one pass serves every class pair.
-            distinct = np.arange(self.size) if self.size <= self.capacity else np.unique(rows)
+            all_fit = self.size <= self.traits.capacity
+            distinct = np.arange(self.size) if all_fit else np.unique(rows)
             self._held = distinct[:0], np.empty((0, 0))
             self._held = distinct, self._among(distinct)
         places = np.searchsorted(self._held[0], rows)
         return ArrayKernel(self._held[1], places, places)
 
     def _among(self, rows: np.ndarray) -> np.ndarray:
-        """The entries among these ascending rows. Threads read each band straight into place."""
+        """Read the square matrix of these ascending rows."""
+        if not self.workers:
+            return self.reader.read(rows, rows, self.entry_count)
         values = np.empty((len(rows), len(rows)), self.store.dtype)
-        if self.workers:
-            for places, part in self._pass("gather", _bands, rows, 0.0, (rows,)):
-                values[places] = part
-        else:
-            bands = [(n, inside, rows, values[at]) for n, at, inside in locate(self.edges, rows)]
-            threads.parallel_map(lambda band: self._band(*band), bands)
+        for places, part in self._pass("gather", _bands, rows, 0.0, (rows,)):
+            values[places] = part
         return values
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         diagonal = np.empty(len(rows))
-        for number, places, inside in locate(self.edges, rows):
-            these = self.edges[number] + inside
-            diagonal[places] = self.store.pick(these, these).diagonal()
+        for band in self.reader.bands(rows):
+            diagonal[band] = self.store.pick(rows[band], rows[band]).diagonal()
         return diagonal
 
     def _columns_to_send(self, columns: np.ndarray) -> np.ndarray:
@@ -81,19 +70,8 @@ class PrecomputedKernel(OutOfCoreKernel):
         down, across = (places_among(self._held[0], each) for each in (rows, columns))
         return None if down is None or across is None else ArrayKernel(self._held[1], across, down)
 
-    def _band(
-        self, number: int, inside: np.ndarray, columns: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        rows = self.edges[number] + inside
-        band = np.empty((len(rows), len(columns)), self.store.dtype) if out is None else out
-        for tile, places, within in locate(self.across, columns):
-            threads.check_cancelled()
-            these = self.across[tile] + within
-            band[:, places] = (
-                self.store.pick(these, rows).T if self.transposed else self.store.pick(rows, these)
-            )
-        self.tally.add(read=band.size)
-        return band
+    def _band(self, number: int, inside: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.reader.read(self.edges[number] + inside, columns, self.entry_count)
 
 
 def _bands(

@@ -1,7 +1,6 @@
 """The operator that computes entries from rows which stay in their shards."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -20,29 +19,31 @@ from kernelpipe.kernels.shards import Shards, bytes_of, picked
 
 # The shares of the working memory for the rows that are held, and for shards kept between passes.
 HELD_SHARE, KEPT_SHARE = 0.15, 0.2
-# Rows from which the precision and the cost are judged.
+# The precision and the cost are estimated from this many rows.
 SAMPLE = 1024
 
 
 class StreamedKernel(OutOfCoreKernel):
     def __init__(self, kernel: Kernel, shards: Shards, memory: int) -> None:
         self.kernel, self.shards, self.edges, self.size = kernel, shards, shards.edges, len(shards)
-        self.tally, self.recipe = EntryCount(), partial(StreamedKernel, kernel, shards, memory)
-        self.shard_bytes = shards.nbytes / shards.count
-        self.capacity = max(LEAST_HELD, int(HELD_SHARE * memory * self.size / shards.nbytes))
+        self.entry_count, self.shard_bytes = EntryCount(), shards.nbytes / shards.count
         self._kept: dict[int, Matrix] = {}
         self._room = KEPT_SHARE * memory
         self._held: tuple[np.ndarray, Matrix] = np.empty(0, np.int64), np.empty((0, 0))
         middle = shards.read(shards.count // 2)
-        sample = operator_for(kernel, middle[:: 1 + middle.shape[0] // SAMPLE].copy())
-        self.is_lifted, self.route, self._sample = sample.is_lifted, sample.route, sample
-        self.precision, self.cost, self.is_fixed = sample.precision, sample.cost, sample.is_fixed
+        self._sample = operator_for(kernel, middle[:: 1 + middle.shape[0] // SAMPLE].copy())
+        # A sample cannot vouch for the accuracy of every row.
+        self.traits = self._sample.traits._replace(
+            is_sure_in_float32=False,
+            float64_is_free=False,
+            capacity=max(LEAST_HELD, int(HELD_SHARE * memory * self.size / shards.nbytes)),
+        )
 
     def nanoseconds(self, rows: int, columns: int, dtype: np.dtype, outputs: int = 0) -> float:
         return self._sample.nanoseconds(rows, columns, dtype, outputs)
 
     def gather(self, rows: np.ndarray) -> Matrix:
-        """The rows' values. They are remembered, since the next call mostly wants some again."""
+        """Load the rows. They stay in memory, since the next call usually wants some of them."""
         places = places_among(self._held[0], rows)
         if places is None:
             distinct, places = np.unique(rows, return_inverse=True)
@@ -62,7 +63,7 @@ class StreamedKernel(OutOfCoreKernel):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
-        if allowance and 0 < len(columns) <= self.capacity:
+        if allowance and 0 < len(columns) <= self.traits.capacity:
             order = self.held(columns).neighbour_order(np.arange(len(columns)))
             if order is not None:
                 columns, coefficients = columns[order], coefficients[order]
@@ -85,15 +86,13 @@ class StreamedKernel(OutOfCoreKernel):
     def _at_hand(self, rows: np.ndarray, columns: np.ndarray) -> LocalKernel | None:
         sent_columns = self.gather(columns)
         places = places_among(self._held[0], rows)
-        return (
-            None
-            if places is None
-            else self._among(sent_columns).against(picked(self._held[1], places))
-        )
+        if places is None:
+            return None
+        return self._among(sent_columns).against(picked(self._held[1], places))
 
     def _among(self, X: Matrix) -> LocalKernel:
         operator = operator_for(self.kernel, X)
-        operator.tally = self.tally
+        operator.entry_count = self.entry_count
         return operator
 
     def _pick(self, number: int, inside: np.ndarray) -> Matrix:
@@ -101,7 +100,7 @@ class StreamedKernel(OutOfCoreKernel):
         shard = self._kept.get(number)
         if shard is None:
             shard = self.shards.read(number)
-            # The first shards stay. Passes are cyclic, so evicting one would only lose it too.
+            # The first shards stay cached. Passes are cyclic, so eviction would give no hits.
             if (len(self._kept) + 1) * max(self.shard_bytes, bytes_of(shard)) <= self._room:
                 self._kept[number] = shard
         return picked(shard, inside)

@@ -1,4 +1,4 @@
-"""The base of operators that change a little of another's work."""
+"""The base class of operators that override part of another operator."""
 
 from typing import Any
 
@@ -10,14 +10,11 @@ from kernelpipe.kernels.tiles.blocks import Block, Space
 
 
 class Wrapper(LocalKernel):
-    """An operator that leaves to another whatever it does not do itself."""
+    """Forwards every call to `inner`."""
 
     def __init__(self, inner: LocalKernel) -> None:
-        self.inner, self.recipe, self.tally = inner, inner.recipe, inner.tally
-        self.size, self.precision = inner.size, inner.precision
-        self.cost, self.float64_is_free = inner.cost, inner.float64_is_free
-        self.is_sure_in_float32 = inner.is_sure_in_float32
-        self.is_fixed, self.is_lifted, self.route = inner.is_fixed, inner.is_lifted, inner.route
+        self.inner, self.size = inner, inner.size
+        self.traits, self.entry_count = inner.traits, inner.entry_count
 
     def nanoseconds(self, *arguments: Any, **named: Any) -> float:
         return self.inner.nanoseconds(*arguments, **named)
@@ -33,8 +30,8 @@ class Wrapper(LocalKernel):
     def product(self, *arguments: Any, **named: Any) -> Product:
         return self.inner.product(*arguments, **named)
 
-    def settled(self, *arguments: Any, **named: Any) -> Product:
-        return self.inner.settled(*arguments, **named)
+    def product_from_sums(self, *arguments: Any, **named: Any) -> Product:
+        return self.inner.product_from_sums(*arguments, **named)
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.diagonal(rows)
