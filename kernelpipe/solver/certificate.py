@@ -36,7 +36,11 @@ class Snapshot(NamedTuple):
         beta, in_float64 = problem.boxed(factor * self.beta), np.zeros_like(self.in_float64)
         return Snapshot(self.rows, beta, residual, factor * self.errors, in_float64)
 
-    stretched = rescaled  # TRANSITION
+    # TRANSITION begin
+    def stretched(self, problem: DualProblem, factor: float) -> Snapshot:
+        return self.rescaled(problem, factor)
+
+    # TRANSITION end
 
 
 class Iterate:

@@ -125,8 +125,17 @@ class KKTSummary(NamedTuple):
     gap: float
     intercept: float
     free: int
-    top = property(lambda self: self.max_up)  # TRANSITION
-    bottom = property(lambda self: self.min_down)  # TRANSITION
+
+    # TRANSITION begin
+    @property
+    def top(self) -> float:
+        return self.max_up
+
+    @property
+    def bottom(self) -> float:
+        return self.min_down
+
+    # TRANSITION end
 
 
 @jit_brief

@@ -78,8 +78,8 @@ def _rank(
     for at in bins:
         counts[at] += 1
     violators = 0
-    for at in range(2, BINS):
-        violators += counts[at]
+    for violating in range(2, BINS):
+        violators += counts[violating]
     return bins, counts, violators, support
 
 

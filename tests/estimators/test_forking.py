@@ -9,7 +9,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import threadpool_info
 from kernelpipe import KernelSVC, threads
-from kernelpipe.kernels.operators.interface import Tally
+from kernelpipe.kernels.operators.interface import EntryCount
 
 X = np.random.default_rng(0).normal(size=(300, 4))
 model = KernelSVC().fit(X, X[:, 0] > 0)
@@ -27,7 +27,7 @@ def hold(lock, held):
         held.set()
         time.sleep(0.1)
 
-for lock in (threads._blas.lock, Tally._lock, global_compiler_lock):
+for lock in (threads._blas.lock, EntryCount._lock, global_compiler_lock):
     thread = threading.Thread(target=hold, args=(lock, held := threading.Event()))
     thread.start()
     held.wait()
