@@ -14,7 +14,7 @@ lazy from distributed import Client, get_worker
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.runtime.roster import NoWorkers
 from kernelpipe.runtime.shared import Shared
-from kernelpipe.runtime.tasks import BACKLOG_SECONDS, results_of
+from kernelpipe.runtime.submission import BACKLOG_SECONDS, results_of
 
 # Nanoseconds of work that repay a round trip, which takes some 40 ms.
 WORTH_SENDING = 3e8
