@@ -126,6 +126,16 @@ def test_links_and_paths_lead_somewhere(page):
         resolve_name(name)
 
 
+def test_the_architecture_names_every_package_and_only_code_that_exists():
+    text = prose(ROOT / "docs/architecture.md")
+    source = ROOT / "kernelpipe"
+    paths = set(re.findall(r"`([\w/]+(?:\.py|/))`", text))
+    assert not [path for path in paths if not ((source / path).exists() or (ROOT / path).exists())]
+    assert {f"{one.parent.relative_to(source)}/" for one in source.glob("*/**/__init__.py")} <= paths
+    code = "".join(module.read_text() for module in source.rglob("*.py"))
+    assert not [name for name in re.findall(r"`([A-Z]\w+)`", text) if f"class {name}" not in code]
+
+
 def test_the_readme_lists_every_page():
     readme = prose(ROOT / "README.md")
     assert not [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme]
