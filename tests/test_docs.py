@@ -131,7 +131,9 @@ def test_the_architecture_names_every_package_and_only_code_that_exists():
     source = ROOT / "kernelpipe"
     paths = set(re.findall(r"`([\w/]+(?:\.py|/))`", text))
     assert not [path for path in paths if not ((source / path).exists() or (ROOT / path).exists())]
-    assert {f"{one.parent.relative_to(source)}/" for one in source.glob("*/**/__init__.py")} <= paths
+    assert {
+        f"{one.parent.relative_to(source)}/" for one in source.glob("*/**/__init__.py")
+    } <= paths
     code = "".join(module.read_text() for module in source.rglob("*.py"))
     assert not [name for name in re.findall(r"`([A-Z]\w+)`", text) if f"class {name}" not in code]
 
@@ -168,14 +170,14 @@ def test_every_public_name_and_parameter_is_documented():
 
 
 CONSTANTS = {
-    "Classes": "model.options.MOST_CLASSES",
-    "Columns in a table": "tables.source.MOST_COLUMNS",
-    "Categories in a column": "tables.kinds.MOST_CATEGORIES",
-    "An svmlight index": "tables.svmlight.LARGEST_INDEX",
-    "Characters in a line": "tables.text.LONGEST_LINE",
-    "The size of a regression's target": "model.targets.LARGEST_TARGET",
+    "Classes": "model.fit.options.MOST_CLASSES",
+    "Columns in a table": "tables.formats.source.MOST_COLUMNS",
+    "Categories in a column": "tables.columns.kinds.MOST_CATEGORIES",
+    "An svmlight index": "tables.formats.svmlight.LARGEST_INDEX",
+    "Characters in a line": "tables.formats.text.LONGEST_LINE",
+    "The size of a regression's target": "model.fit.targets.LARGEST_TARGET",
     "Rows of `KernelPCA` without `n_components`": "estimators.pca.MOST_ROWS_FOR_ALL",
-    "The `order` of `lift`": "kernels.lift.HIGHEST_ORDER",
+    "The `order` of `lift`": "kernels.geometry.lift.HIGHEST_ORDER",
 }
 
 
@@ -197,4 +199,4 @@ def test_the_limits_are_those_of_the_code():
                 Settings(**{option[2:]: int(most) + 1})
     assert f"holds {constant('runtime.memory.ROW_BYTES')} bytes" in text
     assert f"Needs {constant('runtime.memory.IDLE_WORKER') / 1e6:g} MB" in text
-    assert f"At least {constant('model.options.LEAST_MEMORY') / 1e6:g} MB" in text
+    assert f"At least {constant('model.fit.options.LEAST_MEMORY') / 1e6:g} MB" in text

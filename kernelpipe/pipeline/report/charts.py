@@ -22,7 +22,7 @@ from kernelpipe.tasks import TASKS
 # More points than this cannot be told apart on a line.
 MOST_POINTS = 400
 # More classes than this do not fit across a confusion matrix.
-MOST_CLASSES = 26
+MATRIX_CLASSES = 26
 SIDES = {"training": "tube c6", "held_out": "line c0"}
 
 
@@ -127,13 +127,13 @@ class Confusion(NamedTuple):
 
 
 def confusion(run: Record) -> Confusion | None:
-    """The confusion matrix, cut down to the MOST_CLASSES classes that are confused most often."""
+    """The confusion matrix, cut down to the MATRIX_CLASSES classes that are confused most often."""
     if not run["scored_rows"] or TASKS[run["task"]].has_numeric_target:
         return None
     counts, names = np.array(run["confusion_matrix"]), run["classes"] or ["normal", "novel"]
     wrong = counts - np.diag(counts.diagonal())
     shown = np.sort(
-        np.lexsort((-counts.sum(axis=1), -(wrong + wrong.T).sum(axis=1)))[:MOST_CLASSES]
+        np.lexsort((-counts.sum(axis=1), -(wrong + wrong.T).sum(axis=1)))[:MATRIX_CLASSES]
     )
     table, others = counts[np.ix_(shown, shown)], len(counts) - len(shown)
     if others:
