@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.limits import memory_budget
 from kernelpipe.metrics import RANKING
 from kernelpipe.model.fitted import Model
+from kernelpipe.model.scoring import GramRows
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.outputs import check_output, refuse_inputs
 from kernelpipe.pipeline.models import StoredModel
@@ -161,4 +163,5 @@ def _from_store(path: Path, output: OutputFormat, settings: Settings) -> Iterato
     """Predict from a Gram store of new rows against the training rows."""
     if settings.keep:
         raise InputError(f"{path} is a Gram store, with no columns to keep. Omit --keep.")
-    yield output.part(predictions(output.model, open_gram(path), output.with_scores), [], Gaps())
+    rows = GramRows(open_gram(path), memory_budget(settings.memory_limit))
+    yield output.part(predictions(output.model, rows, output.with_scores), [], Gaps())

@@ -82,7 +82,7 @@ def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows:
             free, trick = (operator_for(kernel, sample, route) for route in (None, "trick"))
         except InputError:
             return False
-        product = rows, rows // 16, trick.precision
+        product = rows, rows // 16, trick.traits.precision
         return free.nanoseconds(*product) < trick.nanoseconds(*product)
 
     lifted = [degree for degree in degrees if lifts(replace(poly, degree=degree))]

@@ -12,7 +12,7 @@ from scipy import sparse
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.geometry import lift
 from kernelpipe.kernels.operators.factory import operator_for
-from kernelpipe.kernels.operators.lifted import MOST_WEIGHTS, LiftedKernel
+from kernelpipe.kernels.operators.lifted import MOST_WEIGHTS, LiftedKernel, can_lift
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.solver import nystrom
@@ -112,9 +112,9 @@ class ExactLift(_Lift):
     is_exact = True
 
     def can_fit(self, X: Matrix, pairs: int) -> bool:
-        operator = operator_for(self.kernel, X)
-        if not isinstance(operator, LiftedKernel):
+        if not can_lift(self.kernel):
             return False
+        operator = LiftedKernel(self.kernel, X)
         if operator.dimension * max(pairs, operator.degree) > MOST_WEIGHTS:
             return False
         each = operator_for(self.kernel, X, "lift").nanoseconds(1, 1, FLOAT64, 1)
@@ -206,7 +206,7 @@ class Nystrom(Method):
         operator = operator_for(self.kernel, both)
         factor = nystrom.factorise(operator, *np.split(np.arange(operator.size), [self.count]))
         features = (factor.Z + factor.mean.astype(np.float32))[:, : len(factor.landmarks)]
-        return features * operator.precision.type(factor.scale)
+        return features * operator.traits.precision.type(factor.scale)
 
     def svm(self, options: FitOptions) -> tuple[Kernel, FitOptions]:
         return self.kernel, replace(options, refine=False, n_landmarks=self.count)

@@ -6,17 +6,16 @@ Each reads what it needs from the run's folder, and skips work that is already s
 import logging
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.operators.interface import LocalKernel
-from kernelpipe.kernels.operators.stored import StoredKernel
+from kernelpipe.kernels.operators.stored import GramCache
 from kernelpipe.limits import parse_bytes
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.starts import Start
 from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import CountLog
@@ -91,10 +90,8 @@ class GramColumns:
     # None if there is no store.
     shape: tuple[int, int] | None
 
-    def beside(self, run: Run, always: bool, computed: LocalKernel) -> LocalKernel:
-        if self.shape is None:
-            return computed
-        return StoredKernel(computed, open_gram(run.folder.gram), self.columns, always)
+    def cache(self, run: Run, *, always: bool) -> GramCache | None:
+        return GramCache(open_gram(run.folder.gram), self.columns, always) if self.shape else None
 
 
 def ingest(settings: Settings, client: MaybeClient) -> Run:
@@ -176,20 +173,22 @@ def nystrom(run: Run, stored: GramColumns, client: MaybeClient) -> Trained | Non
         data,
         replace(run.settings, no_refine=True, calibrate=run.settings.calibrate and is_final),
         client,
-        beside=partial(stored.beside, run, True),
-        landmarks=stored.landmarks,
+        cache=stored.cache(run, always=True),
+        start=Start(landmarks=stored.landmarks),
         keep_duals=not is_final,
     )
 
 
-def refine(run: Run, stored: GramColumns, start: Trained | None, client: MaybeClient) -> Trained:
+def refine(
+    run: Run, stored: GramColumns, approximate: Trained | None, client: MaybeClient
+) -> Trained:
     """Fit the exact model from the Nyström one. Under --no-refine, return the Nyström model."""
-    if start and run.settings.no_refine:
+    if approximate and run.settings.no_refine:
         remove_tree(run.folder.out / INGESTED)
-        return start
+        return approximate
     data, settings = run.data(), run.settings
-    if start and settings.max_time:
-        left = settings.max_time - sum(start.seconds.values())
+    if approximate and settings.max_time:
+        left = settings.max_time - sum(approximate.seconds.values())
         settings = replace(settings, max_time=max(left, math.ulp(0)))
     with workspace(run.folder.model) as work:
         exact = fit_once(
@@ -198,17 +197,16 @@ def refine(run: Run, stored: GramColumns, start: Trained | None, client: MaybeCl
             data,
             settings,
             client,
-            beside=partial(stored.beside, run, False),
-            landmarks=stored.landmarks,
-            start=start.duals if start else None,
+            cache=stored.cache(run, always=False),
+            start=Start(approximate.start.pairs if approximate else (), stored.landmarks),
         )
         work.is_done = exact.finished
     if exact.finished:
         remove_tree(run.folder.out / INGESTED)
     return replace(
         exact,
-        kernel_entries=exact.kernel_entries + (start.kernel_entries if start else 0),
-        entries_read=exact.entries_read + (start.entries_read if start else 0),
+        kernel_entries=exact.kernel_entries + (approximate.kernel_entries if approximate else 0),
+        entries_read=exact.entries_read + (approximate.entries_read if approximate else 0),
     )
 
 

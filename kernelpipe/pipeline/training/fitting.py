@@ -2,16 +2,16 @@
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from kernelpipe.kernels.operators.interface import LocalKernel
+from kernelpipe.kernels.operators.stored import GramCache
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.starts import Start
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.model.fit.unscaled import check_scaling
+from kernelpipe.model.fit.warm import warm_start
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import GapLog, timed
@@ -69,9 +69,8 @@ def fit_once(
     client: MaybeClient,
     *,
     gram: GramStore | None = None,
-    beside: Callable[[LocalKernel], LocalKernel] | None = None,
-    landmarks: np.ndarray | None = None,
-    start: np.ndarray | None = None,
+    cache: GramCache | None = None,
+    start: Start | None = None,
     keep_duals: bool = False,
     about: dict[str, Any] | None = None,
     cause: str | None = None,
@@ -85,9 +84,9 @@ def fit_once(
         # The store may have been rewritten by another kernel function, so hash some entries too.
         identity = fingerprint(identity, gram.attrs["identity"], gram[:, :1], gram[-1:])
     if stored := finished_model(path, identity, settings):
-        earlier = Trained.stored(stored, len(data.rows))
-        log.info("Reused, as the same work was done before. %s", earlier.summary())
-        return earlier
+        reused = Trained.stored(stored, len(data.rows))
+        log.info("Reused, as the same work was done before. %s", reused.summary())
+        return reused
     # A search's identity omits the setting that it chose, so the checkpoint's name adds that.
     name = fingerprint(identity, data.kernel.to_json(), options.C, options.nu)
     checkpoint, folds = Checkpoint.within(path / WORK, name), None
@@ -97,24 +96,22 @@ def fit_once(
         log.info("Going on from the checkpoint in %s.", path)
     if TASKS[data.task].has_numeric_target and not keep_duals:
         log.info("%s", _tube_in_words(options, settings))
+    training = TrainingSet(data.rows, data.y, data.weights, data.row_keys)
+    earlier = earlier_model(settings) if options.refine else None
+    warm = warm_start(earlier, training, data.kernel, options)
     fit = fit_anywhere(
-        data.rows,
-        data.y,
+        training,
         data.kernel,
         options,
         client,
+        warm.start or start,
         gram=gram,
-        beside=beside,
-        weights=data.weights,
-        landmarks=landmarks,
-        start=start,
-        earlier=earlier_model(settings) if options.refine else None,
-        keys=data.row_keys,
+        cache=cache,
         progress=GapLog(settings.tol),
         checkpoint=checkpoint,
     )
     if not keep_duals:  # A start for refinement need not be a good model.
-        check_scaling(fit.model, data.rows, data.y, data.weights, options)
+        check_scaling(fit.model, training, options)
     in_time = options.refine or fit.seconds["nystrom"] < (options.max_time or math.inf)
     cause = fit.model.outcome.cause or (cause if in_time else NYSTROM_CUT_SHORT)
     if folds and fit.model.outcome.cause != OUT_OF_TIME:
@@ -130,12 +127,22 @@ def fit_once(
         "params": parameters,
         "finished": cause is None,
     }
-    arrays |= {DUALS: fit.duals} if keep_duals else {}
+    arrays |= {DUALS: fit.start.to_array()} if keep_duals else {}
     save_model(path, meta | (about or {}), arrays, identity=identity, overwrite=settings.overwrite)
-    warm = fit.warm.duals is not None
-    spent = fit.resumed, warm, fit.kernel_entries, fit.entries_read, fit.seconds
-    trained = Trained(fit.model, parameters, len(data.rows), fit.duals, cause, False, *spent)
-    for line in filter(None, [fit.warm.note, fit.model.outcome.route, trained.summary()]):
+    trained = Trained(
+        fit.model,
+        parameters,
+        len(data.rows),
+        fit.start,
+        cause,
+        reused=False,
+        resumed=fit.resumed,
+        warm=warm.start is not None,
+        kernel_entries=fit.kernel_entries,
+        entries_read=fit.entries_read,
+        seconds=fit.seconds,
+    )
+    for line in filter(None, [warm.note, fit.model.outcome.route, trained.summary()]):
         log.info("%s", line)
     return trained
 

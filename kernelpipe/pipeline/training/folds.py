@@ -19,6 +19,8 @@ from kernelpipe.model.calibration import fit_sigmoids, own_pairs
 from kernelpipe.model.fit.checkpoints import Arrays
 from kernelpipe.model.fit.fitting import Fit, fit_model
 from kernelpipe.model.fit.options import FitOptions, class_weights
+from kernelpipe.model.fit.starts import Start
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.progress import CountLog
@@ -39,7 +41,6 @@ from kernelpipe.tasks import TASKS
 
 # The most scores (rows × class pairs) that are held in memory at once.
 SCORE_CELLS = 1 << 24
-_NO_DUALS = np.empty((0, 3))
 
 
 class Series(NamedTuple):
@@ -113,7 +114,7 @@ class Folds:
         memory //= max(client.nthreads().values(), default=1) if client else 1
         rows = data.rows.whole() if isinstance(data.rows, ListedShards) else data.rows
         options = replace(options, memory_limit=memory)
-        checkpoint = checkpoint.lent() if client else checkpoint
+        checkpoint = checkpoint.for_worker() if client else checkpoint
         scoring = settings.chosen_metric, positive
         return cls(
             rows, gram, expected, len(classes), data.weights, splits, options, *scoring, checkpoint
@@ -140,22 +141,19 @@ class Folds:
 
     def scored(self, series: Series) -> list[FoldScore]:
         """Fit and score each step of the series, resuming from its checkpoint."""
-        saved = self.checkpoint.get(series.name) or {"lines": np.empty((0, 4)), "duals": _NO_DUALS}
-        done = [FoldScore(value, bool(ok), int(n), 0) for value, ok, n, _ in saved["lines"]]
-        duals = saved["duals"]
-        fit: Fit | None = None
+        done, start = list[FoldScore](), Start()
+        if saved := self.checkpoint.get(series.name):
+            done = [FoldScore(value, bool(ok), int(n), 0) for value, ok, n, _ in saved["lines"]]
+            start = Start.from_array(saved["duals"])
         with self._placed(series) as operator:
             for step in series.steps[len(done) :]:
-                factor, start = step / series.steps[len(done) - 1], None
-                if done and self._warm_starts:
-                    start = fit.stretched(factor) if fit else duals * [1, 1, factor]
-                fit = self._fit(series, step, operator, start)
+                factor = step / series.steps[len(done) - 1]
+                fit = self._fit(series, step, operator, start.scaled(factor))
                 done.append(self._fold_score(fit, series.fold, operator))
-                duals = (
-                    fit.duals if len(done) < len(series.steps) and self._warm_starts else _NO_DUALS
-                )
+                start = fit.start if self._starts_next(series, step) else Start()
                 if all(one.converged for one in done):
-                    self.checkpoint.put(series.name, {"lines": np.array(done), "duals": duals})
+                    arrays = {"lines": np.array(done), "duals": start.to_array()}
+                    self.checkpoint.put(series.name, arrays)
         return done
 
     def _fold_score(self, fit: Fit, fold: int, operator: KernelOperator) -> FoldScore:
@@ -180,7 +178,7 @@ class Folds:
             return saved
         held = self.splits[series.fold][1].nonzero()[0]
         with self._placed(series) as operator:
-            model = self._fit(series, series.steps[0], operator, None).model
+            model = self._fit(series, series.steps[0], operator, Start()).model
             scores = [
                 own_pairs(model.scores(part), self.expected[part.rows], self.classes)
                 for part in _in_parts(operator, held, model)
@@ -199,10 +197,9 @@ class Folds:
             found.append(guessed_score(self.metric, *rows, self.positive))
         return float(np.mean([value for value in found if value is not None]))
 
-    @property
-    def _warm_starts(self) -> bool:
-        """Whether each fit starts from the one before. Solutions scale with C, but not with nu."""
-        return self.options.refine and self.stepped == "C"
+    def _starts_next(self, series: Series, step: float) -> bool:
+        """Whether the next fit starts from this one. Solutions scale with C, but not with nu."""
+        return self.options.refine and self.stepped == "C" and step < series.steps[-1]
 
     def _weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows]
@@ -211,7 +208,7 @@ class Folds:
         source = self.rows if self.gram is None else self.gram
         return placed(series.kernel, source, self.options.memory // threads.count(), None)
 
-    def _fit(self, series: Series, step: Any, operator: KernelOperator, start: Any) -> Fit:
+    def _fit(self, series: Series, step: Any, operator: KernelOperator, start: Start) -> Fit:
         """The fold is left out by giving its rows no weight, so no row is copied."""
         trains, options = self.splits[series.fold][0], replace(self.options, **{self.stepped: step})
         if options.class_weight == "balanced":
@@ -220,11 +217,9 @@ class Folds:
             options = replace(options, class_weight=dict(enumerate(balanced)))
         weights = trains * (1.0 if self.weights is None else self.weights)
         y = self.expected if TASKS[options.task].is_supervised else None
-        work, keeps = (
-            (self.rows, y, series.kernel, options),
-            self._warm_starts and series.steps[-1] > step,
-        )
-        return fit_model(*work, operator, weights=weights, start=start, keep_snapshots=keeps)
+        options = replace(options, keep_snapshots=self._starts_next(series, step))
+        training = TrainingSet(self.rows, y, weights)
+        return fit_model(training, series.kernel, options, operator, start)
 
 
 def _in_parts(operator: KernelOperator, rows: np.ndarray, model: Model) -> list[TrainingRows]:

@@ -12,6 +12,7 @@ import numpy as np
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.model.fit.fitting import Fit
 from kernelpipe.model.fit.options import FitOptions
+from kernelpipe.model.fit.targets import TrainingSet
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.runtime.fits import fit_anywhere
 from kernelpipe.tasks import TASKS
@@ -47,7 +48,7 @@ class Labelled(NamedTuple):
 
     def fit(self, kernel: Kernel, options: FitOptions) -> Fit:
         y = self.labels if TASKS[options.task].is_supervised else None
-        return fit_anywhere(self.X, y, kernel, options, None, weights=self.weights)
+        return fit_anywhere(TrainingSet(self.X, y, self.weights), kernel, options, None)
 
 
 def growth(

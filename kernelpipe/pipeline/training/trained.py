@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from kernelpipe.model.fit.starts import Start
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
@@ -23,7 +22,8 @@ class Trained:
     model: Model
     parameters: dict[str, Any]
     rows: int
-    duals: np.ndarray | None
+    # Where a later fit can start from.
+    start: Start
     # Why the work is not finished.
     cause: str | None = None
     reused: bool = True
@@ -35,7 +35,8 @@ class Trained:
 
     @classmethod
     def stored(cls, found: StoredModel, rows: int) -> Trained:
-        return cls(found.model, found.meta["params"], rows, found.arrays.get(DUALS))
+        start = Start.from_array(found.arrays[DUALS]) if DUALS in found.arrays else Start()
+        return cls(found.model, found.meta["params"], rows, start)
 
     @property
     def finished(self) -> bool:

@@ -1,3 +1,0 @@
-"""Temporary: import these from kernelpipe.metrics."""
-
-from kernelpipe.metrics import *  # noqa: F403
