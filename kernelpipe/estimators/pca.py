@@ -89,7 +89,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             with placed(kernel, moved(rows, origin), memory, client) as operator:
                 if kernel.family.is_precomputed:
                     check_symmetry(rows)
-                elif not operator.is_fixed:
+                elif not operator.traits.is_built_in:
                     check_sample(operator)
                 limits = rows.dtype, self.tol, self.max_iter or MOST_PASSES
                 found = leading_components(operator, count, self._seed(), *limits)

@@ -12,7 +12,7 @@ from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.targets import TrainingSet, targets_of
 from kernelpipe.model.fitted import Model
-from kernelpipe.solver.problem import survey
+from kernelpipe.solver.problem import check_kkt
 
 # The relative errors that rounding can explain in a bound, in Σβ and in the objective.
 BOX, SUM, OBJECTIVE = 1e-12, 1e-9, 1e-4
@@ -56,7 +56,7 @@ def audit(
         bound = np.where(beta > 0, problem.upper, problem.lower)
         point.beta[:] = np.where(abs(beta - bound) <= BOX * abs(bound), bound, beta)
         point.residual[:] -= operator.product(rows, columns, values, FLOAT64).values
-        now, intercept = survey(point), (model.intercepts[pair] - targets.centre) / options.unit
+        now, intercept = check_kkt(point), (model.intercepts[pair] - targets.centre) / options.unit
         slack = model.tol + 2 * np.spacing(abs(model.intercepts[pair])) / options.unit
         holds = {
             "has coefficients outside their box": np.isin(columns, rows).all()

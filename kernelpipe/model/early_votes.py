@@ -51,7 +51,7 @@ def sure_winners(
 ) -> np.ndarray:
     """For each row, a class that surely wins all its pairs, or −1 if none was found."""
     sample = np.concatenate([pairs.sample for pairs in by_class])
-    entries = operator.tile(rows, sample, operator.precision).reshape(len(rows), -1, SAMPLE)
+    entries = operator.tile(rows, sample, operator.traits.precision).reshape(len(rows), -1, SAMPLE)
     # Guess the class with the nearest vector. A class that was tried or beaten is ruled out.
     nearest, found = entries.max(axis=2), np.full(len(rows), -1)
     for _ in range(GUESSES):
@@ -59,7 +59,7 @@ def sure_winners(
         for own in np.unique(guess[guess >= 0]):
             pairs, these = by_class[own], np.flatnonzero(guess == own)
             values, errors = operator.product(
-                rows[these], pairs.columns, pairs.coefficients, operator.precision
+                rows[these], pairs.columns, pairs.coefficients, operator.traits.precision
             )
             wins = values + pairs.intercepts > errors
             found[these[wins.all(axis=1)]] = own

@@ -96,21 +96,21 @@ class Scorer:
     def cost(self) -> float:
         """Roughly the nanoseconds that it takes to score a row."""
         operator, sizes = self.prepared.operator, (1024, len(self.support))
-        each = operator.nanoseconds(*sizes, operator.precision, len(self.intercepts)) / 1024
-        return 50 + each + self.coefficients.nnz / 20 * (not operator.is_lifted)
+        each = operator.nanoseconds(*sizes, operator.traits.precision, len(self.intercepts)) / 1024
+        return 50 + each + self.coefficients.nnz / 20 * (not operator.traits.is_lifted)
 
     def votes(self, X: Scorable) -> np.ndarray:
         """For each row, the index of the class that the float64 scores vote for."""
         work, width = self._vote, len(self.intercepts)
-        if isinstance(X, np.ndarray | sparse.csr_array) and not self.base.is_lifted:
-            if self.classes >= max(MANY_CLASSES, CLASSES_PER_COST * self.base.cost):
+        if isinstance(X, np.ndarray | sparse.csr_array) and not self.base.traits.is_lifted:
+            if self.classes >= max(MANY_CLASSES, CLASSES_PER_COST * self.base.traits.cost):
                 work, width = self._eliminate, len(self.support)
             elif self._repays_guessing(X.shape[0]):
                 work, width = self._guess, max(width, SAMPLE * self.classes)
         return self._in_batches(X, work, width)
 
     def _vote(self, terms: _Terms, rows: np.ndarray) -> np.ndarray:
-        precision = terms.operator.precision
+        precision = terms.operator.traits.precision
         best, doubtful = winners(*self._score(terms, rows, precision), self.classes)
         if precision != FLOAT64 and doubtful.any():
             again = self._score(terms, rows[doubtful], FLOAT64)
@@ -125,7 +125,7 @@ class Scorer:
     def _repays_guessing(self, rows: int) -> bool:
         least = GUESSING_FROM * self.classes
         is_large = self.classes > 2 and min(rows, len(self.support)) >= least
-        return is_large and self.base.cost >= COSTLY and bool(self._by_class)
+        return is_large and self.base.traits.cost >= COSTLY and bool(self._by_class)
 
     @cached_property
     def _by_class(self) -> list[ClassPairs]:
@@ -156,13 +156,13 @@ class Scorer:
         """Scores in float32, recomputed in float64 where the error bound is too large."""
 
         def attempt(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, errors = self._score(terms, rows, terms.operator.precision)
+            values, errors = self._score(terms, rows, terms.operator.traits.precision)
             is_accurate = errors < np.minimum(np.abs(values), self.allowance)
             return values, ~is_accurate.all(axis=1)
 
         # Skip float32 if a sample shows that most rows would have to be recomputed.
         if (
-            terms.operator.precision == FLOAT64
+            terms.operator.traits.precision == FLOAT64
             or len(rows) < 512
             or attempt(rows[:: len(rows) // 63])[1].mean() > 0.5
         ):

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,8 @@ lazy from distributed import Client
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.kernels.operators.stored import GramCache
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.rounding import FLOAT64
@@ -44,7 +44,7 @@ def fit_anywhere(
     start: Start | None = None,
     *,
     gram: Store | None = None,
-    cache: Callable[[LocalKernel], LocalKernel] | None = None,
+    cache: GramCache | None = None,
     **rest: Any,
 ) -> Fit:
     """Call `fit_model` with an operator that suits the rows, the memory and the cluster.

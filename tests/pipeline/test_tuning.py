@@ -190,16 +190,15 @@ def out_of_time(monkeypatch):
     """Under --max-time, every fit that the test's rule picks stops after its first round."""
 
     def when(rule):
-        def refine(problem, kernel, start, budget, near):
-            if np.isfinite(budget.stop.deadline) and rule(problem):
+        def refine(iterate, descent, budget):
+            if np.isfinite(budget.stop.deadline) and rule(iterate.problem):
                 rounds = []
-                for state in solver(
-                    problem, kernel, start, budget._replace(stop=rounds.copy), near
-                ):
+                descent.stop = rounds.copy
+                for state in solver(iterate, descent, budget._replace(stop=rounds.copy)):
                     yield state
                     rounds += [True] * bool(state.snapshot.beta.any())
             else:
-                yield from solver(problem, kernel, start, budget, near)
+                yield from solver(iterate, descent, budget)
 
         solver = refining.refine
         monkeypatch.setattr(refining, "refine", refine)

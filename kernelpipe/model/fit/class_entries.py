@@ -14,7 +14,7 @@ def sharing_classes(operator: LocalKernel, members: list[np.ndarray], memory: in
     fits = sum(FLOAT64.itemsize * len(rows) ** 2 for rows in small) <= memory
     return (
         _SharedClassEntries(operator, small)
-        if operator.float64_is_free and len(members) > 2 and fits
+        if operator.traits.float64_is_free and len(members) > 2 and fits
         else operator
     )
 

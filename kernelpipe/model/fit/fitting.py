@@ -71,7 +71,7 @@ def fit_model(
     targets = targets_of(data, options)
     history = History(len(targets.pairs), progress)
     journal = Journal(checkpoint) if checkpoint and options.refine else None
-    count, before = operator.tally, replace(operator.tally)
+    count, before = operator.entry_count, replace(operator.entry_count)
     if kernel.family.is_precomputed:
         assert isinstance(data.X, np.ndarray | Store)
         check_symmetry(data.X)
@@ -115,7 +115,7 @@ def fit_model(
         history=history.entries,
         weighted=data.weights is not None,
         indefinite=indefinite,
-        route=operator.route,
+        route=operator.traits.route_note,
         C=float(options.C),
         unit=float(options.unit),
         fineness=fineness,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelpipe import threads
-from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.tiles.blocks import Space
 from kernelpipe.model.fit.checkpoints import Journal, PairLog
 from kernelpipe.model.fit.class_entries import sharing_classes
@@ -17,6 +17,7 @@ from kernelpipe.model.fit.small_pairs import solve_small_pairs
 from kernelpipe.model.fit.starts import PairStart, ScaledSnapshot
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
+from kernelpipe.solver.starts import starting_point
 
 # A class pair whose kernel entries take fewer nanoseconds than this spends most time in Python.
 BRIEF_PAIR = 4e5
@@ -35,13 +36,13 @@ def refine_pairs(
 ) -> list[PairFit]:
     """Refine every pair: on workers, side by side on threads, or one after another."""
     workers, starts = operator.workers, dict(starts)
-    fits = journal.proved() if journal and operator.is_fixed else {}
+    fits = journal.proved() if journal and operator.traits.is_built_in else {}
     for pair, fit in journal.finished.items() if journal else ():
         if pair not in fits:
             starts[pair] = duplicates.merge(fit.coefficients)
-    if isinstance(operator, LocalKernel):
+    if local := operator.in_memory:
         members = [pairs.rows[places] for places in pairs.members]
-        operator = sharing_classes(operator, members, budget.space.memory)
+        operator = local = sharing_classes(local, members, budget.space.memory)
     for pair, fit in fits.items():
         history.note(pair, fit.gap or 0.0, True)
     left = [pair for pair in range(len(pairs.names)) if pair not in fits]
@@ -54,7 +55,7 @@ def refine_pairs(
         fits[pair] = fit._replace(coefficients=duplicates.split(fit.coefficients))
         history.note(pair, fit.gap or 0.0, True)
         if journal:
-            journal.finish(pair, fits[pair], operator.is_fixed)
+            journal.finish(pair, fits[pair], operator.traits.is_built_in)
 
     def keep_if_proved(pair: int, fit: PairFit) -> None:
         if fit.gap is not None and fit.gap <= budget.tol:
@@ -69,7 +70,7 @@ def refine_pairs(
         keep(pair, refine_pair(operator, *job(pair, budget, False), on_round=on_round))
 
     # Solving a pair computes about a tenth of its Gram matrix.
-    nanoseconds = operator.cost * pairs.typical_size**2 / 10
+    nanoseconds = operator.traits.cost * pairs.typical_size**2 / 10
     if workers and len(left) > 1 and workers.repays(nanoseconds * min(len(left), OVERLAPPING)):
         memory = budget.space.memory * threads.count() // workers.threads_each
         jobs = _LazyJobs(
@@ -77,10 +78,14 @@ def refine_pairs(
         )
         for number, fit in workers.map("refine-pair", refine_pair, jobs):
             keep(left[number], fit)
-    elif isinstance(operator, LocalKernel):
-        solve_small_pairs(operator, pairs, fits, budget, keep_if_proved)
+    elif local:
+        solve_small_pairs(local, pairs, fits, budget, keep_if_proved)
         left = [pair for pair in left if pair not in fits]
-        is_brief = operator.cost < 2 and not operator.float64_is_free and nanoseconds < BRIEF_PAIR
+        is_brief = (
+            operator.traits.cost < 2
+            and not operator.traits.float64_is_free
+            and nanoseconds < BRIEF_PAIR
+        )
         threads.parallel_map(threads.in_turns(solve) if is_brief and left[1:] else solve, left)
     else:
         for pair in left:  # There is room for one pair's rows at a time.
@@ -100,15 +105,16 @@ def refine_pair(
 ) -> PairFit:
     if not len(problem.rows):
         return PairFit(Coefficients(problem.rows, problem.linear), 0.0, 0.0, 0.0)
-    first: Any = (log and log.open(problem.rows, operator.is_fixed)) or start
+    first: Any = (log and log.open(problem.rows, operator.traits.is_built_in)) or start
     if isinstance(first, Coefficients):
         beta = np.zeros(operator.size)
         beta[first.rows] = first.values
         beta = problem.boxed(beta[problem.rows])
         first = problem.balanced(beta, np.abs(beta))
     elif isinstance(first, ScaledSnapshot):
-        first = first.snapshot.stretched(problem, first.factor)
-    for state in refine(problem, operator, first, budget, is_ordered):
+        first = first.snapshot.rescaled(problem, first.factor)
+    iterate, descent = starting_point(problem, operator, first, budget, is_ordered)
+    for state in refine(iterate, descent, budget):
         if log:
             log.note(state)
         if on_round and not state.finished:
