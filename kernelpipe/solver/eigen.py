@@ -79,9 +79,8 @@ def leading_components(
     dtype = FLOAT64 if is_coarse else precision
     noise = NOISE * UNIT[dtype] * norm
     start = _unit(_centred(times(operator, landmarks, sample.vectors[:, :width].astype(dtype))))
-    start += RANDOM_SHARE * _unit(
-        _centred(np.random.default_rng(seed).standard_normal(start.shape))
-    )
+    random = np.random.default_rng(seed)
+    start += RANDOM_SHARE * _unit(_centred(random.standard_normal(start.shape)))
     limits = max(tol, TOLERANCE[dtype]), norm, most_passes
     found = _iterate(operator, start, count, dtype, *limits)
     return _finished(found, count, noise, given, dtype)

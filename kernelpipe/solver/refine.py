@@ -83,7 +83,8 @@ class _Rounds:
         self.iterate, self.descent, self.budget = iterate, descent, budget
         tol = budget.fallback_tol
         self.fallback = Fallback(iterate.problem, descent, tol) if tol else None
-        self.patience = _Patience(len(iterate.problem.rows))
+        # The gap when it last halved, the descent's steps at that time, and the rounds since.
+        self.gap, self.steps, self.rounds = np.inf, 0, 0
 
     def run(self, kkt: KKTSummary, target: float) -> str | None:
         """Run one round. Returns the cause of a stall that float64 cannot cure, if there is one."""
@@ -94,19 +95,25 @@ class _Rounds:
             descent.allow(fallback.round_steps)
         index, part = descent.propose(iterate.point, kkt, target)
         decrease = iterate.move(index, part.beta, descent.dtype)
-        is_stuck = self.patience.has_run_out(kkt, descent.steps) or not decrease > 0
+        is_stuck = self._has_stalled(kkt.gap) or not decrease > 0
         if fallback:
             fallback.offer(iterate)
             if descent.is_out_of_steps and iterate.gap_bound() > kkt.gap / 2:
                 is_stuck |= fallback.is_acceptable()
         is_noisy = not np.abs(part.residual - iterate.point.residual[index]).max() < NOISE * kkt.gap
         if descent.dtype != FLOAT64 and (is_stuck or is_noisy) and not self.budget.stop():
-            descent.dtype = FLOAT64
-            self.patience = _Patience(len(iterate.problem.rows), descent.steps)
+            descent.dtype, self.gap = FLOAT64, np.inf
             iterate.recompute((~iterate.in_float64).nonzero()[0])
         elif is_stuck and not self.budget.stop():
             return ROUNDING if iterate.errors.max() > self.budget.tol / 2 else CRAWLING
         return None
+
+    def _has_stalled(self, gap: float) -> bool:
+        self.rounds += 1
+        if gap < self.gap / 2:
+            self.gap, self.steps, self.rounds = gap, self.descent.steps, 0
+        allowed = PATIENCE_STEPS * min(len(self.iterate.problem.rows), 200)
+        return self.descent.steps - self.steps > allowed or self.rounds > PATIENCE_ROUNDS
 
     def final_state(self, kkt: KKTSummary, bound: float, cause: str | None) -> State:
         iterate, intercept = self.iterate, kkt.intercept
@@ -124,20 +131,6 @@ def _novelty_intercept(kkt: KKTSummary, bound: float, tol: float) -> float:
     would decide their sign. So the intercept moves past them, by half the slack that tol leaves.
     """
     return max(kkt.intercept, min(kkt.max_up, kkt.min_down) + max(bound, (bound + tol) / 2))
-
-
-class _Patience:
-    """Notices when the gap has not halved for very long."""
-
-    def __init__(self, size: int, steps: int = 0) -> None:
-        self.allowed = PATIENCE_STEPS * min(size, 200)
-        self.gap, self.steps, self.rounds = np.inf, steps, 0
-
-    def has_run_out(self, kkt: KKTSummary, steps: int) -> bool:
-        self.rounds += 1
-        if kkt.gap < self.gap / 2:
-            self.gap, self.steps, self.rounds = kkt.gap, steps, 0
-        return steps - self.steps > self.allowed or self.rounds > PATIENCE_ROUNDS
 
 
 # TRANSITION begin

@@ -61,15 +61,8 @@ def _full_row(block: Block, member: int) -> int:
         block.slots[i] = block.slots[-1]
         block.slots[-1] += 1
         width, out = lanes(load(block.panels, 0)), block.matrix
-        walk = PanelRun(
-            out.shape[1] // width,
-            0,
-            block.lines * width,
-            i,
-            0,
-            0,
-            block.slots[i] * out.shape[1],
-        )
+        start = block.slots[i] * out.shape[1]
+        walk = PanelRun(out.shape[1] // width, 0, block.lines * width, i, 0, 0, start)
         fill(block.formula, walk, block.panels, block.rows, out[:0], out)
     return block.slots[i] * block.matrix.shape[1]
 
@@ -144,9 +137,8 @@ def _run_phase(
         j, gap = _partner(phase, i, matrix, rising)
         if not gap > target or j >= len(phase.members):
             return steps
-        slope = np.float64(phase.residual[i] + phase.rises[i]) - (
-            phase.residual[j] + phase.falls[j]
-        )
+        up = np.float64(phase.residual[i] + phase.rises[i])
+        slope = up - (phase.residual[j] + phase.falls[j])
         if not slope > 0:
             return steps
         falling = _row(block, phase, j)
@@ -222,9 +214,8 @@ def optimise(block: Block, point: DualPoint, target: float, budget: int, spare: 
             rising, falling = slopes(point, i)
             count += (rising >= kkt.min_down) | (falling <= kkt.max_up)
         length = count + -count % 16
-        packs = count <= PACKED_SHARE * size * (1 + (steps > 4 * size)) and count * length <= len(
-            spare
-        )
+        are_few = count <= PACKED_SHARE * size * (1 + (steps > 4 * size))
+        packs = are_few and count * length <= len(spare)
         if not packs:
             count, length = size, min(width, size + -size % 16)
         phase = _Phase(

@@ -36,21 +36,15 @@ COPY_COST = 0.5
 
 def for_one_solve(kernel: LocalKernel, rows: np.ndarray, space: Space) -> LocalKernel:
     """Wrap the operator in a cache for these distinct rows, if that would pay."""
-    memory = space.memory
-    if (
-        kernel.traits.float64_is_free
-        and len(rows) <= WHOLE_ROWS
-        and 8 * len(rows) * (len(rows) + 32) <= memory
-    ):
-        matrix = space.matrix(len(rows), FLOAT64, "kept")
-        return CachedKernel(kernel, rows, kernel.tile(rows, rows, FLOAT64, matrix), len(rows))
-    if not keeps_enough(kernel, len(rows), memory):
+    memory, size = space.memory, len(rows)
+    if kernel.traits.float64_is_free and size <= WHOLE_ROWS and 8 * size * (size + 32) <= memory:
+        matrix = space.matrix(size, FLOAT64, "kept")
+        return CachedKernel(kernel, rows, kernel.tile(rows, rows, FLOAT64, matrix), size)
+    if not keeps_enough(kernel, size, memory):
         return kernel
     dtype = kernel.traits.precision
-    room = min(memory, MOST_BYTES) // (padded(len(rows), dtype) * dtype.itemsize)
-    return CachedKernel(
-        kernel, rows, space.matrix(len(rows), dtype, "kept", min(room, len(rows))), 0
-    )
+    room = min(memory, MOST_BYTES) // (padded(size, dtype) * dtype.itemsize)
+    return CachedKernel(kernel, rows, space.matrix(size, dtype, "kept", min(room, size)), 0)
 
 
 def keeps_enough(kernel: KernelOperator, rows: int, memory: int) -> bool:

@@ -45,7 +45,7 @@ class TiledKernel(LocalKernel):
                 part = columns[left : left + SIDE]
                 tile[span, left : left + len(part)] = self._fetch(rows[span], part)
 
-        threads.parallel_map(fill, spans(len(rows), self.traits.cost * (len(columns) + 1), SIDE))
+        threads.parallel_map(fill, self._spans(rows, columns))
         if mirrored:
             mirror(tile, 0, len(rows))
         return tile
@@ -68,9 +68,7 @@ class TiledKernel(LocalKernel):
                 threads.check_cancelled()
                 values[span] += self._fetch(rows[span], columns[part]) @ weight
 
-        threads.parallel_map(
-            multiply, spans(len(rows), self.traits.cost * (len(columns) + 1), SIDE)
-        )
+        threads.parallel_map(multiply, self._spans(rows, columns))
         rounding = UNIT[FLOAT64] * (min(SIDE, len(columns)) + len(parts) + 2) * self.largest
         return Product(values, np.zeros(shape) + rounding * abs(coefficients).sum(axis=0))
 
@@ -88,6 +86,9 @@ class TiledKernel(LocalKernel):
     ) -> Product:
         error = UNIT[FLOAT64] * (len(columns) + 2) * self.largest * np.abs(coefficients).sum()
         return Product(totals[0] - totals[1], np.full(len(rows), error))
+
+    def _spans(self, rows: np.ndarray, columns: np.ndarray) -> list[slice]:
+        return spans(len(rows), self.traits.cost * (len(columns) + 1), SIDE)
 
     def _fetch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         tile = self._entries(rows, columns)
@@ -113,11 +114,8 @@ class FunctionKernel(TiledKernel):
         return other
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        blocks = (
-            self.X[rows].astype(FLOAT64, copy=False),
-            self.Y[columns].astype(FLOAT64, copy=False),
-        )
-        found: Any = self.function(*blocks)
+        X, Y = (each.astype(FLOAT64, copy=False) for each in (self.X[rows], self.Y[columns]))
+        found: Any = self.function(X, Y)
         tile = np.asarray(found.toarray() if sparse.issparse(found) else found, FLOAT64)
         if tile.shape != (len(rows), len(columns)):
             raise InputError(

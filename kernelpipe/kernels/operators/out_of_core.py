@@ -38,9 +38,9 @@ class OutOfCoreKernel(KernelOperator):
     def held(self, rows: np.ndarray) -> LocalKernel:
         """Load these rows, and return an in-memory operator that numbers them from 0."""
 
-    @abstractmethod
     def _columns_to_send(self, columns: np.ndarray) -> Any:
         """Return what a worker needs in order to compute these columns."""
+        return columns
 
     @abstractmethod
     def _against(self, sent_columns: Any, wanted: Sequence[Wanted]) -> Iterator[LocalKernel]:

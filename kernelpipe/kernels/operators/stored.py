@@ -7,7 +7,7 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.kernels.operators.interface import Places, Product, signed_parts
-from kernelpipe.kernels.operators.store_reader import StoreReader
+from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.operators.wrapper import Wrapper
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.rounding import FLOAT32, FLOAT32_BOUND
@@ -26,13 +26,17 @@ class GramCache(NamedTuple):
 
 
 class StoredKernel(Wrapper):
-    """Products are read only in float32, so the certificate never depends on stored entries."""
+    """Sends each call to the computing operator or the reading one, whichever is faster.
+
+    Products are read only in float32, so the certificate never depends on stored entries.
+    """
 
     def __init__(
         self, inner: Any, store: Store, columns: np.ndarray | None = None, always: bool = False
     ) -> None:
         super().__init__(inner)
-        self.store, self.reader = store, StoreReader(store)
+        self.store, self.reader = store, PrecomputedKernel(store, memory=0)
+        self.reader.entry_count = self.entry_count
         self.radii, self.always = inner.radii, always
         # Each column's index in the store, or −1.
         self.places = np.arange(inner.size) if columns is None else np.full(inner.size, -1)
@@ -46,7 +50,7 @@ class StoredKernel(Wrapper):
         if not (is_read or self._is_quicker(rows, columns, dtype)):
             return self.inner.tile(rows, columns, dtype, out)
         tile = np.empty((len(rows), len(columns)), dtype) if out is None else out
-        return self.reader.read(rows, self.places[columns], self.entry_count, tile)
+        return self.reader.read(rows, self.places[columns], tile)
 
     def product_from_sums(
         self,
@@ -58,9 +62,8 @@ class StoredKernel(Wrapper):
     ) -> Product:
         values, errors = self.inner.product_from_sums(rows, columns, coefficients, totals, dtype)
         if self.entry_count.read and dtype == FLOAT32:
-            errors += (
-                FLOAT32_BOUND * (np.abs(coefficients) @ self.radii[columns]) * self.radii[rows]
-            )
+            mass = np.abs(coefficients) @ self.radii[columns]
+            errors += FLOAT32_BOUND * mass * self.radii[rows]
         return Product(values, errors)
 
     def product(
@@ -74,10 +77,9 @@ class StoredKernel(Wrapper):
         if coefficients.ndim > 1 or not self._is_quicker(rows, columns, dtype):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         totals, signed = np.zeros((2, len(rows))), signed_parts(coefficients)
-        stored_columns = self.places[columns]
 
         def multiply(band: Places) -> None:
-            for places, tile in self.reader.tiles(rows[band], stored_columns, self.entry_count):
+            for places, tile in self.reader.tiles(rows[band], self.places[columns]):
                 totals[:, band] += signed[:, places] @ tile.T
 
         threads.parallel_map(multiply, self.reader.bands(rows))

@@ -19,10 +19,8 @@ class Wrapper(LocalKernel):
     def nanoseconds(self, *arguments: Any, **named: Any) -> float:
         return self.inner.nanoseconds(*arguments, **named)
 
-    def tile(
-        self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        return self.inner.tile(rows, columns, dtype, out)
+    def tile(self, *arguments: Any, **named: Any) -> np.ndarray:
+        return self.inner.tile(*arguments, **named)
 
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         return self.inner.block(rows, dtype, space, likely)
