@@ -1,4 +1,4 @@
-"""Keeping Ctrl-C out of the numerical code, which looks for it at safe moments instead.
+"""Keeping Ctrl-C out of the numerical code, which polls for it at safe points instead.
 
 Numba runs a little Python as it hands a result back, and an exception there crashes the process.
 """
@@ -13,10 +13,11 @@ from types import FrameType
 from typing import Any
 
 _NUMERICAL = ("kernelpipe.kernels.", "kernelpipe.solver.", "kernelpipe.model.")
-# Long waits within the numerical code, which do not look: for a cluster, or for the compiler.
+# These wait for a cluster or the compiler without polling, so an interrupt is raised in them.
 _WAITING = (
     "distributed.",
     "kernelpipe.runtime.tasks",
+    "kernelpipe.runtime.submission",
     "kernelpipe.runtime.roster",
     "numba.core.compiler",
 )
@@ -24,7 +25,7 @@ _WAITING = (
 
 @contextmanager
 def reported_to(report: Callable[[BaseException], None]) -> Iterator[None]:
-    """Inside, what a signal's handler raises is reported, and raised only where that is safe."""
+    """Pass any exception from a signal handler to `report`, and raise it only where safe."""
     is_main = threading.current_thread() is threading.main_thread()
     found = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     handlers = {number: each for number, each in found.items() if is_main and callable(each)}

@@ -3,6 +3,7 @@
 This module does not import NumPy, because the command line reads the names as it starts.
 """
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 
@@ -51,36 +52,20 @@ class KernelFamily(NamedTuple):
         return self == PRECOMPUTED
 
 
+_decaying = partial(KernelFamily, parameters=("gamma",), decays=True, has_unit_diagonal=True)
+_supplied = partial(KernelFamily, is_builtin=False, is_psd=False)
+
 # exp(−γ Σ (x − y)²)
-RBF = KernelFamily(
-    "rbf",
-    ("gamma",),
-    decays=True,
-    is_shift_invariant=True,
-    has_unit_diagonal=True,
-    has_taylor_lift=True,
-    spectrum="normal",
-    libsvm_name="rbf",
+RBF = _decaying(
+    "rbf", is_shift_invariant=True, has_taylor_lift=True, spectrum="normal", libsvm_name="rbf"
 )
 # exp(−γ Σ |x − y|)
-LAPLACIAN = KernelFamily(
-    "laplacian",
-    ("gamma",),
-    decays=True,
-    is_shift_invariant=True,
-    has_unit_diagonal=True,
-    spectrum="cauchy",
-    sklearn_function="laplacian_kernel",
+LAPLACIAN = _decaying(
+    "laplacian", is_shift_invariant=True, spectrum="cauchy", sklearn_function="laplacian_kernel"
 )
 # exp(−γ Σ (x − y)² / (x + y))
-CHI2 = KernelFamily(
-    "chi2",
-    ("gamma",),
-    decays=True,
-    has_unit_diagonal=True,
-    needs_nonnegative=True,
-    scales_by_default=False,
-    sklearn_function="chi2_kernel",
+CHI2 = _decaying(
+    "chi2", needs_nonnegative=True, scales_by_default=False, sklearn_function="chi2_kernel"
 )
 # x·y
 LINEAR = KernelFamily("linear", is_polynomial=True, libsvm_name="linear")
@@ -93,15 +78,9 @@ SIGMOID = KernelFamily("sigmoid", ("gamma", "coef0"), is_psd=False, libsvm_name=
 # x·y / (|x|² + |y|² − x·y), and 1 for two empty rows
 TANIMOTO = KernelFamily("tanimoto", has_unit_diagonal=True, scales_by_default=False)
 # The user's function(X, Y).
-CUSTOM = KernelFamily("custom", is_builtin=False, is_psd=False)
+CUSTOM = _supplied("custom")
 # The rows are the kernel's values.
-PRECOMPUTED = KernelFamily(
-    "precomputed",
-    is_builtin=False,
-    is_psd=False,
-    scales_by_default=False,
-    libsvm_name="precomputed",
-)
+PRECOMPUTED = _supplied("precomputed", scales_by_default=False, libsvm_name="precomputed")
 
 FAMILIES = {
     family.name: family

@@ -34,10 +34,10 @@ class _Map:
     running: int = 0
     error: BaseException | None = None
 
-    def lineage(self) -> Iterator[_Map]:
+    def self_and_ancestors(self) -> Iterator[_Map]:
         yield self
         if self.parent:
-            yield from self.parent.lineage()
+            yield from self.parent.self_and_ancestors()
 
 
 @dataclass
@@ -50,13 +50,13 @@ class _Pool:
         """Run items until `own` is done, taking only its items and those nested in them."""
         while claim := self._claim(own):
             job, index = claim
-            token = _place.set((self, job))
+            token = _current.set((self, job))
             try:
                 job.results[index] = job.function(job.items[index])
             except BaseException as error:
                 job.error = job.error or error
             finally:
-                _place.reset(token)
+                _current.reset(token)
                 with self.changed:
                     job.running -= 1
                     if not job.running:
@@ -68,7 +68,7 @@ class _Pool:
             while True:
                 self.open = [j for j in self.open if j.taken < len(j.items) and not j.error]
                 for job in self.open:
-                    if own is None or own in job.lineage():
+                    if own is None or own in job.self_and_ancestors():
                         job.taken += 1
                         job.running += 1
                         return job, job.taken - 1
@@ -77,7 +77,7 @@ class _Pool:
                 self.changed.wait()
 
 
-_place: ContextVar[tuple[_Pool, _Map] | None] = ContextVar("place", default=None)
+_current: ContextVar[tuple[_Pool, _Map] | None] = ContextVar("current", default=None)
 
 
 @cache
@@ -101,7 +101,7 @@ def process_lock() -> threading.Lock:
 
 
 class _SingleThreadedBlas:
-    """Holds BLAS to one thread while any thread is inside: the pool is the parallelism."""
+    """Holds BLAS to one thread while any thread is inside, since the pool uses every core."""
 
     def __init__(self) -> None:
         self.lock = process_lock()
@@ -140,37 +140,37 @@ def using(n_jobs: int | None) -> Iterator[None]:
     """Run the maps inside on n_jobs threads: -1 is every core, -2 all but one, None is one."""
     n_jobs = n_jobs or 1
     pool = _pool(n_jobs if n_jobs > 0 else max(1, available_cores() + 1 + n_jobs))
-    # The block itself is a map with one item running, so an interrupt cancels as an error does.
+    # The `with` block counts as a map with one running item, so an interrupt cancels like an error.
     block = _Map(id, (), None, [], running=1)
-    token = _place.set((pool, block))
+    token = _current.set((pool, block))
     try:
         with _blas, reported_to(partial(setattr, block, "error")):
             yield
     finally:
-        _place.reset(token)
+        _current.reset(token)
         if block.error:
             raise block.error from None
 
 
 def count() -> int:
     """How many threads a map from here may use."""
-    place = _place.get()
-    return place[0].size if place else 1
+    current = _current.get()
+    return current[0].size if current else 1
 
 
 def idle() -> int:
     """How many other threads are likely to join a map from here."""
-    place = _place.get()
-    if place is None:
+    current = _current.get()
+    if current is None:
         return 0
-    pool, job = place
+    pool, job = current
     return max(0, pool.size - job.running - (len(job.items) - job.taken))
 
 
 def check_cancelled() -> None:
     """Long work calls this now and then, so that Ctrl-C on the main thread ends it too."""
-    place = _place.get()
-    if place and any(job.error for job in place[1].lineage()):
+    current = _current.get()
+    if current and any(job.error for job in current[1].self_and_ancestors()):
         raise Cancelled
 
 
@@ -178,21 +178,21 @@ _turn: ContextVar[Any] = ContextVar("turn", default=None)
 
 
 def in_turns[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item], Result]:
-    """function, run by one thread at a time except inside `aside`. It is for very brief items.
+    """Wrap a function of very brief items so that one thread runs it at a time, except in `aside`.
 
-    Threads that trade the interpreter lock at every NumPy call spend longer waking than working.
+    Threads that trade the GIL at every NumPy call spend longer waking than working.
     """
-    # A baton, not a lock: after Ctrl-C it is handed on whether or not it was held.
-    baton: SimpleQueue[None] = SimpleQueue()
-    baton.put(None)
+    # A queue with one token serves as the lock: after Ctrl-C it can be released without being held.
+    lock: SimpleQueue[None] = SimpleQueue()
+    lock.put(None)
 
     def in_turn(item: Item) -> Result:
-        token = _turn.set(baton)
+        token = _turn.set(lock)
         try:
-            baton.get()
+            lock.get()
             return function(item)
         finally:
-            baton.put(None)
+            lock.put(None)
             _turn.reset(token)
 
     return in_turn
@@ -200,23 +200,23 @@ def in_turns[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item
 
 def aside[Result](compiled: Callable[..., Result], *arguments: Any) -> Result:
     """Call compiled code, and let another thread have its turn meanwhile."""
-    baton = _turn.get()
-    if baton is None:
+    lock = _turn.get()
+    if lock is None:
         return compiled(*arguments)
-    baton.put(None)
+    lock.put(None)
     result = compiled(*arguments)
-    baton.get()
+    lock.get()
     return result
 
 
 def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
-    """function of each item, in order. The first error cancels the rest, and is raised here."""
-    place = _place.get()
-    if place is None or place[0].size == 1 or len(items) < 2 or _turn.get():
+    """Map in parallel, keeping order. The first error cancels the rest, and is raised here."""
+    current = _current.get()
+    if current is None or current[0].size == 1 or len(items) < 2 or _turn.get():
         return [function(item) for item in items]
-    pool, parent = place
+    pool, parent = current
     job = _Map(function, items, parent, [None] * len(items))
     try:
         with pool.changed:

@@ -36,21 +36,21 @@ def _compiler(**options: Any) -> _Decorator:
     return compile_lazily
 
 
-# Long work, which lets other threads run meanwhile.
+# For long work: it releases the GIL.
 jit = _compiler(nogil=True)
 # The same, for a loop over rows that allocates nothing, and so need not count references.
 jit_lean = _compiler(nogil=True, _nrt=False)
 # The same again, for sums whose error bound holds in any order, so that they can be vectorised.
 jit_any_order = _compiler(nogil=True, _nrt=False, fastmath={"reassoc", "contract"})
-# Work so short that handing over the interpreter lock would cost more than it frees.
+# For work so short that releasing the GIL would cost more than it gains.
 jit_brief = _compiler()
-# Called from compiled code only. It may not allocate, and so counts no references.
+# For functions that only compiled code calls. They count no references, so they may not allocate.
 inner = _compiler(_nrt=False, no_cpython_wrapper=True)
 inline = _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Numba compiles apart for writable arrays, so all rows become this."""
+    """A read-only view. Passing only these saves Numba compiling a second, writable version."""
     view = array.view()
     view.flags.writeable = False
     return view

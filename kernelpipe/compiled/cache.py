@@ -69,5 +69,5 @@ class Cache(FunctionCache):
 
 @cache
 def _announce() -> None:
-    # A logger of its own, which speaks even while a step silences the package's.
+    # This logger is separate, so the message appears even while the package's logger is silenced.
     logging.getLogger(__package__).info("Compiling for this processor. Later runs skip this.")

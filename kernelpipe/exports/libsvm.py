@@ -10,28 +10,18 @@ from scipy import sparse
 
 from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, machine_of
+from kernelpipe.kernel_families import CUSTOM, FAMILIES
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.model.fit.options import Task
 from kernelpipe.model.fitted import Model
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
+from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
 
 log = logging.getLogger("kernelpipe")
 
-# Each kernel's name in the file, and the parameters that it has there.
-KERNELS = {
-    "linear": ("linear", ()),
-    "poly": ("polynomial", ("degree", "gamma", "coef0")),
-    "rbf": ("rbf", ("gamma",)),
-    "sigmoid": ("sigmoid", ("gamma", "coef0")),
-    "precomputed": ("precomputed", ()),
-}
-TYPES: dict[Task, str] = {
-    "classification": "c_svc",
-    "regression": "epsilon_svr",
-    "novelty": "one_class",
-}
+# The kernel's parameters, in the file's order.
+PARAMETERS = {"degree": int, "gamma": float, "coef0": float}
 SKLEARN = "load_model(MODEL).to_sklearn()"
 
 
@@ -45,11 +35,13 @@ class ModelFile(NamedTuple):
 
 def check_holds(kernel: str, preprocessing: Preprocessing | None) -> None:
     """Refuse a kernel or preprocessing that the file has no place for."""
-    if kernel not in KERNELS:
-        cure = {
-            "tanimoto": "Nor has scikit-learn, so keep to kernelpipe's own predict.",
-            "custom": "In Python, load_model(MODEL, kernel=function).to_sklearn() holds it.",
-        }.get(kernel, f"In Python, {SKLEARN} holds it.")
+    family = FAMILIES[kernel]
+    if not family.libsvm_name:
+        cure = "Nor has scikit-learn, so keep to kernelpipe's own predict."
+        if family.sklearn_function:
+            cure = f"In Python, {SKLEARN} holds it."
+        elif family == CUSTOM:
+            cure = "In Python, load_model(MODEL, kernel=function).to_sklearn() holds it."
         raise InputError(f"LIBSVM has no {kernel} kernel. {cure}")
     if preprocessing is None:
         return
@@ -76,7 +68,7 @@ def model_file(model: Model, preprocessing: Preprocessing | None) -> ModelFile:
 
 
 def _labels(classes: list[Any]) -> list[int]:
-    """LIBSVM's labels are C integers. Words are numbered, but no number is given another value."""
+    """LIBSVM's labels are C integers. Text labels are numbered, and numbers keep their values."""
     numbers = set()
     for name in (str(name).lower() for name in classes):
         with suppress(ValueError):
@@ -95,9 +87,9 @@ def _labels(classes: list[Any]) -> list[int]:
 
 
 def _header(machine: Machine, labels: list[int]) -> Iterator[str]:
-    name, parameters = KERNELS[machine.kernel.name]
-    fields: dict[str, Any] = {"svm_type": TYPES[machine.task], "kernel_type": name}
-    fields |= {parameter: getattr(machine.kernel, parameter) for parameter in parameters}
+    family, svm_type = machine.kernel.family, TASKS[machine.task].libsvm_name
+    fields: dict[str, Any] = {"svm_type": svm_type, "kernel_type": family.libsvm_name}
+    fields |= {key: getattr(machine.kernel, key) for key in PARAMETERS if key in family.parameters}
     fields |= {"nr_class": max(2, len(labels)), "total_sv": len(machine.support)}
     fields |= {"rho": -machine.intercepts, "label": labels}
     if machine.sigmoids is not None:
@@ -109,7 +101,7 @@ def _header(machine: Machine, labels: list[int]) -> Iterator[str]:
 
 
 def _vectors(machine: Machine, first_index: int) -> Iterator[str]:
-    if machine.kernel.name == "precomputed":
+    if machine.kernel.family.is_precomputed:
         cells: Any = ([f"0:{row + 1}"] for row in machine.support.tolist())
     else:
         rows = sparse.csr_array(machine.vectors).sorted_indices()
@@ -122,15 +114,13 @@ def _vectors(machine: Machine, first_index: int) -> Iterator[str]:
 def _read_back(lines: list[str], first_index: int, n_features: int) -> Machine:
     start = lines.index("SV")
     fields = {key: values for key, *values in map(str.split, lines[:start])}
-    name = next(own for own, (name, _) in KERNELS.items() if [name] == fields["kernel_type"])
-    parameters: dict[str, Any] = {
-        key: (int if key == "degree" else float)(fields[key][0]) for key in KERNELS[name][1]
-    }
+    family = next(each for each in FAMILIES.values() if [each.libsvm_name] == fields["kernel_type"])
+    parameters: dict[str, Any] = {key: PARAMETERS[key](fields[key][0]) for key in family.parameters}
     others = int(fields["nr_class"][0]) - 1
     numbers = [np.array(line.replace(":", " ").split(), float) for line in lines[start + 1 :]]
     cells = np.concatenate([[], *(line[others:] for line in numbers)])
     indices, values = cells.reshape(-1, 2).T.copy()
-    if name == "precomputed":
+    if family.is_precomputed:
         support, vectors = values - 1, np.empty((0, 0))
     else:
         starts = np.cumsum([0, *((len(line) - others) // 2 for line in numbers)])
@@ -138,8 +128,8 @@ def _read_back(lines: list[str], first_index: int, n_features: int) -> Machine:
         support = np.arange(len(numbers))
         vectors = sparse.csr_array(parts, (len(numbers), n_features))
     return Machine(
-        next(task for task, kind in TYPES.items() if [kind] == fields["svm_type"]),
-        Kernel(name, **parameters),
+        next(name for name, task in TASKS.items() if [task.libsvm_name] == fields["svm_type"]),
+        Kernel(family.name, **parameters),
         support,
         np.array(fields.get("nr_sv", fields["total_sv"]), int),
         vectors,

@@ -1,8 +1,8 @@
 """A model in LIBSVM's layout, and scikit-learn's estimator around it.
 
-Its SVMs have no public way to take fitted values. This is the only module that sets their private
-ones, and `check_scores` catches a release in which they have changed. pyproject.toml caps the
-version for their sake.
+scikit-learn's SVMs have no public way to take fitted values, so this module, and no other, sets
+their private attributes. `check_scores` catches a release in which those have changed, and
+pyproject.toml caps the version for that reason.
 """
 
 from dataclasses import replace
@@ -13,24 +13,24 @@ from scipy import sparse
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel, Matrix
-from kernelpipe.model.fit.options import Task
+from kernelpipe.kernels.formulas import Kernel, Matrix, as_dense
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.votes import by_other_class
+from kernelpipe.tasks import TASKS
 
 ESTIMATORS = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}
 PROBES = 64
-# What summing in another order may change in a score, relative, however small the model's tol.
+# The relative change in a score that a different order of summing may cause, whatever tol is.
 ROUNDING = 1e-9
 
 
 class Machine(NamedTuple):
-    """Vectors grouped by class, each with a coefficient for every other class.
+    """Support vectors grouped by class, each with a coefficient for every other class.
 
-    Without classes, there is one group and one line of coefficients.
+    Without classes, there is one group and one row of coefficients.
     """
 
-    task: Task
+    task: str
     kernel: Kernel
     support: np.ndarray
     n_support: np.ndarray
@@ -41,18 +41,18 @@ class Machine(NamedTuple):
 
 
 def machine_of(model: Model) -> Machine:
-    if model.task == "classification":
-        rows, n_support, lines = _by_class(model)
+    if TASKS[model.task].has_classes:
+        rows, n_support, dual_coef = _by_class(model)
     else:
         rows, n_support = np.arange(len(model.support)), model.n_support
-        lines = np.ascontiguousarray(model.coefficients.toarray().T)
-    vectors = model.vectors if model.kernel.name == "precomputed" else model.vectors[rows]
-    fitted = model.support[rows], n_support, vectors, lines, model.intercepts, model.sigmoids
+        dual_coef = np.ascontiguousarray(model.coefficients.toarray().T)
+    vectors = model.vectors if model.kernel.family.is_precomputed else model.vectors[rows]
+    fitted = model.support[rows], n_support, vectors, dual_coef, model.intercepts, model.sigmoids
     return Machine(model.task, model.kernel, *fitted)
 
 
 def _by_class(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A vector serves only its class's pairs here, so a landmark is repeated in other classes."""
+    """In LIBSVM a vector serves only its own class's pairs, so landmarks are repeated in others."""
     count, classes = len(model.support), len(model.classes)
     if not model.coefficients.nnz:
         raise InputError("This classifier has no support vectors to export. Train it for longer.")
@@ -68,34 +68,34 @@ def _by_class(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def fitted_svm(machine: Machine, classes: np.ndarray, n_features: int, **parameters: Any) -> Any:
     """The task's estimator, with those of the parameters that it takes."""
-    kernel, vectors, lines = machine.kernel, machine.vectors.astype(float), machine.coefficients
+    kernel, vectors, dual_coef = machine.kernel, machine.vectors.astype(float), machine.coefficients
     parameters |= {"kernel": kernel.function or kernel.name}
     parameters |= {name: getattr(kernel, name) for name in ("gamma", "degree", "coef0")}
     svm = ESTIMATORS[machine.task]()
     svm.set_params(**{name: parameters[name] for name in parameters.keys() & svm.get_params()})
     support, shape = machine.support, (n_features, n_features)
-    if kernel.name != "precomputed":
+    if not kernel.family.is_precomputed:
         shape = int(support.max(initial=0)) + 1, n_features
     if kernel.function:
         svm._BaseLibSVM__Xfit = vectors
         support, shape, vectors = np.arange(len(support)), vectors.shape, np.empty((0, 0))
     svm._sparse = sparse.issparse(vectors)
     if svm._sparse:
-        vectors = _narrow(vectors)
+        vectors = _with_int32_indices(vectors)
         # LIBSVM reads the stored values as a full table, so the zeros are stored too.
-        lines = sparse.csr_array(np.ones(lines.shape))
-        lines.data = machine.coefficients.flatten()
+        dual_coef = sparse.csr_array(np.ones(dual_coef.shape))
+        dual_coef.data = machine.coefficients.flatten()
     svm.n_features_in_, svm.shape_fit_, svm.fit_status_ = n_features, shape, 0
     svm.support_, svm.support_vectors_, svm._gamma = support.astype(np.int32), vectors, kernel.gamma
     # LIBSVM counts two classes where there are none.
     svm._n_support = np.resize(machine.n_support, max(2, len(classes))).astype(np.int32)
     sign = -1 if len(classes) == 2 else 1
-    svm._dual_coef_, svm.dual_coef_ = lines, sign * lines
+    svm._dual_coef_, svm.dual_coef_ = dual_coef, sign * dual_coef
     svm._intercept_, svm.intercept_ = machine.intercepts.copy(), sign * machine.intercepts
     svm._probA, svm._probB, svm._effective_probability = np.empty(0), np.empty(0), False
-    if machine.task == "classification":
+    if TASKS[machine.task].has_classes:
         svm.classes_ = classes.copy()
-    if machine.task == "novelty":
+    if not TASKS[machine.task].is_supervised:
         svm.offset_ = -machine.intercepts
     return svm
 
@@ -107,10 +107,10 @@ def check_scores(model: Model, machine: Machine) -> float:
     """
     rows, unit = probe_rows(model), model.outcome.unit
     svm = fitted_svm(machine, model.classes, model.n_features, decision_function_shape="ovo")
-    score = svm.predict if machine.task == "regression" else svm.decision_function
-    found = score(rows if sparse.issparse(machine.vectors) else dense(rows)).reshape(PROBES, -1)
+    score = svm.predict if TASKS[machine.task].has_numeric_target else svm.decision_function
+    found = score(rows if sparse.issparse(machine.vectors) else as_dense(rows)).reshape(PROBES, -1)
     found = -found if len(model.classes) == 2 else found
-    # A model's scores are only within its allowance of the float64 ones.
+    # A model's scores may be off by a share of its tol, so the reference uses a tighter one.
     own = replace(model, tol=1e-3 * model.tol).scores(rows)
     errors = np.abs(found - own)
     if not (errors <= model.tol * unit + ROUNDING * np.maximum(np.abs(own), unit)).all():
@@ -125,7 +125,7 @@ def check_scores(model: Model, machine: Machine) -> float:
 def probe_rows(model: Model) -> Matrix:
     """Some of the model's vectors, and points halfway between them. Without any, unit rows."""
     generator = np.random.default_rng(0)
-    if model.kernel.name == "precomputed":
+    if model.kernel.family.is_precomputed:
         return generator.random((PROBES, model.n_features))
     if len(model.support):
         ends = generator.integers(len(model.support), size=(2, PROBES))
@@ -133,14 +133,10 @@ def probe_rows(model: Model) -> Matrix:
         rows = (model.vectors[ends[0]].astype(float) + model.vectors[ends[1]]) / 2
     else:
         rows = sparse.eye_array(PROBES, model.n_features, format="csr")
-    return _narrow(rows) if sparse.issparse(model.vectors) else dense(rows)
+    return _with_int32_indices(rows) if sparse.issparse(model.vectors) else as_dense(rows)
 
 
-def dense(rows: Matrix) -> np.ndarray:
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()
-
-
-def _narrow(rows: sparse.csr_array) -> sparse.csr_array:
-    """With the sorted 32-bit indices that LIBSVM takes."""
+def _with_int32_indices(rows: sparse.csr_array) -> sparse.csr_array:
+    """The rows with the sorted 32-bit indices that LIBSVM takes."""
     parts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
     return sparse.csr_array(parts, rows.shape).sorted_indices()

@@ -1,7 +1,7 @@
 """A calibrated model's probabilities, as a chain of NumPy and SciPy calls.
 
-scikit-learn's SVC is losing its own, and CalibratedClassifierCV has no sigmoids for class pairs.
-The formulas are those of model/calibration.py, which a pickle may not name.
+scikit-learn is removing SVC's own probabilities, and CalibratedClassifierCV has no sigmoids for
+class pairs. This repeats model/calibration.py, because the pickle must load without kernelpipe.
 """
 
 import copy
@@ -28,7 +28,7 @@ def add_probabilities(svc: Any, sigmoids: np.ndarray) -> None:
     wins = function_steps(
         scores=by_pairs.decision_function,
         by_pair=call("reshape", -1, len(sigmoids)),
-        # With two classes, SVC turns the sign of its scores.
+        # With two classes, SVC flips the sign of its scores.
         slopes=partial(np.multiply, slopes if classes == 2 else -slopes),
         offsets=partial(np.add, -offsets),
         wins=expit,

@@ -7,29 +7,30 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
+from sklearn.metrics import pairwise
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_array
 
 from kernelpipe.errors import InputError
-from kernelpipe.exports.libsvm import KERNELS
-from kernelpipe.exports.machine import (
-    Machine,
-    check_scores,
-    dense,
-    fitted_svm,
-    machine_of,
-    probe_rows,
-)
+from kernelpipe.exports.machine import Machine, check_scores, fitted_svm, machine_of, probe_rows
 from kernelpipe.exports.probabilities import add_probabilities
 from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
-from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel
+from kernelpipe.kernel_families import CUSTOM
+from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, as_dense
 from kernelpipe.model.fitted import Model
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tasks import TASKS
 
-_FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
-_SHARED = ("C", "epsilon", "nu", "tol", "class_weight", "decision_function_shape", "break_ties")
+_COPIED = (
+    "C",
+    "epsilon",
+    "nu",
+    "tol",
+    "class_weight",
+    "decision_function_shape",
+    "break_ties",
+)
 
 
 def to_sklearn(
@@ -39,11 +40,11 @@ def to_sklearn(
     feature_names: Any,
 ) -> Any:
     """An SVC, SVR or OneClassSVM, at the end of a Pipeline if anything must come before it."""
-    machine = _held(machine_of(model))
+    machine = _with_sklearn_kernel(machine_of(model))
     check_scores(model, machine)
-    shared = {name: parameters[name] for name in _SHARED if name in parameters}
-    if model.task == "regression":
-        # SVR scales no target, so these are what would give it the same optimum.
+    shared = {name: parameters[name] for name in _COPIED if name in parameters}
+    if TASKS[model.task].has_numeric_target:
+        # SVR does not scale its target, so it needs these values to reach the same optimum.
         shared |= {"C": model.outcome.C * model.outcome.unit, "tol": model.tol * model.outcome.unit}
     svm = fitted_svm(machine, model.classes, model.n_features, **shared)
     if model.sigmoids is not None:
@@ -57,7 +58,7 @@ def to_sklearn(
     steps = matrix_steps(preprocessing, model.n_features, densify)
     if preprocessing and steps:
         _check_steps(steps, preprocessing, probe_rows(model))
-    if machine.kernel.function and (feature_names is not None or model.kernel.name == "custom"):
+    if machine.kernel.function and (feature_names is not None or model.kernel.family == CUSTOM):
         # With a kernel function, an SVM neither checks a frame's names nor makes an array of it.
         floats = partial(check_array, accept_sparse="csr", dtype=np.float64)
         steps.insert(0, ("check", FunctionTransformer(floats, validate=True, accept_sparse=True)))
@@ -67,26 +68,29 @@ def to_sklearn(
 
 
 def _pipeline(steps: Steps) -> Pipeline:
-    """Each step hands the next what it expects, whatever scikit-learn's `transform_output` is."""
+    """A Pipeline that ignores scikit-learn's global `transform_output`, which would break it."""
     return Pipeline(steps).set_output(transform="default")
 
 
-def _held(machine: Machine) -> Machine:
+def _with_sklearn_kernel(machine: Machine) -> Machine:
     """The machine with its kernel as scikit-learn takes it."""
     kernel = machine.kernel
-    if not len(machine.support) and kernel.name not in KERNELS:
+    if not len(machine.support) and not kernel.family.libsvm_name:
         # The model is a constant under any kernel, and a function would be called on no rows.
         kernel = Kernel("linear")
-    if kernel.name == "tanimoto":
+    family = kernel.family
+    if family.sklearn_function:
+        function = getattr(pairwise, family.sklearn_function)
+        kernel = replace(kernel, function=partial(function, gamma=kernel.gamma))
+    elif family.is_builtin and not family.libsvm_name:
         raise InputError(
-            "Neither scikit-learn nor LIBSVM has a tanimoto kernel. Keep to kernelpipe's own "
+            f"Neither scikit-learn nor LIBSVM has a {kernel.name} kernel. Keep to kernelpipe's own "
             'predict, or train with kernel="precomputed", which both can hold.'
         )
-    if kernel.name == "custom" and kernel.function is None:
+    elif family == CUSTOM and kernel.function is None:
         raise InputError(FUNCTION_MISSING)
-    if kernel.name in _FUNCTIONS:
-        kernel = replace(kernel, function=partial(_FUNCTIONS[kernel.name], gamma=kernel.gamma))
-    vectors = dense(machine.vectors) if kernel.name == "chi2" else machine.vectors
+    # scikit-learn's kernels for non-negative rows take no sparse ones.
+    vectors = as_dense(machine.vectors) if family.needs_nonnegative else machine.vectors
     return machine._replace(kernel=kernel, vectors=vectors)
 
 

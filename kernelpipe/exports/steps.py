@@ -28,14 +28,14 @@ from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, Column, Schema
 from kernelpipe.words import listed
 
-Steps = list[tuple[str, Any]]
+type Steps = list[tuple[str, Any]]
 
 _BLANKS = {rf"(?i)^\s*(?:{MISSING})\s*$": np.nan}
 _BOOLEANS = {r"(?i)^\s*true\s*$": "1", r"(?i)^\s*false\s*$": "0"}
 
 
 def matrix_steps(preprocessing: Preprocessing | None, width: int, densify: bool) -> Steps:
-    """For rows that are numbers already."""
+    """The steps for rows that are already numbers."""
     columns = preprocessing.columns if preprocessing else ()
     steps: Steps = []
     if densify or any(column.offset for column in columns):
@@ -46,7 +46,7 @@ def matrix_steps(preprocessing: Preprocessing | None, width: int, densify: bool)
 
 
 def table_steps(preprocessing: Preprocessing, is_sparse: bool) -> Steps:
-    """For a data frame with the training file's columns."""
+    """The steps for a data frame with the training file's columns."""
     runs = groupby(preprocessing.numeric, lambda one: (one.kind == DATE, one.date_format))
     parts = [
         (f"numbers{at}", Pipeline(_numbers(preprocessing, list(run))))
@@ -58,7 +58,7 @@ def table_steps(preprocessing: Preprocessing, is_sparse: bool) -> Steps:
 
 
 def probe_frame(preprocessing: Preprocessing) -> Any:
-    """A small table like training's, with a missing cell in every column."""
+    """A small table with the training file's columns, and with a missing cell in every column."""
     pandas, generator, size = _pandas(), np.random.default_rng(0), 16
     cells: dict[str, list[Any]] = dict.fromkeys(preprocessing.schema.columns, [0] * size)
     for one in preprocessing.columns:
@@ -76,7 +76,7 @@ def probe_frame(preprocessing: Preprocessing) -> Any:
 
 
 def _naming(schema: Schema) -> Steps:
-    """Without a header, columns go by position, which leaving out a target in front would shift."""
+    """Name a headerless table's columns by position, whether or not the target is among them."""
     if schema.header:
         return []
     names = [name for name in schema.columns if name != schema.target]

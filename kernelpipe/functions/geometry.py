@@ -40,7 +40,7 @@ def lift(
 
     That is exact for "linear", and for "poly" with coef0 ≥ 0. For "rbf" the features stop at the
     degree `order`, and it holds to within `lift_bound`. A Dask array gives a lazy Dask array.
-    gamma="scale" is resolved from X, so two sets of rows share a space only under a number.
+    gamma="scale" is resolved from X, so give a number to lift two sets of rows into one space.
     """
     if not hasattr(X, "dask") or not is_lazy(X):
         X = as_matrix(X)
@@ -122,16 +122,15 @@ def check_mercer(
     memory = working_memory("auto", None)
 
     def among(rows: Any) -> Mercer:
-        with placed(
-            resolve_kernel(kernel, gamma, degree, coef0, rows), rows, memory, None
-        ) as found:
-            return examine(found, sample, random_state)
+        resolved = resolve_kernel(kernel, gamma, degree, coef0, rows)
+        with placed(resolved, rows, memory, None) as operator:
+            return examine(operator, sample, random_state)
 
     with own_threads(-1):
-        if isinstance(X, Store) and kernel != "precomputed":
-            raise InputError('X is a Gram store. Use kernel="precomputed", or give the rows.')
         if kernel == "precomputed":
             return among(X if isinstance(X, Store) else as_matrix(X))
+        if isinstance(X, Store):
+            raise InputError('X is a Gram store. Use kernel="precomputed", or give the rows.')
         with as_rows(X, None, None) as rows:
             return among(rows)
 

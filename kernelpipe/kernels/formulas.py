@@ -115,6 +115,10 @@ def as_matrix(X: Any, first_row: int = 0) -> Matrix:
     return X
 
 
+def as_dense(X: Matrix) -> np.ndarray:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
 def stored_values(X: Matrix) -> np.ndarray:
     """The values that X holds, flat and uncopied: all of them, or a sparse matrix's nonzeros."""
     return X.reshape(-1) if isinstance(X, np.ndarray) else X.data
@@ -150,7 +154,7 @@ class Moments(NamedTuple):
 
 
 def pooled(parts: Sequence[Moments], cells: int) -> Moments:
-    """The moments of so many cells: those of the parts, and zeros for the rest."""
+    """The moments of `cells` values, made up of the parts and enough zeros."""
     zeros = Moments(cells - sum(part.cells for part in parts), 0.0, 0.0)
     counts, means, variances = np.array([*parts, zeros]).T
     with np.errstate(all="ignore"):
@@ -162,7 +166,7 @@ def pooled(parts: Sequence[Moments], cells: int) -> Moments:
 
 @np.errstate(all="ignore")
 def moments_of(X: Matrix, stretch: int = 1 << 15) -> Moments:
-    """Of all of X's cells, in float64, a cache-sized stretch at a time."""
+    """The mean and variance of all of X's cells, summed in float64 in cache-sized stretches."""
     values, cells = stored_values(X), X.shape[0] * X.shape[1]
     if not cells:
         return Moments(0, 0.0, 0.0)

@@ -1,4 +1,4 @@
-"""A 64-bit name for each row, which follows from its values alone.
+"""A 64-bit hash of each row, which depends only on its values.
 
 It is a sum over the row's cells, to which a zero adds nothing. So dense and sparse rows agree, and
 so do float32 rows and the same values in float64.
@@ -20,7 +20,7 @@ def row_hashes(X: Matrix) -> np.ndarray:
 
 
 def with_classes(hashes: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """A name for each row and its class together."""
+    """A hash of each row and its class together."""
     return hashes + codes.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
 
 

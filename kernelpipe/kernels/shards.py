@@ -1,4 +1,4 @@
-"""Rows that need not fit in memory: a run of shards, each of which does."""
+"""Rows that need not fit in memory: a sequence of shards, each of which does."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +40,7 @@ def bytes_of(X: AnyRows) -> int:
 class Shards(ABC):
     """Shard n holds the rows from edges[n] up to edges[n + 1]. Index it by rows, as an array.
 
-    Sparse shards may differ in width: each is given as wide as the widest.
+    Sparse shards may differ in width. Each is padded to the widest as it is read.
     """
 
     ndim = 2
@@ -87,7 +87,7 @@ class Shards(ABC):
         def fetch(shard: tuple[int, Any, np.ndarray]) -> tuple[Any, Matrix]:
             return shard[1], picked(self.read(shard[0]), shard[2])
 
-        # Few at a time, so that no second copy of the rows builds up.
+        # Shards are read a few at a time, so that no second copy of the rows builds up.
         batches = (wanted[at : at + 8] for at in range(0, len(wanted), 8))
         parts = (part for batch in batches for part in threads.parallel_map(fetch, batch))
         return self.joined(len(index), parts)
@@ -146,7 +146,7 @@ type AnyRows = Matrix | Shards
 def locate(
     edges: np.ndarray, rows: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray | slice, np.ndarray]]:
-    """Each shard that has some of the rows: its number, their places in `rows`, and in it."""
+    """For each shard with some of the rows: its number, their positions in `rows` and in it."""
     order = None if (rows[:-1] <= rows[1:]).all() else np.argsort(rows)
     ordered = rows if order is None else rows[order]
     cuts = np.searchsorted(ordered, edges)
@@ -157,11 +157,11 @@ def locate(
 
 
 def picked(X: Matrix, rows: np.ndarray) -> Matrix:
-    """X[rows], which is X itself where it can be."""
+    """X[rows], without a copy if `rows` selects all of X in order."""
     return X if len(rows) == X.shape[0] and (np.diff(rows) == 1).all() else X[rows]
 
 
 def cut(X: Matrix) -> Iterator[Matrix]:
-    """Rows that are in memory, a shard at a time."""
+    """Cut rows that are in memory into shards."""
     step = max(1, SHARD_BYTES * X.shape[0] // max(1, bytes_of(X)))
     return (X[start : start + step] for start in range(0, X.shape[0], step))

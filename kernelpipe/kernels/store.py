@@ -1,4 +1,4 @@
-"""All that the kernels know of a Gram store."""
+"""The interface through which the operators read a Gram store."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Store(ABC):
-    """What `open_gram` returns."""
+    """A Gram matrix on disk, in square tiles. `open_gram` returns one."""
 
     attrs: dict[str, Any]
 

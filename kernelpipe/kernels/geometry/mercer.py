@@ -8,7 +8,7 @@ from kernelpipe.kernels.geometry.symmetry import ASYMMETRY, asymmetry_error
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.tiles.rounding import FLOAT32, FLOAT64
 
-# Rows that training looks at. Their eigenvalues take about a millisecond.
+# Rows that are checked before training. Their eigenvalues take about a millisecond.
 TRAINING_SAMPLE = 128
 # The relative error allowed in entries. An eigenvalue moves by at most the norm of those errors.
 # They are far above one rounding, because a kernel's formula may cancel.
@@ -22,7 +22,7 @@ class Mercer:
     # Symmetric, with no eigenvalue below −tolerance.
     is_psd: bool
     is_symmetric: bool
-    # Of the sample's matrix, averaged with its transpose.
+    # The smallest eigenvalue of the sample's matrix, averaged with its transpose.
     min_eigenvalue: float
     # How far below 0 rounding alone could put it.
     tolerance: float
@@ -30,12 +30,12 @@ class Mercer:
 
 
 def examine(operator: KernelOperator, size: int, seed: int | None) -> Mercer:
-    """The verdict on so many random rows."""
+    """Check the kernel on `size` random rows."""
     return _verdict(operator, _sample(operator, size, seed)[1])
 
 
 def check_sample(operator: KernelOperator) -> Mercer:
-    """A quick verdict, on the same rows each time. An asymmetric kernel is refused."""
+    """Check the kernel quickly, on the same rows each time, and refuse it if it is asymmetric."""
     rows, tile = _sample(operator, TRAINING_SAMPLE, 0)
     found = _verdict(operator, tile)
     if not found.is_symmetric:
@@ -54,12 +54,12 @@ def _sample(operator: KernelOperator, size: int, seed: int | None) -> tuple[np.n
 def _verdict(operator: KernelOperator, tile: np.ndarray) -> Mercer:
     scale = float(np.abs(tile).max()) or 1.0
     with np.errstate(over="ignore"):
-        is_narrow = not operator.is_fixed and np.array_equal(tile, tile.astype(FLOAT32))
+        is_float32 = not operator.is_fixed and np.array_equal(tile, tile.astype(FLOAT32))
     tile = tile / scale
     skew = tile - tile.T
     is_symmetric = bool(np.abs(skew).max() <= ASYMMETRY)
-    error = ENTRY_ERROR[FLOAT32 if is_narrow else FLOAT64] * np.linalg.norm(tile)
-    # A slight asymmetry is rounding too, and shows its size.
+    error = ENTRY_ERROR[FLOAT32 if is_float32 else FLOAT64] * np.linalg.norm(tile)
+    # A slight asymmetry is also rounding, and shows how large the rounding is.
     tolerance = scale * float(error + is_symmetric * np.linalg.norm(skew))
     least = scale * float(np.linalg.eigvalsh(tile - skew / 2)[0])
     return Mercer(is_symmetric and least >= -tolerance, is_symmetric, least, tolerance, len(tile))

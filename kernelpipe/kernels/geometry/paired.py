@@ -7,41 +7,43 @@ negative. Each form starts from x − y, which is exact for near rows.
 import numpy as np
 
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.tiles.entries import CHI2, JACCARD, MANHATTAN, TANH, formula_of
 
 
 def squared_distances(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """k(x, x) + k(y, y) − 2k(x, y)."""
-    if kernel.name in ("linear", "poly"):
+    formula = formula_of(kernel)
+    if kernel.family.is_polynomial:
         return _polynomial_distances(_as_polynomial(kernel), x, y)
-    if kernel.name == "sigmoid":
+    if formula.transform == TANH:
         return _sigmoid(kernel, x, y)[0]
     step = x - y
-    if kernel.name == "tanimoto":
+    if formula.transform == JACCARD:
         squares = _dot(step, step)
         return 2 * _ratio(squares, squares + _dot(x, y))
-    if kernel.name == "laplacian":
+    if formula.measure == MANHATTAN:
         distance = np.abs(step).sum(axis=1)
     else:
-        distance = _dot(step, _ratio(step, x + y) if kernel.name == "chi2" else step)
+        distance = _dot(step, _ratio(step, x + y) if formula.measure == CHI2 else step)
     return -2 * np.expm1(-kernel.gamma * distance)
 
 
 def squared_sines(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """1 − k(x, y)² / (k(x, x)·k(y, y)), where that is small."""
-    if kernel.name in ("linear", "poly"):
+    if kernel.family.is_polynomial:
         return _polynomial_sines(_as_polynomial(kernel), x, y)
-    if kernel.name != "sigmoid":  # Every row has length 1.
+    if kernel.family.has_unit_diagonal:
         squares = squared_distances(kernel, x, y)
         return squares * (1 - squares / 4)
-    # With D the squared distance, G = k(x, x) − k(y, y) and C = k(x, y): 4(kxx·kyy − C²) is
-    # D(D + 4C) − G².
+    # For the sigmoid kernel, with D the squared distance, G = k(x, x) − k(y, y) and C = k(x, y):
+    # 4(kxx·kyy − C²) = D(D + 4C) − G².
     squares, gap = _sigmoid(kernel, x, y)
     xx, yy, xy = (np.tanh(_inner(kernel, *pair)) for pair in ((x, x), (y, y), (x, y)))
     return _ratio(squares * (squares + 4 * xy) - gap**2, 4 * xx * yy)
 
 
 def _polynomial_distances(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(C + u)ᵖ + (C + v)ᵖ − 2Cᵖ, with its terms in u and in v summed apart from u + v."""
+    """(C + u)ᵖ + (C + v)ᵖ − 2Cᵖ for C = γ x·y + coef0. The first-order terms use u + v directly."""
     inner = _inner(kernel, x, y)
     # At an even degree, opposite rows are near too.
     sign = np.where((inner < 0) & (kernel.degree % 2 == 0), -1.0, 1.0)
@@ -58,9 +60,9 @@ def _polynomial_distances(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.nd
 
 
 def _polynomial_sines(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The cosine is that of degree 1 to the power p, and that one's sine comes from an area."""
+    """The cosine at degree p is the cosine at degree 1 to the power p, whose sine is stable."""
     xx, yy, step = _dot(x, x), _dot(y, y), x - y
-    # A power of two brings y near x, and rounds nothing.
+    # Scaling by a power of two brings y to about x's length without rounding.
     scale = np.copysign(np.ldexp(1.0, (np.frexp(xx)[1] - np.frexp(yy)[1] + 1) // 2), _dot(x, y))
     across = x - scale[:, None] * y
     across -= _ratio(_dot(across, x), xx)[:, None] * x
@@ -94,7 +96,7 @@ def _sigmoid(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _as_polynomial(kernel: Kernel) -> Kernel:
-    return kernel if kernel.name == "poly" else Kernel("poly", 1.0, 1, 0.0)
+    return kernel if kernel.family.has_degree else Kernel("poly", 1.0, 1, 0.0)
 
 
 def _inner(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def check_symmetry(matrix: np.ndarray | Store) -> None:
         mirror = (tile if rows is columns else read(columns, rows)).T
         if np.array_equal(tile, mirror):
             return
-        # Not the largest entry of all, or one huge row would hide the faults of the others.
+        # Each entry has its own scale, or one huge row would hide the asymmetry of the others.
         scale = np.maximum(abs(tile), typical)
         excess = abs(tile - mirror) - ASYMMETRY * scale
         i, j = np.unravel_index(excess.argmax(), tile.shape)

@@ -1,4 +1,4 @@
-"""A short cut for rows that are all yes-or-no features, such as one-hot columns.
+"""A faster route for rows whose features are all binary, such as one-hot columns.
 
 There the RBF and Laplacian kernels are exp(−γ · features that differ). Starting from
 exp(−γ · features that x has), each feature of y multiplies that by e^γ if x has it too, and by
@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from kernelpipe.compiled import inner, jit
-from kernelpipe.kernels.tiles.entries import LAPLACIAN, LOG2_E, Formula, Rows
+from kernelpipe.kernels.tiles.entries import EXP, LOG2_E, SHIFT_INVARIANT, Formula, Rows
 from kernelpipe.kernels.tiles.layout import Layout
 from kernelpipe.kernels.tiles.split_rows import SplitRows
 from kernelpipe.kernels.tiles.vector import exp2, lanes, load, store, where_greater
@@ -20,17 +20,18 @@ LARGEST_EXPONENT = 30
 
 
 def are_binary(formula: Formula, layout: Layout, *sources: SplitRows) -> bool:
-    if formula.kind > LAPLACIAN or layout.dense or layout.rare:
+    counts_differences = formula.measure in SHIFT_INVARIANT and formula.transform == EXP
+    if not counts_differences or layout.dense or layout.rare:
         return False
     seen = np.zeros(layout.lines)
     return all(
-        formula.gamma * source.norms.max() < LARGEST_EXPONENT and _has_one_unit_each(source, seen)
+        formula.gamma * source.norms.max() < LARGEST_EXPONENT and _is_binary(source, seen)
         for source in sources
     )
 
 
 @jit
-def _has_one_unit_each(source: SplitRows, seen: np.ndarray) -> bool:
+def _is_binary(source: SplitRows, seen: np.ndarray) -> bool:
     """Whether each feature, once shifted, is only ever 1 or only ever −1."""
     for i in range(len(source.norms)):
         for k in range(source.starts[2 * i], source.starts[2 * i + 1]):
@@ -42,6 +43,7 @@ def _has_one_unit_each(source: SplitRows, seen: np.ndarray) -> bool:
 
 @inner
 def to_factors(gamma: float, panel: np.ndarray) -> None:
+    """Replace the norms by the starting values, and each feature by e^γ or e^−γ."""
     store(panel, 0, exp2(load(panel, 0) * (-gamma * LOG2_E)))
     shared, unshared = math.exp(gamma), math.exp(-gamma)
     for at in range(panel.shape[1], panel.size, panel.shape[1]):

@@ -11,10 +11,10 @@ from kernelpipe.kernels.tiles.overlaps import padded
 
 
 class Block(NamedTuple):
-    """The kernel among a block's rows, as compiled code takes it.
+    """The kernel matrix of a block's rows, which the solver may fill in as it needs them.
 
-    Row i is matrix[slots[i]], padded to whole lines. Where slots[i] < 0, it is yet to be computed
-    from the panels, into the next free row of the matrix: slots[-1] counts the rows in use.
+    Row i is matrix[slots[i]], padded to whole lines. If slots[i] < 0, it is yet to be computed from
+    the panels, into the next free row of the matrix. slots[-1] counts the rows in use.
     """
 
     matrix: np.ndarray
@@ -27,10 +27,10 @@ class Block(NamedTuple):
 
 
 class Space(threading.local):
-    """Memory that each thread uses for one block after another, since fresh pages are slow."""
+    """Buffers that each thread reuses from block to block, because fresh pages are slow."""
 
     def __init__(self, memory: int) -> None:
-        # Bytes for a block, and as many again for kept columns.
+        # Bytes for a block, and as many again for cached columns.
         self.memory = memory
         self.held: dict[str, np.ndarray] = {}
 
@@ -41,16 +41,16 @@ class Space(threading.local):
         size = count * dtype.itemsize
         if purpose not in self.held or len(self.held[purpose]) < size:
             self.held.pop(purpose, None)
-            # Pages that are never touched cost nothing, so it is made with room to grow.
+            # Pages that are never touched cost nothing, so the buffer has room to grow.
             self.held[purpose] = aligned(1, max(size, min(4 * size, self.memory // 2)), np.uint8)[0]
         return self.held[purpose][:size].view(dtype)
 
     def matrix(
-        self, size: int, dtype: np.dtype, purpose: str = "block", lines: int | None = None
+        self, size: int, dtype: np.dtype, purpose: str = "block", rows: int | None = None
     ) -> np.ndarray:
-        """A square matrix, or its first lines, with each padded for the vector code."""
+        """A square matrix, or only its first `rows`, with each row padded to whole lines."""
         width = padded(size, dtype)
-        return self.flat(purpose, (lines or size) * width, dtype).reshape(-1, width)
+        return self.flat(purpose, (rows or size) * width, dtype).reshape(-1, width)
 
 
 def filled_block(matrix: np.ndarray) -> Block:
@@ -61,4 +61,4 @@ def filled_block(matrix: np.ndarray) -> Block:
     diagonal[:size] = matrix.diagonal()
     none = np.empty(0, matrix.dtype)
     rows = Rows(empty, np.empty(0, np.int64), np.empty(0, np.uint32), none, none, False)
-    return Block(matrix, np.arange(size + 1), diagonal, Formula(0, 0.0, 0.0, 0), 1, empty, rows)
+    return Block(matrix, np.arange(size + 1), diagonal, Formula(0, 0, 0.0, 0.0, 0), 1, empty, rows)

@@ -1,7 +1,8 @@
 """Dot products of wide dense rows, summed in short runs.
 
-BLAS is no quicker once rows have been gathered and shifted for it, and its order of summing is
-unknown. Here it is known, so the rounding bound is several times tighter.
+One side is transposed into *strips*, which are like panels but sized to the registers. BLAS is no
+quicker once the rows have been gathered and shifted for it, and its order of summing is unknown.
+A known order makes the rounding bound several times tighter.
 """
 
 import numpy as np
@@ -13,9 +14,9 @@ from kernelpipe.kernels.tiles.vector import empty_lines, lanes, load_strip, pref
 # Features summed in registers before they join their total. Fewer tighten the bound, at a cost.
 RUN = 64
 # Rows that share each load of a strip. Their sums fill three quarters of the registers.
-ABREAST = 6
-# So many rows are shifted at a time, over so many features, and stay in the L2 cache.
-BAND, CHUNK = 16 * ABREAST, 8 * RUN
+ROWS_PER_LOAD = 6
+# The rows and features that are shifted at a time. Together they fit the L2 cache.
+BAND, CHUNK = 16 * ROWS_PER_LOAD, 8 * RUN
 
 
 def roundings(features: int) -> int:
@@ -45,7 +46,7 @@ def dots(
 ) -> np.ndarray:
     """The shifted rows times the strips from lane `skip` on, in `size` columns. The rest is 0."""
     features, width = strips.shape[1:]
-    height = len(index) + -len(index) % ABREAST
+    height = len(index) + -len(index) % ROWS_PER_LOAD
     out, band = empty_lines(height, size, strips), empty_lines(BAND, CHUNK + 16, strips)
     for top in range(0, height, BAND):
         some, totals = band[: height - top], out[top : top + BAND]
@@ -71,7 +72,7 @@ def _shift(source: SplitRows, index: np.ndarray, left: int, band: np.ndarray) ->
 
 @inner
 def _add_dots(band: np.ndarray, strip: np.ndarray, totals: np.ndarray, column: int) -> None:
-    for i in range(0, len(band), ABREAST):
+    for i in range(0, len(band), ROWS_PER_LOAD):
         for first in range(0, len(strip), RUN):
             _add_run(band[i:, first:], strip[first : first + RUN], totals[i:], column)
 

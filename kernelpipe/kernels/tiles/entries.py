@@ -1,12 +1,7 @@
-"""Each kernel's formula, compiled: rows against panels of others, within the L1 cache.
+"""Each kernel's formula, compiled to compute a line of entries at a time.
 
-A panel holds as many rows as a vector has lanes, one line per feature, after a line of norms.
-Features enter a distance through the norm form,
-
-    distance(x, y) = norm(x) + norm(y) − 2 Σ overlap(xₖ, yₖ),
-
-in which only the features that both rows have count. For a dot product, the overlap is xₖ yₖ.
-Where that would cancel too many digits, or save nothing, dense features enter directly instead.
+An entry takes two steps: a *measure* of the two rows, which is a distance or their dot product,
+and a *transform* of that number.
 """
 
 import math
@@ -15,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.compiled import inline, inner
-from kernelpipe.kernels.formulas import KERNELS, Kernel
+from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.tiles.vector import (
     LINE_BYTES,
     exp2,
@@ -27,28 +22,46 @@ from kernelpipe.kernels.tiles.vector import (
     where_greater,
 )
 
-# The first three decay with a distance. The others are functions of a dot product.
-RBF, LAPLACIAN, CHI2, LINEAR, POLY, SIGMOID, TANIMOTO = range(len(KERNELS))
+# The measures: Σ (x − y)², Σ |x − y|, Σ (x − y)² / (x + y), and x·y.
+SQUARED, MANHATTAN, CHI2, DOT = range(4)
+# These distances depend only on x − y, so a feature may be shifted by any constant.
+SHIFT_INVARIANT = (SQUARED, MANHATTAN)
+# Under these distances a row's norm is Σ |x|. Under the other measures it is Σ x².
+L1_NORMED = (MANHATTAN, CHI2)
+# The transforms.
+EXP, IDENTITY, POWER, TANH, JACCARD = range(5)
+_STEPS = {
+    "rbf": (SQUARED, EXP),
+    "laplacian": (MANHATTAN, EXP),
+    "chi2": (CHI2, EXP),
+    "linear": (DOT, IDENTITY),
+    "poly": (DOT, POWER),
+    "sigmoid": (DOT, TANH),
+    "tanimoto": (DOT, JACCARD),
+}
 LOG2_E = math.log2(math.e)
 
 
 class Formula(NamedTuple):
     """A Kernel, as compiled code takes it."""
 
-    kind: int
+    measure: int
+    transform: int
     gamma: float
     coef0: float
     degree: int
 
+    @property
+    def kind(self) -> int:
+        return self.measure
+
 
 def formula_of(kernel: Kernel) -> Formula:
-    return Formula(
-        KERNELS.index(kernel.name), float(kernel.gamma), float(kernel.coef0), kernel.degree
-    )
+    return Formula(*_STEPS[kernel.name], float(kernel.gamma), float(kernel.coef0), kernel.degree)
 
 
 class Rows(NamedTuple):
-    """Rows in a working precision, with their features sorted by how common they are.
+    """Rows in a working precision, with their features split into dense, common and rare ones.
 
     Row i's common sparse features are at starts[2i] : starts[2i + 1], where `features` gives
     their lines in a panel. Its rare ones, which have no line, run on to starts[2i + 2].
@@ -59,7 +72,7 @@ class Rows(NamedTuple):
     features: np.ndarray
     values: np.ndarray
     norms: np.ndarray
-    # Whether the dense features enter as direct differences, and so are not in the norms.
+    # Whether the dense features use the direct form, and so are left out of the norms.
     direct: bool
 
 
@@ -69,86 +82,91 @@ def _tiny(like: np.ndarray) -> float:
 
 
 @inline
-def norm_of(kind: int, x: float) -> float:
-    return abs(x) if kind in (LAPLACIAN, CHI2) else x * x
+def norm_of(measure: int, x: float) -> float:
+    return abs(x) if measure in L1_NORMED else x * x
 
 
 @inline
-def overlap(kind: int, x: Any, y: Any, tiny: float) -> Any:
-    """x is a number or a vector, and y a number. `tiny` keeps 0 / 0 at 0."""
-    if kind == LAPLACIAN:
+def overlap(measure: int, x: Any, y: Any, tiny: float) -> Any:
+    """One feature's overlap. x is a number or a vector, y a number, and `tiny` makes 0 / 0 zero."""
+    if measure == MANHATTAN:
         return max(min(x, y), y - y) if y > 0 else max(min(y - y - x, -y), y - y)
-    if kind == CHI2:
+    if measure == CHI2:
         return x / max(x + y, tiny) * (y + y)
     return x * y
 
 
 class PanelRun(NamedTuple):
-    """A run of (panel, row) pairs: where each starts, and how far it moves from one to the next."""
+    """A sequence of (panel, row) pairs: where the first is, and the step to each next one."""
 
     length: int
     panel: int
     panel_step: int
     row: int
     row_step: int
-    # Where the pair's overlaps start in `extra`, whose rows follow the pairs.
+    # Where the first pair's overlaps start in `extra`, which has a row for each pair.
     extra: int
     out: int
 
 
 @inline
-def _direct_term(kind: int, x: Any, y: Any, tiny: float) -> Any:
-    if kind == LAPLACIAN:
+def _direct_term(measure: int, x: Any, y: Any, tiny: float) -> Any:
+    if measure == MANHATTAN:
         return abs(y - x)
-    if kind == CHI2:
+    if measure == CHI2:
         return (y - x) / max(x + y, tiny) * (y - x)
     return (y - x) * (y - x)
 
 
 @inline
-def _measure(
-    kind: int, walk: PanelRun, panels: np.ndarray, rows: Rows, extra: np.ndarray, out: np.ndarray
+def _fill_measures(
+    measure: int,
+    pairs: PanelRun,
+    panels: np.ndarray,
+    rows: Rows,
+    extra: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """The distance or the dot product, for each pair of the walk."""
+    """Write a line of distances or dot products for each pair."""
     has_overlaps = extra.size > 0 or len(rows.values) > 0 or not rows.direct
-    for j in range(walk.length):
-        at, row = walk.panel + j * walk.panel_step, np.uint64(walk.row + j * walk.row_step)
+    for j in range(pairs.length):
+        at, row = pairs.panel + j * pairs.panel_step, np.uint64(pairs.row + j * pairs.row_step)
         total = splat(0.0, load(panels, 0))
         if extra.size:
-            total = load(extra, walk.extra + j * extra.shape[1])
+            total = load(extra, pairs.extra + j * extra.shape[1])
         start, stop = rows.starts[row + row], rows.starts[row + row + np.uint64(1)]
         for k in range(np.uint64(start), np.uint64(stop)):
             line = load(panels, at + rows.features[k] * lanes(total))
-            total = total + overlap(kind, line, rows.values[k], _tiny(out))
-        if kind in (RBF, LINEAR) and not rows.direct:
+            total = total + overlap(measure, line, rows.values[k], _tiny(out))
+        if measure in (SQUARED, DOT) and not rows.direct:
             for f in range(rows.dense.shape[1]):
                 total = total + load(panels, at + (f + 1) * lanes(total)) * rows.dense[row, f]
-        if kind != LINEAR and has_overlaps:
+        if measure != DOT and has_overlaps:
             total = max(load(panels, at) + rows.norms[row] - total * 2.0, 0.0)
-        elif kind != LINEAR:
+        elif measure != DOT:
             total = load(panels, at)
-        if kind != LINEAR and rows.direct:
+        if measure != DOT and rows.direct:
             for f in range(rows.dense.shape[1]):
                 line = load(panels, at + (f + 1) * lanes(total))
-                total = total + _direct_term(kind, line, rows.dense[row, f], _tiny(out))
-        store(out, walk.out + j * lanes(total), total)
+                total = total + _direct_term(measure, line, rows.dense[row, f], _tiny(out))
+        store(out, pairs.out + j * lanes(total), total)
 
 
 @inner
 def finish(formula: Formula, out: np.ndarray, start: int, stop: int) -> None:
-    """Turn a stretch of distances or dot products into entries. Half a line fits the registers."""
+    """Transform out[start:stop] into entries, by half lines so that the registers suffice."""
     step = lanes(load_half(out, 0))
-    if formula.kind <= CHI2:
+    if formula.transform == EXP:
         for at in range(start, stop, step):
             store(out, at, exp2(load_half(out, at) * (-formula.gamma * LOG2_E)))
-    elif formula.kind == POLY:
+    elif formula.transform == POWER:
         for at in range(start, stop, step):
             base = load_half(out, at) * formula.gamma + formula.coef0
             value = base if formula.degree else splat(1.0, base)
             for _ in range(formula.degree - 1):
                 value = value * base
             store(out, at, value)
-    elif formula.kind == SIGMOID:
+    elif formula.transform == TANH:
         for at in range(start, stop, step):
             base = load_half(out, at) * formula.gamma + formula.coef0
             decay = exp2(abs(base) * (-2 * LOG2_E))
@@ -158,26 +176,30 @@ def finish(formula: Formula, out: np.ndarray, start: int, stop: int) -> None:
 @inner
 def fill(
     formula: Formula,
-    walk: PanelRun,
+    pairs: PanelRun,
     panels: np.ndarray,
     rows: Rows,
     extra: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Write a line of entries for each pair of the walk. `extra` is overlaps found elsewhere."""
-    # Each branch names its kind, so that no choice is left inside a loop.
-    if formula.kind == RBF:
-        _measure(RBF, walk, panels, rows, extra, out)
-    elif formula.kind == LAPLACIAN:
-        _measure(LAPLACIAN, walk, panels, rows, extra, out)
-    elif formula.kind == CHI2:
-        _measure(CHI2, walk, panels, rows, extra, out)
+    """Write a line of entries for each pair. `extra` has the overlaps of features with no line."""
+    # Each branch passes a constant, so that the compiler removes the tests from the inner loops.
+    if formula.measure == SQUARED:
+        _fill_measures(SQUARED, pairs, panels, rows, extra, out)
+    elif formula.measure == MANHATTAN:
+        _fill_measures(MANHATTAN, pairs, panels, rows, extra, out)
+    elif formula.measure == CHI2:
+        _fill_measures(CHI2, pairs, panels, rows, extra, out)
     else:
-        _measure(LINEAR, walk, panels, rows, extra, out)
+        _fill_measures(DOT, pairs, panels, rows, extra, out)
     width = lanes(load(out, 0))
-    if formula.kind == TANIMOTO:
-        for j in range(walk.length):
-            dot, own = load(out, walk.out + j * width), rows.norms[walk.row + j * walk.row_step]
-            union = load(panels, walk.panel + j * walk.panel_step) + own - dot
-            store(out, walk.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, _tiny(out)))
-    finish(formula, out, walk.out, walk.out + walk.length * width)
+    if formula.transform == JACCARD:
+        for j in range(pairs.length):
+            dot, own = load(out, pairs.out + j * width), rows.norms[pairs.row + j * pairs.row_step]
+            union = load(panels, pairs.panel + j * pairs.panel_step) + own - dot
+            store(out, pairs.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, _tiny(out)))
+    finish(formula, out, pairs.out, pairs.out + pairs.length * width)
+
+
+# Old names, until the operators use the new ones.
+LAPLACIAN = MANHATTAN

@@ -5,7 +5,7 @@ import numpy as np
 from kernelpipe.compiled import inline, inner, jit
 from kernelpipe.kernels.tiles.split_rows import SplitRows
 
-# Dense features that enter a row's hash. Its extent stands for the rest.
+# About this many dense features enter a row's hash. The row's norm stands in for the rest.
 HASHED = 16
 
 

@@ -1,7 +1,8 @@
-"""Compiled sums over the monomials of rows, a row at a time without its zeros, or by panels.
+"""A polynomial kernel's product through its lift: w = Σ c·φ(y), and then φ(x)·w for each row.
 
-A row's variables are the constant, if there is one, its dense features, its common sparse ones and
-its rare ones, in that order. So they ascend, and the first few are contiguous.
+φ(x), the monomials of a row, is generated on the fly from the tree in monomials.py. A row's
+variables are numbered in this order: the constant, if there is one, then its dense, common and
+rare features. So the numbers ascend, and the first few are consecutive.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from kernelpipe.kernels.tiles.vector import LINE_BYTES, load, splat, store
 LANES = LINE_BYTES // 8
 
 
-class Lift(NamedTuple):
+class MonomialTree(NamedTuple):
     """The monomials' tree, for the variables z = (constant, root·x)."""
 
     offsets: np.ndarray
@@ -30,50 +31,51 @@ class Lift(NamedTuple):
 
 
 class MonomialStack(NamedTuple):
-    """One row's variables and their values; then inner nodes, with the first that may follow."""
+    """Scratch space for one row: its nonzero variables, and its monomials of lower degrees."""
 
-    names: np.ndarray
+    ids: np.ndarray
     z: np.ndarray
+    # For each monomial: its node in the tree, its value, and the first variable that may extend it.
     nodes: np.ndarray
     values: np.ndarray
     starts: np.ndarray
 
 
-def walk_for(lift: Lift) -> MonomialStack:
-    inner = len(lift.offsets)
-    names, z = np.arange(lift.variables + 1), np.full(lift.variables + 1, lift.constant)
+def stack_for(tree: MonomialTree) -> MonomialStack:
+    inner = len(tree.offsets)
+    ids, z = np.arange(tree.variables + 1), np.full(tree.variables + 1, tree.constant)
     return MonomialStack(
-        names, z, np.zeros(inner, np.int64), np.ones(inner), np.zeros(inner, np.int64)
+        ids, z, np.zeros(inner, np.int64), np.ones(inner), np.zeros(inner, np.int64)
     )
 
 
 @inline
-def _load(lift: Lift, source: SplitRows, i: int, walk: MonomialStack) -> tuple[int, int]:
-    """Row i's variables. Returns how many are contiguous, and how many there are."""
-    first, row = int(lift.constant != 0), source.dense[i]
-    z = walk.z[first:]
+def _load(tree: MonomialTree, source: SplitRows, i: int, stack: MonomialStack) -> tuple[int, int]:
+    """Load row i's variables. Returns how many are consecutive, and how many there are."""
+    first, row = int(tree.constant != 0), source.dense[i]
+    z = stack.z[first:]
     for f in range(len(row)):
-        z[f] = lift.root * row[f]
-    count = run = first + len(row)
+        z[f] = tree.root * row[f]
+    count = consecutive = first + len(row)
     for k in range(source.starts[2 * i], source.starts[2 * i + 2]):
         is_rare = k >= source.starts[2 * i + 1]
-        name = source.features[k] + (lift.first_rare if is_rare else first - 1)
-        walk.names[count], walk.z[count] = name, lift.root * source.values[k]
-        count += name < lift.variables  # A feature that no column has adds nothing.
-    return run, count
+        variable = source.features[k] + (tree.first_rare if is_rare else first - 1)
+        stack.ids[count], stack.z[count] = variable, tree.root * source.values[k]
+        count += variable < tree.variables  # A feature that no column has adds nothing.
+    return consecutive, count
 
 
 @inline
-def _branch(lift: Lift, count: int, walk: MonomialStack) -> tuple[int, int]:
-    """The stretch of the walk that holds the row's monomials of one degree less."""
+def _expand(tree: MonomialTree, count: int, stack: MonomialStack) -> tuple[int, int]:
+    """Generate the row's monomials up to degree − 1. Returns where those of that degree lie."""
     begin, end = 0, 1
-    for depth in range(lift.degree - 1):
+    for depth in range(tree.degree - 1):
         at = end
         for m in range(begin, end):
-            base = lift.offsets[lift.depths[depth] + walk.nodes[m]]
-            for b in range(walk.starts[m], count):
-                walk.nodes[at], walk.starts[at] = base + walk.names[b], b
-                walk.values[at] = walk.values[m] * walk.z[b]
+            base = tree.offsets[tree.depths[depth] + stack.nodes[m]]
+            for b in range(stack.starts[m], count):
+                stack.nodes[at], stack.starts[at] = base + stack.ids[b], b
+                stack.values[at] = stack.values[m] * stack.z[b]
                 at += 1
         begin, end = end, at
     return begin, end
@@ -90,8 +92,8 @@ def _add(high: np.ndarray, low: np.ndarray, at: np.uint64, term: float) -> None:
 
 @jit_lean
 def add_moments(
-    lift: Lift,
-    walk: MonomialStack,
+    tree: MonomialTree,
+    stack: MonomialStack,
     source: SplitRows,
     columns: np.ndarray,
     indptr: np.ndarray,
@@ -99,59 +101,59 @@ def add_moments(
     coefficients: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add each column's monomials, times its coefficients, to sums[:, output], in two parts."""
-    last = lift.depths[lift.degree - 1]
+    """Add each column's monomials, times its coefficients, to sums: (high, low) × outputs × w."""
+    last = tree.depths[tree.degree - 1]
     for j, i in enumerate(columns):
-        run, count = _load(lift, source, i, walk)
-        begin, end = _branch(lift, count, walk)
+        consecutive, count = _load(tree, source, i, stack)
+        begin, end = _expand(tree, count, stack)
         for k in range(indptr[j], indptr[j + 1]):
             high, low = sums[0, outputs[k]], sums[1, outputs[k]]
             for m in range(begin, end):
-                base, start = lift.offsets[last + walk.nodes[m]], walk.starts[m]
-                value = coefficients[k] * walk.values[m]
-                for b in range(start, run):
-                    _add(high, low, np.uint64(base + b), value * walk.z[np.uint64(b)])
-                for b in range(max(start, run), count):
-                    _add(high, low, np.uint64(base + walk.names[b]), value * walk.z[b])
+                base, start = tree.offsets[last + stack.nodes[m]], stack.starts[m]
+                value = coefficients[k] * stack.values[m]
+                for b in range(start, consecutive):
+                    _add(high, low, np.uint64(base + b), value * stack.z[np.uint64(b)])
+                for b in range(max(start, consecutive), count):
+                    _add(high, low, np.uint64(base + stack.ids[b]), value * stack.z[b])
 
 
 @jit_any_order
-def weigh(
-    lift: Lift,
-    walk: MonomialStack,
+def multiply_lifted(
+    tree: MonomialTree,
+    stack: MonomialStack,
     source: SplitRows,
     rows: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """out = the rows' monomials @ weights, which is monomials × outputs, flattened."""
-    last = lift.depths[lift.degree - 1]
-    names, z, flat, width = walk.names, walk.z, weights, out.shape[1]
+    last = tree.depths[tree.degree - 1]
+    ids, z, width = stack.ids, stack.z, out.shape[1]
     for at, i in enumerate(rows):
-        run, count = _load(lift, source, i, walk)
-        begin, end = _branch(lift, count, walk)
+        consecutive, count = _load(tree, source, i, stack)
+        begin, end = _expand(tree, count, stack)
         totals = out[at]
         for o in range(width):
             totals[o] = 0
         for m in range(begin, end):
-            base, start, total = lift.offsets[last + walk.nodes[m]], walk.starts[m], 0.0
+            base, start, total = tree.offsets[last + stack.nodes[m]], stack.starts[m], 0.0
             if width == 1:
-                for b in range(start, run):
-                    total += z[np.uint64(b)] * flat[np.uint64(base + b)]
-                for b in range(max(start, run), count):
-                    total += z[np.uint64(b)] * flat[np.uint64(base + names[np.uint64(b)])]
-                totals[0] += walk.values[m] * total
+                for b in range(start, consecutive):
+                    total += z[np.uint64(b)] * weights[np.uint64(base + b)]
+                for b in range(max(start, consecutive), count):
+                    total += z[np.uint64(b)] * weights[np.uint64(base + ids[np.uint64(b)])]
+                totals[0] += stack.values[m] * total
                 continue
             for b in range(start, count):
-                value, line = walk.values[m] * z[b], (base + names[b]) * width
+                value, line = stack.values[m] * z[b], (base + ids[b]) * width
                 for o in range(width):
-                    totals[o] += value * flat[np.uint64(line + o)]
+                    totals[o] += value * weights[np.uint64(line + o)]
 
 
 @jit_lean
-def weigh_panels(
-    lift: Lift,
-    walk: MonomialStack,
+def multiply_lifted_panels(
+    tree: MonomialTree,
+    stack: MonomialStack,
     source: SplitRows,
     rows: np.ndarray,
     weights: np.ndarray,
@@ -160,33 +162,38 @@ def weigh_panels(
 ) -> None:
     """The same for rows with few zeros, a panel at a time, with weights as outputs × monomials.
 
-    `lines` has one for each variable, then one for each inner node, then one for the totals.
+    `lines` is scratch space: a line for each variable, each inner node, and the totals.
     """
-    inner, variables = len(lift.offsets), lift.variables
-    leaves, totals = lift.depths[lift.degree - 1], (variables + inner) * LANES
+    inner, variables = len(tree.offsets), tree.variables
+    leaves, totals = tree.depths[tree.degree - 1], (variables + inner) * LANES
     dimension, zero = len(weights) // out.shape[1], splat(0.0, load(lines, 0))
     store(lines, variables * LANES, splat(1.0, zero))
     for top in range(0, len(rows), LANES):
         for v in range(variables):
             store(lines, v * LANES, zero)
         for lane in range(min(LANES, len(rows) - top)):
-            for b in range(_load(lift, source, rows[top + lane], walk)[1]):
-                lines[np.uint64(walk.names[b] * LANES + lane)] = walk.z[b]
+            for b in range(_load(tree, source, rows[top + lane], stack)[1]):
+                lines[np.uint64(stack.ids[b] * LANES + lane)] = stack.z[b]
         # Each node's `starts` becomes its last variable.
-        for depth in range(lift.degree - 1):
-            for node in range(lift.depths[depth], lift.depths[depth + 1]):
-                for v in range(walk.starts[node], variables):
-                    child = lift.depths[depth + 1] + lift.offsets[node] + v
+        for depth in range(tree.degree - 1):
+            for node in range(tree.depths[depth], tree.depths[depth + 1]):
+                for v in range(stack.starts[node], variables):
+                    child = tree.depths[depth + 1] + tree.offsets[node] + v
                     value = load(lines, (variables + node) * LANES) * load(lines, v * LANES)
                     store(lines, (variables + child) * LANES, value)
-                    walk.starts[child] = v
+                    stack.starts[child] = v
         for o in range(out.shape[1]):
             store(lines, totals, zero)
             for node in range(leaves, inner):
-                total, base = zero, o * dimension + lift.offsets[node]
-                for v in range(walk.starts[node], variables):
+                total, base = zero, o * dimension + tree.offsets[node]
+                for v in range(stack.starts[node], variables):
                     total = total + load(lines, v * LANES) * weights[np.uint64(base + v)]
                 total = load(lines, totals) + total * load(lines, (variables + node) * LANES)
                 store(lines, totals, total)
             for lane in range(min(LANES, len(rows) - top)):
                 out[top + lane, o] = lines[totals + lane]
+
+
+# Old names, until the operators use the new ones.
+Lift = MonomialTree
+walk_for, weigh, weigh_panels = stack_for, multiply_lifted, multiply_lifted_panels

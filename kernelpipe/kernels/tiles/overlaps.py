@@ -7,14 +7,14 @@ import numpy as np
 
 from kernelpipe.compiled import frozen, jit, jit_lean
 from kernelpipe.kernels.tiles.dots import dots, strips_of
-from kernelpipe.kernels.tiles.entries import CHI2, LAPLACIAN, Rows, overlap
+from kernelpipe.kernels.tiles.entries import L1_NORMED, Rows, overlap
 from kernelpipe.kernels.tiles.layout import Layout
 from kernelpipe.kernels.tiles.split_rows import SplitRows, take
 from kernelpipe.kernels.tiles.vector import LINE_BYTES
 
 
 class Picked(NamedTuple):
-    """Some of a source's rows. Wide dense features are not copied into `rows`."""
+    """The rows of `source` at `places`. Wide rows' features are not copied into `rows`."""
 
     rows: Rows
     source: SplitRows
@@ -28,10 +28,10 @@ def pick(layout: Layout, source: SplitRows, places: np.ndarray, like: np.ndarray
     return Picked(take(lined, places, like), source, np.ascontiguousarray(places))
 
 
-def reach_of(layout: Layout) -> tuple[int, int]:
-    """How many rows to put in panels, and how many to run against them, at a time."""
+def batch_sizes(layout: Layout) -> tuple[int, int]:
+    """How many rows to put in panels, and how many others to pair with them, at a time."""
     if layout.wide:
-        return 1024, 192  # Each row that is run is shifted first, so it had better meet many.
+        return 1024, 192  # Each other row is shifted first, so it should meet many panels.
     if layout.rare:
         return 3072, 192  # Looking a feature up costs the same however many rows it serves.
     return 1 << 13, 1 << 30
@@ -43,7 +43,7 @@ def padded(count: int, dtype: np.dtype) -> int:
 
 
 def overlaps_with(
-    kind: int, layout: Layout, panelled: Picked
+    measure: int, layout: Layout, panelled: Picked
 ) -> Callable[[Picked, int, int, int], np.ndarray]:
     """A function (others, first, last, skip) for the overlaps of others[first:last] × panelled.
 
@@ -57,7 +57,7 @@ def overlaps_with(
 
     def by_index(others: Picked, first: int, last: int, skip: int) -> np.ndarray:
         out = np.empty((last - first, size), like.dtype)
-        _join(kind, others.rows, first, skip, index, out)
+        _join(measure, others.rows, first, skip, index, out)
         return out
 
     if layout.wide:
@@ -69,19 +69,19 @@ def overlaps_with(
     return lambda *_: np.empty((0, 0), like.dtype)
 
 
-class _Index(NamedTuple):
-    """Rare values listed by bucket, the low bits of their feature, and then last row first."""
+class _InvertedIndex(NamedTuple):
+    """An inverted index of rare values, bucketed by their feature's low bits, last row first."""
 
     starts: np.ndarray
     features: np.ndarray
     owners: np.ndarray
     values: np.ndarray
-    # Features below this have a bucket each.
+    # Features numbered below this share their bucket with no other.
     unshared: int
 
 
 @jit
-def _invert(rows: Rows, width: int) -> _Index:
+def _invert(rows: Rows, width: int) -> _InvertedIndex:
     buckets = 1
     while buckets < min(width, 4 * len(rows.values)):
         buckets *= 2
@@ -101,15 +101,17 @@ def _invert(rows: Rows, width: int) -> _Index:
             at = starts[bucket]
             features[at], owners[at], values[at] = rows.features[k], i, rows.values[k]
             starts[bucket] += 1
-    return _Index(starts, features, owners, values, buckets if highest <= mask else 0)
+    return _InvertedIndex(starts, features, owners, values, buckets if highest <= mask else 0)
 
 
 @jit_lean
-def _join(kind: int, rows: Rows, first: int, skip: int, index: _Index, out: np.ndarray) -> None:
+def _join(
+    measure: int, rows: Rows, first: int, skip: int, index: _InvertedIndex, out: np.ndarray
+) -> None:
     starts, features, owners, values, unshared = index
     mask = np.uint32(len(starts) - 3)
     # Most joins need none of the tests in the second loop, which take a third of its time.
-    plain = 0 if skip or kind in (LAPLACIAN, CHI2) else unshared
+    plain = 0 if skip or measure in L1_NORMED else unshared
     for i in range(len(out)):
         line = out[i]
         for j in range(len(line)):
@@ -126,4 +128,8 @@ def _join(kind: int, rows: Rows, first: int, skip: int, index: _Index, out: np.n
                 if owners[at] < skip:
                     break
                 if features[at] == feature:
-                    line[owners[at]] += overlap(kind, values[at], value, 1e-300)
+                    line[owners[at]] += overlap(measure, values[at], value, 1e-300)
+
+
+# Old names, until the operators use the new ones.
+reach_of = batch_sizes

@@ -7,9 +7,9 @@ import numpy as np
 from kernelpipe.compiled import inner, jit, jit_brief
 from kernelpipe.kernels.tiles.binary import fill_from_factors, to_factors
 from kernelpipe.kernels.tiles.entries import (
-    CHI2,
-    RBF,
-    TANIMOTO,
+    DOT,
+    JACCARD,
+    SQUARED,
     Formula,
     PanelRun,
     Rows,
@@ -28,15 +28,15 @@ from kernelpipe.kernels.tiles.vector import (
     store,
 )
 
-# Columns whose entries are found together. More would leave the L1 cache, and loosen the boxes
-# by which far groups are skipped.
+# Columns whose entries are computed together. More would leave the L1 cache, and loosen the
+# bounding boxes that let a product skip distant groups.
 GROUP = 32
-# Terms summed in the working precision before they join a float64 total. More widen the bound.
+# Terms summed in the working precision before they join a float64 total. More loosen the bound.
 RUN = 8
 
 
-class Terms(NamedTuple):
-    """Coefficients, gathered by group of columns, and within a group by the total that they join.
+class GroupedTerms(NamedTuple):
+    """Coefficients, sorted by group of columns, and then by the total that they join.
 
     Output o has two totals, 2o for its positive coefficients and 2o + 1 for its negative ones:
     their difference is its value, and their sum is what its rounding error scales with.
@@ -58,8 +58,8 @@ def gather_terms(
     width: int,
     radii: np.ndarray,
     like: np.ndarray,
-) -> tuple[Terms, np.ndarray]:
-    """Terms from a CSR matrix of columns × outputs, and Σ |coefficient|·radius for each output."""
+) -> tuple[GroupedTerms, np.ndarray]:
+    """Sort a CSR matrix of columns × outputs. Also returns Σ |c|·radius for each output."""
     masses = np.zeros(width)
     size = len(indptr) - 1
     groups = np.zeros((size + GROUP - 1) // GROUP + 1, np.int64)
@@ -87,7 +87,7 @@ def gather_terms(
                 masses[outputs[k]] += abs(data[k]) * radii[column]
         for r in range(groups[g], run):
             cursor[totals[r]] = 0
-    return Terms(groups, runs, totals, offsets, weights), masses
+    return GroupedTerms(groups, runs, totals, offsets, weights), masses
 
 
 @jit_brief
@@ -128,26 +128,20 @@ def fill_tile(
 
     The first `skip` columns may be left unwritten, or wrong.
     """
-    panels, found = _pack_all(columns, lines), _lines(GROUP, rows.norms)
-    width = found.shape[1]
+    panels, entries = _pack_all(columns, lines), _lines(GROUP, rows.norms)
+    width = entries.shape[1]
     for top in range(first, last, GROUP):
         height = min(GROUP, last - top)
         for at in range(skip - skip % width, len(columns.norms), width):
             extra_at = (top - first) * extra.shape[1] + at
-            fill(
-                formula,
-                PanelRun(height, at * lines, 0, top, 1, extra_at, 0),
-                panels,
-                rows,
-                extra,
-                found,
-            )
-            _copy(found, height, min(width, len(columns.norms) - at), out, top, left + at)
+            pairs = PanelRun(height, at * lines, 0, top, 1, extra_at, 0)
+            fill(formula, pairs, panels, rows, extra, entries)
+            _copy(entries, height, min(width, len(columns.norms) - at), out, top, left + at)
 
 
 @jit
 def mirror(tile: np.ndarray, first: int, last: int) -> None:
-    """Make rows first:last, left of the diagonal, the image of the columns above it."""
+    """Fill rows first:last, left of the diagonal, with the transpose of the entries above it."""
     for top in range(first, last, 16):
         for left in range(0, top + 16, 256):
             for i in range(top, min(last, top + 16)):
@@ -156,13 +150,15 @@ def mirror(tile: np.ndarray, first: int, last: int) -> None:
 
 
 @inner
-def _copy(found: np.ndarray, height: int, width: int, out: np.ndarray, top: int, left: int) -> None:
+def _copy(
+    entries: np.ndarray, height: int, width: int, out: np.ndarray, top: int, left: int
+) -> None:
     for i in range(height):
-        if width == found.shape[1]:
-            store(out, (top + i) * out.shape[1] + left, load(found, i * width))
+        if width == entries.shape[1]:
+            store(out, (top + i) * out.shape[1] + left, load(entries, i * width))
         else:
             for j in range(width):
-                out[top + i, left + j] = found[i, j]
+                out[top + i, left + j] = entries[i, j]
 
 
 @jit_brief
@@ -185,8 +181,8 @@ def group_boxes(columns: Rows, lines: int) -> np.ndarray:
 
 
 @inner
-def _box_distances(kind: int, panel: np.ndarray, boxes: np.ndarray, out: np.ndarray) -> None:
-    """For each group of columns, a distance that none of them is nearer than to the panel."""
+def _box_distances(measure: int, panel: np.ndarray, boxes: np.ndarray, out: np.ndarray) -> None:
+    """For each group of columns, a lower bound on its distance from the panel's rows."""
     for g in range(len(out)):
         out[g] = 0
     zero = out[0]
@@ -195,66 +191,61 @@ def _box_distances(kind: int, panel: np.ndarray, boxes: np.ndarray, out: np.ndar
         low, high = -largest(0.0 - line), largest(line)
         for g in range(len(out)):
             apart = max(max(boxes[0, f, g] - high, low - boxes[1, f, g]), zero)
-            out[g] += apart * apart if kind == RBF else apart
+            out[g] += apart * apart if measure == SQUARED else apart
 
 
 @inner
-def _apply(terms: Terms, group: int, found: np.ndarray, totals: np.ndarray) -> None:
+def _add_terms(terms: GroupedTerms, group: int, entries: np.ndarray, totals: np.ndarray) -> None:
     for run in range(terms.groups[group], terms.groups[group + 1]):
         for first in range(terms.runs[run], terms.runs[run + 1], RUN):
-            # Not from 0 in float32, whose sums often underflow, which is slow on some processors.
-            total = splat(1e-30 if found.itemsize == 4 else 0.0, load(found, 0))
+            # A float32 sum that starts at 0 is often subnormal, which is slow on some processors.
+            total = splat(1e-30 if entries.itemsize == 4 else 0.0, load(entries, 0))
             for k in range(np.uint64(first), np.uint64(min(first + RUN, terms.runs[run + 1]))):
-                total = total + load(found, terms.offsets[k] * lanes(total)) * terms.weights[k]
+                total = total + load(entries, terms.offsets[k] * lanes(total)) * terms.weights[k]
             add_to_float64(totals, terms.totals[run] * lanes(total), total)
 
 
 @jit
 def add_product(
     formula: Formula,
-    flags: bool,
+    binary: bool,
     lines: int,
     rows: Rows,
     columns: Rows,
     first: int,
     last: int,
-    terms: Terms,
+    terms: GroupedTerms,
     extra: np.ndarray,
     boxes: np.ndarray,
-    reach: float,
+    cutoff: float,
     totals: np.ndarray,
 ) -> int:
     """Add K(rows, columns[first:last]) times the terms to totals, which is panels × totals × lanes.
 
-    `extra` is overlaps, of those columns × padded rows. Given `boxes`, a group of columns that is
-    further than `reach` from a panel is skipped. Returns how many entries were computed.
+    `extra` has the overlaps of features with no line, as those columns × padded rows. `binary`
+    selects the route in binary.py. Given `boxes`, a group of columns further than `cutoff` from a
+    panel is skipped. Returns how many entries were computed.
     """
-    panel, found = _lines(lines, rows.norms), _lines(GROUP, rows.norms)
+    panel, entries = _lines(lines, rows.norms), _lines(GROUP, rows.norms)
     width, computed = panel.shape[1], 0
     distances = np.empty(boxes.shape[2], boxes.dtype)
     for p in range(len(totals)):
         _pack(rows, p * width, panel)
         if boxes.size:
-            _box_distances(formula.kind, panel, boxes, distances)
-        if flags:
+            _box_distances(formula.measure, panel, boxes, distances)
+        if binary:
             to_factors(formula.gamma, panel)
         for start in range(first, last, GROUP):
-            if boxes.size and distances[start // GROUP] > reach:
+            if boxes.size and distances[start // GROUP] > cutoff:
                 continue
             count = min(GROUP, last - start)
             extra_at = (start - first) * extra.shape[1] + p * width
-            if flags:
-                fill_from_factors(panel, columns, start, count, found)
+            if binary:
+                fill_from_factors(panel, columns, start, count, entries)
             else:
-                fill(
-                    formula,
-                    PanelRun(count, 0, 0, start, 1, extra_at, 0),
-                    panel,
-                    columns,
-                    extra,
-                    found,
-                )
-            _apply(terms, start // GROUP, found, totals[p])
+                pairs = PanelRun(count, 0, 0, start, 1, extra_at, 0)
+                fill(formula, pairs, panel, columns, extra, entries)
+            _add_terms(terms, start // GROUP, entries, totals[p])
             computed += count * min(width, len(rows.norms) - p * width)
     return computed
 
@@ -273,7 +264,7 @@ def diagonal_of(formula: Formula, norms: np.ndarray) -> np.ndarray:
     """K(x, x) from each row's norm, padded to whole lines."""
     width = LINE_BYTES // norms.itemsize
     diagonal = np.ones(len(norms) + -len(norms) % width, norms.dtype)
-    if CHI2 < formula.kind < TANIMOTO:
+    if formula.measure == DOT and formula.transform != JACCARD:
         for i, norm in enumerate(norms):
             diagonal[i] = norm
         finish(formula, diagonal, 0, len(diagonal))
@@ -284,7 +275,7 @@ def diagonal_of(formula: Formula, norms: np.ndarray) -> np.ndarray:
 def start_block(
     formula: Formula, lines: int, rows: Rows, filled: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """A Block's slots, diagonal and panels, given the rows that come first in its matrix."""
+    """A Block's slots, diagonal and panels, given the rows that its matrix already holds."""
     slots = np.full(len(rows.norms) + 1, -1)
     slots[-1] = len(filled)
     for slot, row in enumerate(filled):

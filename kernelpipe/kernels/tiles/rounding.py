@@ -4,9 +4,10 @@ Everything is counted in units u of rounding, to first order, with a margin for 
 
 A kernel that decays is exp(−t). Write A for γ·norm(x), and m for the terms in a sum. The norm
 form errs in t by at most 3(m + 8)·A + (m + 11)·t, since √norm(y) ≤ √norm(x) + √distance. Direct
-differences err by (m + 8)·t. Narrowing the rows moves t by at most 2√E·(1 + t) + 2t, where E is
-γ times the row's extent; for the Laplacian, by 2E + t. So an entry's relative error is at most
-flat + steep·t. With W = Σ|c| and M = Σ|c|·K, Jensen's inequality gives Σ|c|·K·t ≤ M·ln(W / M).
+differences err by (m + 8)·t. Rounding the rows to float32 moves t by at most 2√E·(1 + t) + 2t,
+where E is γ times the row's extent (its norm over all features); for the Laplacian, by 2E + t.
+So an entry's relative error is at most flat + steep·t.
+With W = Σ|c| and M = Σ|c|·K, Jensen's inequality gives Σ|c|·K·t ≤ M·ln(W / M).
 
 Any other kernel has |K(x, y)| ≤ r(x)·r(y), and errs by a multiple of that, where r is `radii`.
 """
@@ -18,7 +19,7 @@ import numpy as np
 
 from kernelpipe.compiled import inline, jit, jit_lean
 from kernelpipe.kernels.tiles.dots import roundings
-from kernelpipe.kernels.tiles.entries import CHI2, LAPLACIAN, LINEAR, POLY, SIGMOID, Formula
+from kernelpipe.kernels.tiles.entries import CHI2, EXP, IDENTITY, MANHATTAN, POWER, TANH, Formula
 from kernelpipe.kernels.tiles.layout import Layout
 from kernelpipe.kernels.tiles.panels import GROUP, RUN
 from kernelpipe.kernels.tiles.split_rows import SplitRows
@@ -30,7 +31,7 @@ UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 # Covers the terms of second order, as long as the first-order error is under a tenth.
 MARGIN = 1.12
 # A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
-# Errors that happen are some 50 times smaller than that bound, or more.
+# Actual errors are at least some 50 times smaller than that bound.
 FLOAT32_BOUND = 2e-4
 
 
@@ -40,9 +41,9 @@ class Rounding(NamedTuple):
     dense_terms: int
     direct_terms: int
     # Small whole numbers make the norm form exact.
-    whole: bool
-    narrowed: bool
-    # Where entries are products of factors, the most that any column has. Else −1.
+    is_integral: bool
+    rounds_rows: bool
+    # On the binary route, the most features that any column has. Otherwise −1.
     factors: float = -1.0
 
 
@@ -50,17 +51,18 @@ def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Spl
     direct = layout.direct
     # In float64 the norms, which are plain sums, round as much as the dot products.
     terms = roundings(layout.dense) if layout.wide and dtype == FLOAT32 else layout.dense
+    can_be_exact = (direct or not layout.dense) and formula.measure != CHI2
     return Rounding(
         UNIT[dtype],
         0 if direct else terms,
         terms if direct else 0,
-        (direct or not layout.dense) and formula.kind != CHI2 and all(map(_whole, sources)),
+        can_be_exact and all(map(_is_integral, sources)),
         dtype == FLOAT32 and any(s.dense.dtype == FLOAT64 or s.shifts.any() for s in sources),
     )
 
 
 @jit
-def _whole(source: SplitRows) -> bool:
+def _is_integral(source: SplitRows) -> bool:
     for value in source.values:
         if value != np.rint(value):
             return False
@@ -70,11 +72,11 @@ def _whole(source: SplitRows) -> bool:
 def radii(formula: Formula, extents: np.ndarray) -> np.ndarray:
     """r(x) for each row, such that |K(x, y)| ≤ r(x)·r(y)."""
     with np.errstate(over="ignore"):
-        if formula.kind == LINEAR:
+        if formula.transform == IDENTITY:
             return np.sqrt(extents)
-        if formula.kind == POLY:
+        if formula.transform == POWER:
             return (formula.gamma * extents + abs(formula.coef0)) ** (formula.degree / 2)
-        if formula.kind == SIGMOID:
+        if formula.transform == TANH:
             return np.sqrt(formula.gamma * extents + abs(formula.coef0) + 1)
     return np.ones(len(extents))
 
@@ -83,29 +85,29 @@ def radii(formula: Formula, extents: np.ndarray) -> np.ndarray:
 def _sensitivity(
     formula: Formula, rounding: Rounding, source: SplitRows, i: int
 ) -> tuple[float, float]:
-    """(flat, steep) for row i. A kernel that does not decay has only the first."""
+    """(flat, steep) for row i, as defined above. steep is 0 unless the kernel decays."""
     terms = source.starts[2 * i + 2] - source.starts[2 * i] + rounding.dense_terms
-    if formula.kind > CHI2:
-        factor = 1 if formula.kind == LINEAR else formula.degree if formula.kind == POLY else 6
+    if formula.transform != EXP:
+        power = formula.degree if formula.transform == POWER else 6
+        factor = 1 if formula.transform == IDENTITY else power
         return factor * (terms + 8.0) + EXP2_ERROR, 0.0
     if rounding.factors >= 0:
-        # A column has at most `distance` more factors than the row. Each rounds, and its product.
-        each, first = (
-            2 if rounding.unit > 1e-10 else 3,
-            EXP2_ERROR + 4 * formula.gamma * source.norms[i],
-        )
+        # A column has at most `distance` more factors than the row. Each factor is rounded, and so
+        # is each multiplication.
+        each = 2 if rounding.unit > 1e-10 else 3
+        first = EXP2_ERROR + 4 * formula.gamma * source.norms[i]
         if formula.gamma * (rounding.factors - terms) < 1:
             return first + each * rounding.factors, 0.0
         return first + each * terms, each / formula.gamma
     flat, steep = EXP2_ERROR, rounding.direct_terms + (8.0 if rounding.direct_terms else 3.0)
-    if not rounding.whole:
+    if not rounding.is_integral:
         flat += 3 * (terms + 8) * formula.gamma * source.norms[i]
         steep += terms + 11
-    if rounding.narrowed and rounding.direct_terms:
+    if rounding.rounds_rows and rounding.direct_terms:
         extent = formula.gamma * source.extents[i]
-        moved = 2 * extent if formula.kind == LAPLACIAN else 2 * math.sqrt(2 * extent)
+        moved = 2 * extent if formula.measure == MANHATTAN else 2 * math.sqrt(2 * extent)
         flat += moved
-        steep += 5 + (0 if formula.kind == LAPLACIAN else moved)
+        steep += 5 + (0 if formula.measure == MANHATTAN else moved)
     return flat, steep
 
 
@@ -120,7 +122,7 @@ def entry_errors(formula: Formula, rounding: Rounding, source: SplitRows) -> np.
 
 
 @jit_lean
-def settle(
+def finish_product(
     formula: Formula,
     rounding: Rounding,
     source: SplitRows,
@@ -145,7 +147,7 @@ def settle(
             mass = masses[o]
             positive, negative = totals[panel, 2 * o, lane], totals[panel, 2 * o + 1, lane]
             values[at, o] = positive - negative
-            if formula.kind > CHI2:
+            if formula.transform != EXP:
                 error = flat * radius[i] * mass
             elif flat + 90 * steep < 0.1:
                 size = positive + negative + 1e-300
@@ -159,3 +161,7 @@ def settle(
 def _log_above(x: float) -> float:
     """At least ln x and at least 0. A float's bits are its log₂, less 0.09 at most."""
     return max(0.0, (np.float64(x).view(np.int64) / 2**52 - 1022.9) * math.log(2))
+
+
+# Old names, until the operators use the new ones.
+settle = finish_product

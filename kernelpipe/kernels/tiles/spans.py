@@ -9,10 +9,10 @@ SHORTEST_SPAN, LONGEST_SPAN = 4e5, 1e8
 
 
 def spans(size: int, nanoseconds_each: float, most: int, pieces_each: int = 4) -> list[slice]:
-    """Rows in runs of whole panels, for the threads to share."""
+    """Cut `size` rows into slices of whole panels, for the threads to share."""
     count, nanoseconds_each = threads.idle() + 1, max(nanoseconds_each, 1e-3)
-    # Several per thread even out the load; but none so short that handing it over costs more,
-    # nor so long that Ctrl-C has to wait.
+    # Several spans per thread even out the load. A span must be long enough to repay handing it
+    # over, and short enough that Ctrl-C does not wait.
     length = max(
         size / (pieces_each * count) if count > 1 else size, SHORTEST_SPAN / nanoseconds_each
     )

@@ -1,4 +1,4 @@
-"""Rows split by a layout, from which any of them can be taken in a working precision."""
+"""Rows stored as a Layout prescribes, from which any subset can be taken in either precision."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,16 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kernelpipe.compiled import frozen, inline, jit, jit_lean
 from kernelpipe.kernels.formulas import Matrix
-from kernelpipe.kernels.tiles.entries import CHI2, Formula, Rows, norm_of
+from kernelpipe.kernels.tiles.entries import DOT, Formula, Rows, norm_of
 from kernelpipe.kernels.tiles.layout import HEAVY, Layout, heavy_features, plan
 from kernelpipe.kernels.tiles.vector import differing, lanes, load
 
 
 class SplitRows(NamedTuple):
-    """Rows split by a Layout, with nothing rounded: `Rows` are taken from here.
+    """The unrounded form of `Rows`, whose docstring explains `starts` and `features`.
 
-    `dense` is not yet shifted. `norms` covers the features in the norm form, and `extents` all.
+    `dense` is not yet shifted. `norms` covers the features that use the norm form, and `extents`
+    is the norm over all features.
     """
 
     dense: np.ndarray
@@ -29,17 +30,17 @@ class SplitRows(NamedTuple):
 
 
 def arrange(formula: Formula, X: Matrix) -> tuple[Layout, SplitRows]:
-    """A layout that suits X, and X split by it."""
+    """Choose a layout for X, and split X by it."""
     layout = plan(formula, X, np.zeros(0, np.intp))
     source = split(formula, layout, X)
-    if formula.kind <= CHI2 and formula.gamma * source.norms.max() > HEAVY:
+    if formula.measure != DOT and formula.gamma * source.norms.max() > HEAVY:
         layout = plan(formula, X, heavy_features(formula, X))
         source = split(formula, layout, X)
     return layout, source
 
 
 def split(formula: Formula, layout: Layout, X: Matrix) -> SplitRows:
-    """X by the layout. Features of sparse rows beyond the layout's width count as rare."""
+    """Split X by a layout. Features of sparse rows beyond the layout's width count as rare."""
     size, places, shifts = X.shape[0], layout.places, layout.shifts
     dense_features = layout.dense_features
     if isinstance(X, np.ndarray):
@@ -48,24 +49,19 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> SplitRows:
     if X.dtype == np.float32 and not np.array_equal(
         shifts[shifted], shifts[shifted].astype(X.dtype)
     ):
-        X = X.astype(np.float64)  # The layout came from wider rows than these.
+        X = X.astype(np.float64)  # float32 cannot hold the shifts, which came from float64 rows.
     if isinstance(X, np.ndarray) and layout.dense == len(places):
         dense, starts = X, np.zeros(2 * size + 1, np.int64)
         features, values = np.zeros(0, np.uint32), np.zeros(0)
     else:
         dense, starts = np.zeros((size, layout.dense), X.dtype), np.zeros(2 * size + 1, np.int64)
         if isinstance(X, np.ndarray):
-            # NaN differs from nothing here, which keeps the dense features and the padding out.
+            # `differing` ignores NaN, so the dense features and the padding are skipped.
             typical = np.append(shifts, [np.nan] * 64)
             typical[dense_features] = np.nan
+            typical = typical.astype(X.dtype)
             features, values = _split_dense(
-                frozen(X),
-                places,
-                typical.astype(X.dtype),
-                dense_features,
-                layout.rare,
-                dense,
-                starts,
+                frozen(X), places, typical, dense_features, layout.rare, dense, starts
             )
         else:
             parts = frozen(X.data), X.indices.astype(np.uint32), X.indptr.astype(np.int64)
@@ -75,7 +71,7 @@ def split(formula: Formula, layout: Layout, X: Matrix) -> SplitRows:
     source = SplitRows(
         frozen(dense), centre, starts, features, values, norms, extents, layout.direct
     )
-    _measure(formula.kind, source)
+    _fill_norms(formula.measure, source)
     return source
 
 
@@ -132,10 +128,8 @@ def _append(
         while left:
             f, at = np.uint64(first) + trailing_zeros(left), np.uint64(k)
             left &= left - np.uint64(1)
-            features[at], values[at] = (
-                np.uint32(f) if rare else places[f],
-                np.float64(row[f]) - typical[f],
-            )
+            features[at] = np.uint32(f) if rare else places[f]
+            values[at] = np.float64(row[f]) - typical[f]
             k += (places[f] == 0) == rare
     return k
 
@@ -176,27 +170,27 @@ def _split_sparse(
 
 
 @inline
-def _dense_norm(kind: int, source: SplitRows, i: int) -> float:
-    # Four sums side by side, since one would wait on itself.
+def _dense_norm(measure: int, source: SplitRows, i: int) -> float:
+    # Four independent sums, because in a single one each addition waits for the last.
     a = b = c = d = 0.0
     row, shifts, width = source.dense[i], source.shifts, len(source.shifts)
     for f in range(width // 4):
-        a += norm_of(kind, row[4 * f] - shifts[4 * f])
-        b += norm_of(kind, row[4 * f + 1] - shifts[4 * f + 1])
-        c += norm_of(kind, row[4 * f + 2] - shifts[4 * f + 2])
-        d += norm_of(kind, row[4 * f + 3] - shifts[4 * f + 3])
+        a += norm_of(measure, row[4 * f] - shifts[4 * f])
+        b += norm_of(measure, row[4 * f + 1] - shifts[4 * f + 1])
+        c += norm_of(measure, row[4 * f + 2] - shifts[4 * f + 2])
+        d += norm_of(measure, row[4 * f + 3] - shifts[4 * f + 3])
     for f in range(width - width % 4, width):
-        a += norm_of(kind, row[f] - shifts[f])
+        a += norm_of(measure, row[f] - shifts[f])
     return a + b + c + d
 
 
 @jit_lean
-def _measure(kind: int, source: SplitRows) -> None:
+def _fill_norms(measure: int, source: SplitRows) -> None:
     for i in range(len(source.norms)):
         norm = 0.0
         for k in range(source.starts[2 * i], source.starts[2 * i + 2]):
-            norm += norm_of(kind, source.values[k])
-        source.extents[i] = norm + _dense_norm(kind, source, i)
+            norm += norm_of(measure, source.values[k])
+        source.extents[i] = norm + _dense_norm(measure, source, i)
         source.norms[i] = norm if source.direct else source.extents[i]
 
 

@@ -20,38 +20,38 @@ def _value(source: SplitRows, row: int, line: int) -> float:
 
 
 @inline
-def _widest(source: SplitRows, rows: np.ndarray, work: np.ndarray) -> tuple[int, float]:
-    """The line on which a sample of the rows varies most, and its mean there."""
-    for line in range(work.shape[1]):
-        work[0, line] = work[1, line] = 0
+def _best_cut(source: SplitRows, rows: np.ndarray, sums: np.ndarray) -> tuple[int, float]:
+    """The feature (by its line) that varies most in a sample of the rows, and its mean."""
+    for line in range(sums.shape[1]):
+        sums[0, line] = sums[1, line] = 0
     count = min(len(rows), SAMPLE + len(rows) // 64)
     for at in range(count):
         row = rows[at * len(rows) // count]
         for f in range(source.dense.shape[1]):
             value = source.dense[row, f] - np.float64(source.dense[rows[0], f])
-            work[0, f + 1] += value
-            work[1, f + 1] += value * value
+            sums[0, f + 1] += value
+            sums[1, f + 1] += value * value
         for k in range(source.starts[2 * row], source.starts[2 * row + 1]):
-            work[0, source.features[k]] += source.values[k]
-            work[1, source.features[k]] += source.values[k] ** 2
+            sums[0, source.features[k]] += source.values[k]
+            sums[1, source.features[k]] += source.values[k] ** 2
     best, spread = 1, -1.0
-    for line in range(1, work.shape[1]):
-        if work[1, line] - work[0, line] ** 2 / count > spread:
-            best, spread = line, work[1, line] - work[0, line] ** 2 / count
+    for line in range(1, sums.shape[1]):
+        if sums[1, line] - sums[0, line] ** 2 / count > spread:
+            best, spread = line, sums[1, line] - sums[0, line] ** 2 / count
     origin = source.dense[rows[0], best - 1] if best <= source.dense.shape[1] else 0.0
-    return best, origin + work[0, best] / count
+    return best, origin + sums[0, best] / count
 
 
 @jit
 def tree_order(source: SplitRows, lines: int, order: np.ndarray) -> np.ndarray:
     """Rearrange the row numbers in `order`, and return it."""
-    work, above = np.empty((2, lines)), np.empty(len(order), np.int64)
+    sums, above = np.empty((2, lines)), np.empty(len(order), np.int64)
     nodes = [(0, len(order))]
     while nodes:
         start, stop = nodes.pop()
         if stop - start <= LEAF:
             continue
-        line, cut = _widest(source, order[start:stop], work)
+        line, cut = _best_cut(source, order[start:stop], sums)
         middle, count = start, 0
         for at in range(start, stop):
             row = order[at]

@@ -17,11 +17,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from kernelpipe.compiled import jit_brief
 
-# A line is the unit of the tile code: 8 AVX2 registers, enough to hide a multiply-add's latency.
+# A line fills 8 AVX2 registers, which is enough to hide a multiply-add's latency.
 LINE_BYTES = 256
 # A short vector suits loops that keep several running values.
 SHORT_BYTES = 64
-# Six strips fill three quarters of the registers, whether those are AVX-512's, AVX2's or NEON's.
+# dots.py keeps six such vectors in three quarters of the registers of AVX-512, AVX2 or NEON.
 STRIP_BYTES = 256 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
 
 _INT = ir.IntType(32)
@@ -46,7 +46,7 @@ def _shuffle(builder: Any, value: Any, lanes: Any) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    """value as a vector: itself, or a number in every lane."""
+    """Broadcast a number to every lane. A vector is returned as it is."""
     if isinstance(kind, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -135,9 +135,9 @@ def store(typing: Any, array: Any, position: Any, vector: Any) -> Any:
 @intrinsic
 def add_to_float64(typing: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        wide = Vector(types.float64, vector.lanes)
-        address = _address(context, builder, signature, values, wide)
-        value = builder.fpext(values[2], context.get_value_type(wide))
+        doubles = Vector(types.float64, vector.lanes)
+        address = _address(context, builder, signature, values, doubles)
+        value = builder.fpext(values[2], context.get_value_type(doubles))
         builder.store(builder.fadd(builder.load(address, align=8), value), address, align=8)
 
     return types.none(array, position, vector), generate
@@ -145,7 +145,7 @@ def add_to_float64(typing: Any, array: Any, position: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, array: Any, position: Any) -> Any:
-    """Start to read that cache line, which is soon to be wanted."""
+    """Start loading the memory at that position into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, Vector(types.uint8, 1))
@@ -185,7 +185,7 @@ def where_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
 
 @intrinsic
 def differing(typing: Any, a: Any, b: Any) -> Any:
-    """A bit for each lane, set where the two vectors differ."""
+    """A bit for each lane, set where the two vectors differ and neither is NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("!=", *values), ir.IntType(a.lanes))
@@ -234,7 +234,7 @@ def exp2(typing: Any, vector: Any) -> Any:
         def constant(number: float, kind: Any = x.type) -> Any:
             return ir.Constant(kind, [number] * vector.lanes)
 
-        # Adding this rounds x to a whole number, and leaves that number's exponent field lowest.
+        # Adding this rounds x to a whole number n, and leaves n + bias in the lowest bits.
         magic = constant(1.5 * 2**fraction_bits + bias)
         x = _pick(">")(builder, x, constant(float(-bias)))
         rounded = builder.fadd(x, magic)
