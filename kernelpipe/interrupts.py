@@ -16,7 +16,6 @@ _NUMERICAL = ("kernelpipe.kernels.", "kernelpipe.solver.", "kernelpipe.model.")
 # These wait for a cluster or the compiler without polling, so an interrupt is raised in them.
 _WAITING = (
     "distributed.",
-    "kernelpipe.runtime.tasks",
     "kernelpipe.runtime.submission",
     "kernelpipe.runtime.roster",
     "numba.core.compiler",

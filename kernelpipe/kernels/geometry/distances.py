@@ -14,7 +14,6 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, as_dense
 from kernelpipe.kernels.geometry import paired
-from kernelpipe.kernels.operators.computed import ComputedKernel
 from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.kernels.tiles.panels import mirror
 from kernelpipe.kernels.tiles.rounding import FLOAT32, FLOAT64, UNIT
@@ -79,9 +78,8 @@ def measure(
     xx = yy = operator.diagonal(columns)
     if Y is not None:
         operator, xx = operator.against(X), operator_for(kernel, X).diagonal(rows)
-    threshold = CANCELLED
-    if isinstance(operator, ComputedKernel):
-        threshold = max(threshold, operator.worst_error * UNIT[FLOAT64] / UNIT[FLOAT32] / ACCURACY)
+    float64_error = operator.traits.worst_error * UNIT[FLOAT64] / UNIT[FLOAT32]
+    threshold = max(CANCELLED, float64_error / ACCURACY)
     found = np.empty((len(rows), len(columns)))
 
     def fill(corner: tuple[int, int]) -> int:
@@ -89,7 +87,7 @@ def measure(
 
         def recompute(formula: _Formula, squares: np.ndarray, mask: np.ndarray) -> None:
             for at, x, y in _paired(X, other, corner, mask):
-                if isinstance(operator, ComputedKernel):
+                if operator.traits.is_built_in:
                     squares[at] = formula(kernel, x, y)
                 else:  # A user's kernel has no such formula, but identical rows are at 0.
                     squares[at] *= (x != y).any(axis=1)

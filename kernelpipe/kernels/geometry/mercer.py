@@ -54,7 +54,7 @@ def _sample(operator: KernelOperator, size: int, seed: int | None) -> tuple[np.n
 def _verdict(operator: KernelOperator, tile: np.ndarray) -> Mercer:
     scale = float(np.abs(tile).max()) or 1.0
     with np.errstate(over="ignore"):
-        is_float32 = not operator.is_fixed and np.array_equal(tile, tile.astype(FLOAT32))
+        is_float32 = not operator.traits.is_built_in and np.array_equal(tile, tile.astype(FLOAT32))
     tile = tile / scale
     skew = tile - tile.T
     is_symmetric = bool(np.abs(skew).max() <= ASYMMETRY)
