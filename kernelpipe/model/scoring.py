@@ -20,7 +20,6 @@ from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.kernels.tiles.spans import spans
-from kernelpipe.limits import memory_budget
 from kernelpipe.model.early_votes import SAMPLE, ClassPairs, pairs_by_class, sure_winners
 from kernelpipe.model.stores import GramOrigin
 from kernelpipe.model.votes import winners, winners_by_elimination
@@ -200,7 +199,6 @@ class Scorer:
             parts = np.split(X.rows, range(length, len(X.rows), length))
             return np.concatenate([in_neighbour_order(terms, rows) for rows in parts])
         if not isinstance(X, np.ndarray | sparse.csr_array):
-            X = X if isinstance(X, GramRows) else GramRows(X, memory_budget())  # OLD
             stored = self._stored(X)
             terms = self._terms(stored, self.support)
             bands = map(np.arange, stored.edges, stored.edges[1:])

@@ -16,7 +16,6 @@ from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.fitting import Fit, fit_model
-from kernelpipe.model.fit.old_calls import old_calls
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.starts import Start
 from kernelpipe.model.fit.targets import TrainingSet
@@ -35,7 +34,6 @@ _NO_TIME = 1e-9
 _COMPARED_ENTRIES = 1 << 24
 
 
-@old_calls
 def fit_anywhere(
     data: TrainingSet,
     kernel: Kernel,

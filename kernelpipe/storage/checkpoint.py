@@ -35,8 +35,6 @@ class Checkpoint:
         make_folder(self.path)
         return replace(self, is_on_worker=True)
 
-    lent = for_worker  # OLD
-
     def names(self) -> list[str]:
         return [file.stem for file in self.path.glob("*.npz")]
 

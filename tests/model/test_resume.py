@@ -213,10 +213,10 @@ def test_no_flipped_bit_in_a_checkpoint_goes_unnoticed():
 
 
 def test_a_worker_that_does_not_share_the_folder_leaves_nothing_there():
-    lent = Checkpoint.within(Path("kept"), "work").lent()
-    lent.path.rmdir()
-    lent.put("pair-0", {"beta": np.ones(3)})
-    assert lent.path.is_absolute() and not list(Path("kept").iterdir())
+    on_worker = Checkpoint.within(Path("kept"), "work").for_worker()
+    on_worker.path.rmdir()
+    on_worker.put("pair-0", {"beta": np.ones(3)})
+    assert on_worker.path.is_absolute() and not list(Path("kept").iterdir())
 
 
 def test_workers_that_die_join_and_leave_change_nothing(monkeypatch):

@@ -20,7 +20,6 @@ from kernelpipe.model.fit.approximating import approximate_pairs, choose_landmar
 from kernelpipe.model.fit.checkpoints import ArrayFolder, Journal
 from kernelpipe.model.fit.duplicates import Duplicates, stacked
 from kernelpipe.model.fit.history import History, Progress
-from kernelpipe.model.fit.old_calls import old_calls
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.pairs import PairFit, Pairs, Stop
 from kernelpipe.model.fit.refining import refine_pairs
@@ -45,17 +44,8 @@ class Fit(NamedTuple):
     seconds: dict[str, float]
     # Whether the fit went on from a checkpoint.
     resumed: bool
-    warm: Any = None  # OLD
-
-    @property  # OLD
-    def duals(self) -> np.ndarray:  # OLD
-        return self.start.to_array()  # OLD
-
-    def stretched(self, factor: float) -> Any:  # OLD
-        return self.start.scaled(factor)  # OLD
 
 
-@old_calls
 def fit_model(
     data: TrainingSet,
     kernel: Kernel,

@@ -28,11 +28,7 @@ LARGE = 10
 CLEAR_LEAD = 0.1
 
 
-def check_scaling(model: Model, *given: Any) -> None:  # OLD
-    _check(model, given[0] if len(given) == 2 else TrainingSet(*given[:3]), given[-1])  # OLD
-
-
-def _check(model: Model, data: TrainingSet, options: FitOptions) -> None:
+def check_scaling(model: Model, data: TrainingSet, options: FitOptions) -> None:
     """Refuse an unrefined model if the same fit of some standardised rows is clearly better."""
     if options.refine or data.y is None or not model.kernel.family.is_polynomial:
         return
