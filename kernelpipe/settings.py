@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import KERNELS
+from kernelpipe.metrics import METRICS
 from kernelpipe.paths import is_url
 from kernelpipe.setting_kinds import (
     COLUMNS,
@@ -32,13 +33,13 @@ from kernelpipe.setting_kinds import (
     text,
     whole,
 )
-from kernelpipe.tasks import TASKS as TASKS
+from kernelpipe.tasks import TASKS
 
 _SHARE = number("a share from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 _MARGIN = number("a share from 0 to 1, such as 0.01", lambda n: 0 <= n <= 1)
 _GAMMA = choice("scale", "auto", otherwise=NONNEGATIVE)
 _KERNEL = choice(*KERNELS)
-_METRICS = choice(*dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
+_METRICS = choice(*METRICS)
 _METRIC = replace(_METRICS, convert=lambda v: _METRICS.convert(str(v).lower().replace("-", "_")))
 _WHOLES = several(whole(1, 32), "whole numbers from 1 to 32, such as 2,3,4", least=1)
 _DEGREES = replace(_WHOLES, convert=lambda v: sorted(_WHOLES.convert(v)))

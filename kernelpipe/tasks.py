@@ -5,6 +5,8 @@ Code asks the record what the task is like, as in `TASKS[model.task].has_classes
 
 from dataclasses import dataclass
 
+from kernelpipe.metrics import LABEL_METRICS, REGRESSION_METRICS
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -28,12 +30,10 @@ class Task:
     is_supervised: bool = True
 
 
-_LABEL_METRICS = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision")
-
 CLASSIFICATION = Task(
     name="classification",
     libsvm_name="c_svc",
-    metrics=_LABEL_METRICS,
+    metrics=tuple(LABEL_METRICS),
     default_metric="accuracy",
     options=("C", "C_grid", "class_weight", "calibrate", "positive"),
     baseline="the commonest class",
@@ -42,7 +42,7 @@ CLASSIFICATION = Task(
 REGRESSION = Task(
     name="regression",
     libsvm_name="epsilon_svr",
-    metrics=("r2", "rmse", "mae"),
+    metrics=tuple(REGRESSION_METRICS),
     default_metric="r2",
     options=("C", "C_grid", "epsilon"),
     baseline="the training mean",
@@ -51,7 +51,7 @@ REGRESSION = Task(
 NOVELTY = Task(
     name="novelty",
     libsvm_name="one_class",
-    metrics=_LABEL_METRICS,
+    metrics=tuple(LABEL_METRICS),
     default_metric="balanced_accuracy",
     options=("nu", "nu_grid", "positive"),
     regulariser="nu",

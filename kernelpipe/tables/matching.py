@@ -24,7 +24,7 @@ from kernelpipe.words import listed, quoted
 log = logging.getLogger("kernelpipe")
 
 
-def open_later(
+def open_scoring(
     path: Path,
     schema: Schema,
     columns: Sequence[Column],

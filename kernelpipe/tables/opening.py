@@ -65,8 +65,8 @@ def open_training(
     dropped = positions(name, cells, settings, "drop")
     _refuse_two_roles(cells, roles, dropped)
     as_text = positions(name, cells, settings, "categorical")
-    forced_numeric = positions(name, cells, settings, "numeric")
-    for at in set(forced_numeric) & set(as_text):
+    as_numbers = positions(name, cells, settings, "numeric")
+    for at in set(as_numbers) & set(as_text):
         raise InputError(
             f"{quoted(cells.names[at])} is given to both --numeric and --categorical. Choose one."
         )
@@ -74,9 +74,7 @@ def open_training(
     timed = [roles["time"]] if "time" in roles else []
     found = find_kinds(cells, source.cells, [*(set(candidates) - set(as_text)), *timed])
     found |= {at: Column(cells.names[at], CATEGORY) for at in as_text if at in candidates}
-    found |= {
-        at: Column(cells.names[at]) for at in forced_numeric if at in candidates and at in found
-    }
+    found |= {at: Column(cells.names[at]) for at in as_numbers if at in candidates and at in found}
     features = tuple((at, found[at]) for at in candidates if at in found)
     if not features:
         raise InputError(f"{name} has no column left to be a feature. Give it at least one.")
@@ -115,7 +113,7 @@ def open_training(
         group=roles.get("group"),
         time=(timed[0], found[timed[0]]) if timed else None,
         task=task.name,
-        forced_numeric=forced_numeric,
+        forced_numeric=as_numbers,
         exact_labels=settings.exact_labels,
     )
 

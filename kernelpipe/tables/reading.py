@@ -56,9 +56,14 @@ class Reader:
         return tuple(column for _, column in self.features)
 
     @property
-    def typed(self) -> bool:
-        """Whether the format stores value types, as every one but CSV does."""
-        return self.dialect is None
+    def label_rules(self) -> dict[str, bool]:
+        """How to read labels. Every format but CSV is typed."""
+        typed = self.dialect is None
+        return {"typed": typed, "training": self.finds_classes, "exact": self.exact_labels}
+
+    @property
+    def lacks_target(self) -> bool:
+        return self.target is None and TASKS[self.task].is_supervised
 
     @property
     def finds_classes(self) -> bool:
@@ -95,13 +100,7 @@ class Reader:
             return given.astype(np.float64) if is_numeric else coded(given)
         if is_numeric:
             return read_numeric_targets(given, self.target, self.decimal, training=self.training)
-        return read_labels(
-            given,
-            self.target,
-            typed=self.typed,
-            training=self.finds_classes,
-            exact=self.exact_labels,
-        )
+        return read_labels(given, self.target, **self.label_rules)
 
     def weights(self, read: Read) -> np.ndarray | None:
         if self.weight is None or read.cells is None:

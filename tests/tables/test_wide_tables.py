@@ -28,7 +28,7 @@ def test_a_wide_table_takes_few_calls_and_reads_as_in_pandas(table, tmp_path, mo
         monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(name) or original(*a, **k))
 
     count(reading, "read_numbers")
-    count(kinds, "matching")
+    count(kinds, "full_match")
     count(Dialect, "cells")
     table.to_csv(tmp_path / "data", index=False, **style)
     features = table.drop(columns="y")

@@ -12,7 +12,6 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import FAMILIES
-from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards, Shards
 from kernelpipe.limits import available_memory
 from kernelpipe.paths import is_file
@@ -32,7 +31,7 @@ from kernelpipe.tables.columns.labels import unusable_labels
 from kernelpipe.tables.describing import described
 from kernelpipe.tables.formats.source import Source
 from kernelpipe.tables.holdout import held_out
-from kernelpipe.tables.matching import open_as_given, open_later
+from kernelpipe.tables.matching import open_as_given, open_scoring
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
@@ -41,7 +40,7 @@ from kernelpipe.words import listed
 
 log = logging.getLogger("kernelpipe")
 
-TRAINING, HELD_OUT, LATER, _PARSED = "training", "held-out", "later", "parsed"
+TRAINING, HELD_OUT, LATER = "training", "held-out", "later"
 # A source up to this size is read in less time than a server takes to start.
 QUICK_BYTES = 64_000_000
 _SCALED_FEATURE_BYTES = 500  # for its statistics and its record in the model
@@ -69,10 +68,8 @@ def ingest(
         settings.check_task()
     with example.or_data(settings) as settings:
         share = settings.holdout if hold_out and settings.test is None else 0.0
-        preprocessing, splits = _training(settings, folder, client, share, labelled)
-    given = settings.kernel, settings.gamma, settings.degree, settings.coef0
-    kernel = resolve_kernel(*given, splits[0].rows)
-    data = Prepared.of(splits[0], preprocessing, kernel, settings.task)
+        preprocessing, splits = _ingest_training(settings, folder, client, share, labelled)
+    data = Prepared.for_training(splits[0], preprocessing, settings)
     if labelled:
         fit_options(settings, data)
     if hold_out and settings.test is not None:
@@ -87,7 +84,7 @@ def ingest(
         splits.append(test)
     if len(splits) == 1:
         return data
-    held = Prepared.of(splits[1], preprocessing, kernel, settings.task)
+    held = Prepared.of(splits[1], preprocessing, data.kernel, settings.task)
     if held.labels is None and splits[1].labels is not None:
         log.warning("%s", unusable_labels(np.unique(splits[1].labels).tolist()))
     return replace(data, held_out=held)
@@ -111,12 +108,10 @@ def ingest_like(
     if stored := _stored([folder / LATER], identity):
         return stored[1][0]
     space = room(settings.memory_limit, client)
-    try:
-        table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
+    with _spill_folder(folder) as spill:
+        table = parse(source, reader, settings.seed, spill, space, client)
         masks = {folder / LATER: np.ones(table.rows, bool)}
         ((encoded, gaps),) = _encoded(table, preprocessing, masks, space, identity)
-    finally:
-        _clear(folder)
     for message in gaps.messages():
         log.warning("%s: %s", path, message)
     return encoded
@@ -138,7 +133,7 @@ def open_like(
     """
     if preprocessing:
         schema, columns = preprocessing.schema, preprocessing.columns
-        source, reader = open_later(path, schema, columns, settings, weighted)
+        source, reader = open_scoring(path, schema, columns, settings, weighted)
     else:
         source, reader = open_as_given(path, settings, model.feature_names if model else None)
         schema = reader.schema
@@ -161,13 +156,13 @@ def check(settings: Settings, folder: Path) -> None:
             reader.read(next(source.batches()))
 
 
-def _training(
+def _ingest_training(
     settings: Settings, folder: Path, client: MaybeClient, share: float, labelled: bool
 ) -> tuple[Preprocessing, list[Encoded]]:
     """The preprocessing, the training rows and, if there are any, the rows that are held out."""
     path = settings.path("data")
     source, reader = open_training(path, settings, labelled=labelled)
-    if labelled and reader.target is None and TASKS[settings.task].is_supervised:
+    if labelled and reader.lacks_target:
         raise InputError(
             "Training needs labels. Name their column with --target, or look for outliers "
             "without any: --task novelty."
@@ -179,16 +174,14 @@ def _training(
         log.info("The rows of %s are in %s from before.", path, folder)
         return stored
     space = room(settings.memory_limit, client)
-    try:
-        table = parse(source, reader, settings.seed, folder / _PARSED, space, client)
+    with _spill_folder(folder) as spill:
+        table = parse(source, reader, settings.seed, spill, space, client)
         if source.format == "svmlight" and scale != "none":
             _check_scalable(path, table, scale)
         held = _held_out(table, share, settings)
         preprocessing = fit(str(path), table, ~held, reader, settings)
         masks = {folder / TRAINING: ~held} | ({folder / HELD_OUT: held} if held.any() else {})
         splits, gaps = zip(*_encoded(table, preprocessing, masks, space, identity), strict=True)
-    finally:
-        _clear(folder)
     log.info("%s is %s", path.name, "\n".join(described(preprocessing, gaps[0])))
     for message in (message for later in gaps[1:] for message in later.messages()):
         log.info("Held out: %s", message)
@@ -277,9 +270,14 @@ def silenced() -> Iterator[None]:
         log.disabled = False
 
 
-def _clear(folder: Path) -> None:
-    """Remove the parsed batches, and the folder if they were all that it was made for."""
-    if (folder / _PARSED).exists():
-        remove_tree(folder / _PARSED)
-        if folder.exists() and not any(folder.iterdir()):
-            remove_tree(folder)
+@contextmanager
+def _spill_folder(folder: Path) -> Iterator[Path]:
+    """Where parsed batches may spill. It is removed afterwards, with `folder` if that is empty."""
+    spill = folder / "parsed"
+    try:
+        yield spill
+    finally:
+        if spill.exists():
+            remove_tree(spill)
+            if folder.exists() and not any(folder.iterdir()):
+                remove_tree(folder)

@@ -109,13 +109,7 @@ def parse(
         if reader.finds_classes:
             check_classes(name, reader.schema.target, len(distinct), len(per_row["fold_keys"]))
         if distinct != {""}:
-            per_row["labels"] = joined_labels(
-                name,
-                labels,
-                typed=reader.typed,
-                training=reader.finds_classes,
-                exact=reader.exact_labels,
-            )
+            per_row["labels"] = joined_labels(name, labels, **reader.label_rules)
     is_stored = any(not isinstance(batch.held, Parsed) for batch in batches)
     return ParsedSource(list(batches), per_row, client if is_stored else None)
 

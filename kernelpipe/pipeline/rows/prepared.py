@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.kernels.formulas import Kernel, resolve_kernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.model.fit.options import FitOptions, find_classes
 from kernelpipe.settings import Settings
@@ -57,6 +57,11 @@ class Prepared:
             places = match_labels(part.labels, NORMAL_NOVEL)
             found["labels"] = NORMAL_NOVEL[places] if (places >= 0).all() else None
         return cls(part.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
+
+    @classmethod
+    def for_training(cls, part: Encoded, preprocessing: Preprocessing, job: Settings) -> Prepared:
+        kernel = resolve_kernel(job.kernel, job.gamma, job.degree, job.coef0, part.rows)
+        return cls.of(part, preprocessing, kernel, job.task)
 
     @property
     def y(self) -> np.ndarray | None:

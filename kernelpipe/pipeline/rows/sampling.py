@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.kernels.formulas import resolve_kernel
 from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.pipeline.rows.encoding import Split, encode, fit
 from kernelpipe.pipeline.rows.ingest import ingest
@@ -20,7 +19,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source, batches_of
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training
-from kernelpipe.tasks import TASKS
 
 # A source up to this size is read whole. A larger one gives this much, in evenly spaced batches.
 SAMPLE_BYTES, SAMPLE_BATCHES = 128 << 20, 32
@@ -56,9 +54,7 @@ def sample(settings: Settings, folder: Path) -> SourceSample:
 
 def _sample_if_large(settings: Settings) -> SourceSample | None:
     source, reader = open_training(settings.path("data"), settings)
-    if source.nbytes <= SAMPLE_BYTES or (
-        reader.target is None and TASKS[reader.task].is_supervised
-    ):
+    if source.nbytes <= SAMPLE_BYTES or reader.lacks_target:
         return None
     chosen, share, seconds = _spaced_batches(source, SAMPLE_BYTES / source.nbytes)
     reader.read(chosen[0])  # Warm up, so that one-off loading is not timed.
@@ -68,8 +64,7 @@ def _sample_if_large(settings: Settings) -> SourceSample | None:
     preprocessing = fit(str(source.path), table, all_rows, reader, settings)
     rows = ListedShards(list(encode(table, preprocessing, [Split(all_rows, None)])[0][0].values()))
     seconds += time.perf_counter() - started
-    kernel = resolve_kernel(settings.kernel, settings.gamma, settings.degree, settings.coef0, rows)
-    data = Prepared.of(Encoded(rows, table.per_row), preprocessing, kernel, settings.task)
+    data = Prepared.for_training(Encoded(rows, table.per_row), preprocessing, settings)
     fit_options(settings, data)
     return SourceSample(data, share, seconds / share)
 

@@ -22,7 +22,7 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.dataset import read_dataset
 from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.tables.holdout import hashed_keys
-from kernelpipe.tables.matching import open_later
+from kernelpipe.tables.matching import open_scoring
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import Coded, Schema
 from kernelpipe.tasks import TASKS
@@ -140,7 +140,7 @@ def _predict(
     # The stored rows name every column, by its position if their source had no header.
     schema = replace(preprocessing.schema, header=True, target=theirs.target, weight=theirs.weight)
     settings = Settings(task=model.task)
-    source, reader = open_later(rows, schema, preprocessing.columns, settings, weighted=True)
+    source, reader = open_scoring(rows, schema, preprocessing.columns, settings, weighted=True)
     if reader.target is None and TASKS[model.task].is_supervised:
         raise InputError(f"Their target, {quoted(theirs.target)}, is a feature of the other model.")
     predictor = Predictor(model, preprocessing, reader, ranks)

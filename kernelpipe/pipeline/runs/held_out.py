@@ -26,7 +26,7 @@ from kernelpipe.tables.columns.roles import find_column
 from kernelpipe.tables.formats.source import Batch, Source
 from kernelpipe.tables.formats.svmlight import chosen_lines
 from kernelpipe.tables.formats.text import Lines
-from kernelpipe.tables.matching import open_later
+from kernelpipe.tables.matching import open_scoring
 from kernelpipe.tables.opening import open_training
 from kernelpipe.tables.reading import Read, Reader
 from kernelpipe.tables.table import Coded
@@ -89,7 +89,7 @@ def _opened(
         }
         others = set(schema.columns) - left_out - {""} | _promoted_columns(run.out)
     if settings.test:
-        source, reader = open_later(
+        source, reader = open_scoring(
             settings.test, schema, held.preprocessing.columns, settings, weighted=True
         )
     if source.format == "svmlight":

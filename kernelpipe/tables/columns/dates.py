@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kernelpipe.tables.formats.cells import as_numpy, cast_or_locate, is_text, matching
+from kernelpipe.tables.formats.cells import as_numpy, cast_or_locate, full_match, is_text
 
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d.*| UTC| GMT)?"
 _OTHERS = (
@@ -31,7 +31,7 @@ def is_dated(values: pa.Array) -> bool:
 
 def formats_of(values: pa.Array) -> dict[str | None, bytes]:
     """The formats that parse the most cells, each with the days it gives. None is ISO 8601."""
-    if not is_text(values) or 2 * matching(values, _ISO).true_count >= len(values):
+    if not is_text(values) or 2 * full_match(values, _ISO).true_count >= len(values):
         return {None: b""}
     text = _without_zone_name(values.unique())
     times = _TIMES if ":" in text[0].as_py() else ("",)

@@ -10,7 +10,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.tables.columns import dates
 from kernelpipe.tables.columns.stacks import stacks
 from kernelpipe.tables.columns.values import is_numeric, present
-from kernelpipe.tables.formats.cells import Cells, as_numpy, is_text, matching
+from kernelpipe.tables.formats.cells import Cells, as_numpy, full_match, is_text
 from kernelpipe.tables.spelling import BOOLEANS, NUMBERS
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, NUMBER, Column
 from kernelpipe.words import option, quoted
@@ -45,7 +45,7 @@ def find_kinds(first: Cells, batches: Batches, wanted: Sequence[int]) -> dict[in
 
 def date_format(first: Cells, batches: Batches, at: int, earlier: str | None = None) -> str | None:
     """Choose a column's date format. If several fit, prefer `earlier`, or else read further."""
-    forms, ambiguity = [earlier], None
+    forms, error = [earlier], None
     for cells in chain([first], batches()):
         values, is_present = present(cells.plain(at))
         if not len(values):
@@ -54,15 +54,13 @@ def date_format(first: Cells, batches: Batches, at: int, earlier: str | None = N
         forms = list(readings)
         if earlier in forms or len(forms) == 1:
             return earlier if earlier in forms else forms[0]
-        if not ambiguity and len(set(readings.values())) > 1:
+        if not error and len(set(readings.values())) > 1:
             cause = (
                 f"holds {quoted(values[0].as_py())}, and no date shows if day or month comes first"
             )
-            ambiguity = cells.fault(
-                int(is_present.argmax()), at, cause, "Write dates as 2024-01-31."
-            )
-    if ambiguity:
-        raise ambiguity
+            error = cells.fault(int(is_present.argmax()), at, cause, "Write dates as 2024-01-31.")
+    if error:
+        raise error
     return forms[-1]
 
 
@@ -102,7 +100,7 @@ def _unambiguous(distinct: pa.Array) -> dict[str, np.ndarray]:
     """For each of three kinds, a mask of the values that can only be of that kind."""
 
     def fit(pattern: str) -> np.ndarray:
-        return as_numpy(matching(distinct, pattern))
+        return as_numpy(full_match(distinct, pattern))
 
     return {
         NUMBER: fit(NUMBERS) & ~fit(r"0\d+"),
@@ -122,7 +120,7 @@ def _kind(cells: Cells, at: int) -> str | None:
     distinct = values[:_SAMPLE].unique()
 
     def share(pattern: str) -> float:
-        return float(matching(distinct, pattern).true_count / len(distinct))
+        return float(full_match(distinct, pattern).true_count / len(distinct))
 
     if share(r"0\d+") and share(r"\d+") == 1:
         return CATEGORY  # codes, such as 02139

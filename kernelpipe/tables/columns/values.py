@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kernelpipe.tables.columns import dates
 from kernelpipe.tables.columns.stacks import stacks
-from kernelpipe.tables.formats.cells import Cells, as_numpy, cast_or_locate, is_text, matching
+from kernelpipe.tables.formats.cells import Cells, as_numpy, cast_or_locate, full_match, is_text
 from kernelpipe.tables.spelling import BOOLEANS, normalised
 from kernelpipe.tables.spelling import MISSING as MISSING
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
@@ -24,7 +24,7 @@ def present(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     is_present = values.is_valid()
     if is_text(values):
         values = pc.utf8_trim_whitespace(values)
-        is_present = pc.and_kleene(is_present, pc.invert(matching(values, MISSING)))
+        is_present = pc.and_kleene(is_present, pc.invert(full_match(values, MISSING)))
     elif pa.types.is_floating(values.type):
         is_present = pc.invert(values.is_null(nan_is_null=True))
     return values.filter(is_present), as_numpy(is_present)
@@ -46,8 +46,8 @@ def decimal_mark(columns: Iterable[pa.Array], earlier: str | None = None) -> str
     def count(mark: str, texts: Iterable[pa.Array]) -> int:
         sure = (
             pc.and_not(
-                matching(text, rf"\s*[-+]?\d*[{mark}]\d+(e[-+]?\d+)?\s*"),
-                matching(text, rf"\s*{_THOUSANDS}\s*"),
+                full_match(text, rf"\s*[-+]?\d*[{mark}]\d+(e[-+]?\d+)?\s*"),
+                full_match(text, rf"\s*{_THOUSANDS}\s*"),
             )
             for text in texts
         )
@@ -140,7 +140,7 @@ def _converted(values: pa.Array, column: Column, decimal: str | None) -> np.ndar
         numbers = as_numpy(values)
         is_odd = (numbers != 0) & (numbers != 1) & (column.kind == BOOLEAN)
         return int(is_odd.argmax()) if is_odd.any() else numbers
-    if column.kind == BOOLEAN or matching(values[:1], BOOLEANS).true_count:
+    if column.kind == BOOLEAN or full_match(values[:1], BOOLEANS).true_count:
         found = cast_or_locate(values, pa.bool_())
     else:
         if (decimal or decimal_mark([values])) == ",":

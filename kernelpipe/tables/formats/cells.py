@@ -86,7 +86,7 @@ def filled_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     return filled
 
 
-def matching(text: pa.Array, pattern: str) -> pa.Array:
+def full_match(text: pa.Array, pattern: str) -> pa.Array:
     """A mask of the cells that match the whole pattern, ignoring case."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$", ignore_case=True)
 
