@@ -66,7 +66,7 @@ def audit(
             ),
             f"has a gap of {now.gap:.3g}, above tol": now.gap <= model.tol,
             "has an intercept that disagrees with its coefficients": (
-                now.top - slack <= intercept <= now.bottom + slack or now.gap > model.tol
+                now.max_up - slack <= intercept <= now.min_down + slack or now.gap > model.tol
             ),
         }
         name = "The model"

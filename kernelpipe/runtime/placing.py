@@ -1,16 +1,15 @@
 """Choosing the operator that suits the rows, the memory and the cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any
 
 lazy from distributed import Client
 
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operators.distributed import DistributedKernel
 from kernelpipe.kernels.operators.factory import built_in_operator, check_square, operator_for
-from kernelpipe.kernels.operators.interface import KernelOperator, LocalKernel
+from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.operators.lifted import Route
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.operators.stored import GramCache, StoredKernel
@@ -28,7 +27,7 @@ def placed(
     X: AnyRows | Store,
     memory: int,
     client: Client | None,
-    cache: GramCache | Callable[[LocalKernel], LocalKernel] | None = None,
+    cache: GramCache | None = None,
     route: Route = None,
     max_time: float | None = None,
 ) -> Iterator[KernelOperator]:
@@ -54,7 +53,7 @@ def placed(
 
 
 def _operator(
-    kernel: Kernel, X: AnyRows | Store, memory: int, route: Route, cache: Any = None
+    kernel: Kernel, X: AnyRows | Store, memory: int, route: Route, cache: GramCache | None = None
 ) -> KernelOperator:
     if isinstance(X, Store):
         check_square(X)
@@ -62,8 +61,6 @@ def _operator(
     if isinstance(X, StoredShards) and X.nbytes > ROWS_SHARE * memory:
         return StreamedKernel(kernel, X, memory)
     rows = X.whole() if isinstance(X, Shards) else X
-    if callable(cache):  # TRANSITION
-        return cache(operator_for(kernel, rows, route))  # TRANSITION
     if cache:
-        return StoredKernel(built_in_operator(kernel, rows, route), *cache)
+        return StoredKernel(built_in_operator(kernel, rows, route), cache)
     return operator_for(kernel, rows, route)

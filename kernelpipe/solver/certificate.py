@@ -36,12 +36,6 @@ class Snapshot(NamedTuple):
         beta, in_float64 = problem.boxed(factor * self.beta), np.zeros_like(self.in_float64)
         return Snapshot(self.rows, beta, residual, factor * self.errors, in_float64)
 
-    # TRANSITION begin
-    def stretched(self, problem: DualProblem, factor: float) -> Snapshot:
-        return self.rescaled(problem, factor)
-
-    # TRANSITION end
-
 
 class Iterate:
     """The current point of the whole problem, with a bound on each residual's error."""

@@ -126,17 +126,6 @@ class KKTSummary(NamedTuple):
     intercept: float
     free: int
 
-    # TRANSITION begin
-    @property
-    def top(self) -> float:
-        return self.max_up
-
-    @property
-    def bottom(self) -> float:
-        return self.min_down
-
-    # TRANSITION end
-
 
 @jit_brief
 def check_kkt(point: DualPoint) -> KKTSummary:
@@ -153,6 +142,3 @@ def check_kkt(point: DualPoint) -> KKTSummary:
     else:
         intercept = max_up if np.isfinite(max_up) else min_down
     return KKTSummary(max_up, min_down, max(max_up - min_down, 0.0), intercept, free)
-
-
-survey = check_kkt  # TRANSITION

@@ -1,8 +1,7 @@
 """Exact refinement: rounds of descent until the certificate holds or progress stops."""
 
 from collections.abc import Callable, Iterator
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class Budget(NamedTuple):
     fallback_tol: float = 0.0
 
 
-def _refine(iterate: Iterate, descent: Descent, budget: Budget) -> Iterator[State]:
+def refine(iterate: Iterate, descent: Descent, budget: Budget) -> Iterator[State]:
     """Optimise working sets, yielding after each round, until the gap is proved or stalls."""
     tol, target, cause = budget.tol, AIM * budget.tol, None
     rounds = _Rounds(iterate, descent, budget)
@@ -131,17 +130,3 @@ def _novelty_intercept(kkt: KKTSummary, bound: float, tol: float) -> float:
     would decide their sign. So the intercept moves past them, by half the slack that tol leaves.
     """
     return max(kkt.intercept, min(kkt.max_up, kkt.min_down) + max(bound, (bound + tol) / 2))
-
-
-# TRANSITION begin
-
-
-def refine(*given: Any) -> Iterator[State]:
-    starting_point = import_module("kernelpipe.solver.starts").starting_point
-
-    if len(given) == 5:
-        given = (*starting_point(*given), given[3])
-    return _refine(*given)
-
-
-# TRANSITION end

@@ -94,17 +94,6 @@ class KernelOperator(ABC):
     entry_count: EntryCount
     workers: Workers | None = None
 
-    # TRANSITION begin
-    precision = property(lambda self: self.traits.precision)
-    cost = property(lambda self: self.traits.cost)
-    float64_is_free = property(lambda self: self.traits.float64_is_free)
-    is_fixed = property(lambda self: self.traits.is_built_in)
-    is_lifted = property(lambda self: self.traits.is_lifted)
-    worst_error = property(lambda self: self.traits.worst_error)
-    route = property(lambda self: self.traits.route_note)
-    tally = property(lambda self: self.entry_count)
-    # TRANSITION end
-
     @abstractmethod
     def tile(
         self, rows: np.ndarray, columns: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None

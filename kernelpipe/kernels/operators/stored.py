@@ -1,11 +1,12 @@
 """The operator that uses a Gram store as a cache, and reads it where that beats computing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from kernelpipe import threads
+from kernelpipe.kernels.operators.computed import ComputedKernel
 from kernelpipe.kernels.operators.interface import Places, Product, signed_parts
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
 from kernelpipe.kernels.operators.wrapper import Wrapper
@@ -31,13 +32,11 @@ class StoredKernel(Wrapper):
     Products are read only in float32, so the certificate never depends on stored entries.
     """
 
-    def __init__(
-        self, inner: Any, store: Store, columns: np.ndarray | None = None, always: bool = False
-    ) -> None:
+    def __init__(self, inner: ComputedKernel, cache: GramCache) -> None:
         super().__init__(inner)
-        self.store, self.reader = store, PrecomputedKernel(store, memory=0)
+        self.store, columns, self.always = cache
+        self.reader, self.radii = PrecomputedKernel(self.store, memory=0), inner.radii
         self.reader.entry_count = self.entry_count
-        self.radii, self.always = inner.radii, always
         # Each column's index in the store, or −1.
         self.places = np.arange(inner.size) if columns is None else np.full(inner.size, -1)
         if columns is not None:
