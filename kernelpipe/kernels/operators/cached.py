@@ -16,7 +16,7 @@ from kernelpipe.kernels.operators.interface import (
 )
 from kernelpipe.kernels.operators.wrapper import Wrapper
 from kernelpipe.kernels.tiles.blocks import Block, Space, filled_block
-from kernelpipe.kernels.tiles.gather import add_lines, gather, gather_transposed, scatter
+from kernelpipe.kernels.tiles.gather import add_rows, gather, gather_transposed, scatter
 from kernelpipe.kernels.tiles.overlaps import padded
 from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.kernels.tiles.spans import spans
@@ -108,7 +108,7 @@ class CachedKernel(Wrapper):
         totals = np.zeros((2, len(self.rows)))
 
         def add(span: slice) -> None:
-            add_lines(self.matrix, slots, weights, span.start, span.stop, totals)
+            add_rows(self.matrix, slots, weights, span.start, span.stop, totals)
 
         threads.parallel_map(add, spans(len(self.rows), COPY_COST * (len(slots) + 1), 1 << 12))
         found = self.inner.product_from_sums(

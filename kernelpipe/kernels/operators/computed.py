@@ -16,7 +16,7 @@ from kernelpipe.kernels.tiles.binary import are_binary
 from kernelpipe.kernels.tiles.blocks import Block, Space
 from kernelpipe.kernels.tiles.entries import Rows, formula_of
 from kernelpipe.kernels.tiles.identical_rows import first_duplicates
-from kernelpipe.kernels.tiles.overlaps import overlaps_with, pick, reach_of
+from kernelpipe.kernels.tiles.overlaps import batch_sizes, overlaps_with, pick
 from kernelpipe.kernels.tiles.rounding import (
     FLOAT32,
     FLOAT32_BOUND,
@@ -24,9 +24,9 @@ from kernelpipe.kernels.tiles.rounding import (
     MARGIN,
     Rounding,
     entry_errors,
+    finish_product,
     radii,
     rounding_of,
-    settle,
 )
 from kernelpipe.kernels.tiles.spans import spans
 from kernelpipe.kernels.tiles.split_rows import SplitRows, arrange, split, take
@@ -95,7 +95,7 @@ class ComputedKernel(LocalKernel):
         self._roundings: dict[np.dtype, Rounding] = {
             dtype: rounding_of(self.formula, self.layout, dtype, *sources) for dtype in _LIKE
         }
-        self._flags = are_binary(self.formula, self.layout, *sources)
+        self._is_binary = are_binary(self.formula, self.layout, *sources)
         scales = [self.kernel.gamma, radius.max() ** 2, self.column_radii.max() ** 2]
         if not self.kernel.decays:
             scales += [each.extents.max() for each in sources]
@@ -118,12 +118,12 @@ class ComputedKernel(LocalKernel):
         # A symmetric tile of costly entries is computed above the diagonal, and mirrored.
         mirrored = rows is columns and self.rows is self.columns and self._has_overlaps
         taken = pick(self.layout, self.rows, rows, _LIKE[dtype])
-        across, down = reach_of(self.layout)
+        across, down = batch_sizes(self.layout)
         down = min(down, MIRRORED_ROWS if mirrored else 4096)
 
         def fill(span: slice) -> None:
             panelled = pick(self.layout, self.columns, columns[span], _LIKE[dtype])
-            overlaps = overlaps_with(self.formula.kind, self.layout, panelled)
+            overlaps = overlaps_with(self.formula.measure, self.layout, panelled)
             height = span.stop if mirrored else len(rows)
             for first in range(0, height, down):
                 threads.check_cancelled()
@@ -160,15 +160,15 @@ class ComputedKernel(LocalKernel):
         taken = pick(layout, self.columns, columns, like)
         boxes, reach = self._boxes(taken.rows, masses, allowance * (len(rows) >= BOXED_ROWS))
         values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
-        lanes, (across, step) = LINE_BYTES // dtype.itemsize, reach_of(layout)
+        lanes, (across, step) = LINE_BYTES // dtype.itemsize, batch_sizes(layout)
 
-        flags, rounding = self._flags, self._roundings[dtype]
-        if flags:
+        is_binary, rounding = self._is_binary, self._roundings[dtype]
+        if is_binary:
             rounding = rounding._replace(factors=float(taken.rows.norms.max(initial=0)))
 
         def multiply(span: slice) -> None:
             panelled = pick(layout, self.rows, rows[span], like)
-            overlaps = overlaps_with(formula.kind, layout, panelled)
+            overlaps = overlaps_with(formula.measure, layout, panelled)
             pair = panelled.rows, taken.rows
             totals = np.zeros((-(-len(panelled.places) // lanes), 2 * width, lanes))
             for first in range(0, count, step):
@@ -177,11 +177,13 @@ class ComputedKernel(LocalKernel):
                 extra = overlaps(taken, first, last, 0)
                 work = *pair, first, last, terms, extra, boxes, reach, totals
                 self.entry_count.add(
-                    threads.aside(loops.add_product, formula, flags, layout.lines, *work)
+                    threads.aside(loops.add_product, formula, is_binary, layout.lines, *work)
                 )
             about = formula, rounding, self.rows, self.radii, rows[span]
             skipped = allowance if boxes.size else 0.0
-            settle(*about, totals, masses, len(terms.groups), skipped, values[span], errors[span])
+            finish_product(
+                *about, totals, masses, len(terms.groups), skipped, values[span], errors[span]
+            )
 
         most = min(across, (1 << 18) // width)
         threads.parallel_map(
@@ -202,7 +204,7 @@ class ComputedKernel(LocalKernel):
         values, errors = np.empty((len(rows), 1)), np.empty((len(rows), 1))
         masses = np.array([np.abs(coefficients) @ self.column_radii[columns]])
         about = self.formula, self._roundings[dtype], self.rows, self.radii, rows
-        settle(*about, totals[None], masses, len(columns), 0.0, values, errors)
+        finish_product(*about, totals[None], masses, len(columns), 0.0, values, errors)
         return Product(values[:, 0], errors[:, 0])
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from kernelpipe.compiled import frozen
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import KernelFunction, Matrix
 from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product, Traits
-from kernelpipe.kernels.tiles.gather import gather, weigh_lines
+from kernelpipe.kernels.tiles.gather import gather, multiply_rows
 from kernelpipe.kernels.tiles.panels import mirror
 from kernelpipe.kernels.tiles.rounding import FLOAT64, MARGIN, UNIT
 from kernelpipe.kernels.tiles.spans import spans
@@ -171,7 +171,7 @@ class ArrayKernel(TiledKernel):
 
         def multiply(span: slice) -> None:
             threads.check_cancelled()
-            weigh_lines(source, down[span], *given, values[span], sizes[span])
+            multiply_rows(source, down[span], *given, values[span], sizes[span])
 
         threads.parallel_map(
             multiply, spans(len(rows), self.traits.cost * len(columns), 1 << 14, 1)

@@ -16,7 +16,14 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
 from kernelpipe.kernels.operators.computed import ComputedKernel, csr_parts
 from kernelpipe.kernels.operators.interface import Product
-from kernelpipe.kernels.tiles.moments import LANES, Lift, add_moments, walk_for, weigh, weigh_panels
+from kernelpipe.kernels.tiles.moments import (
+    LANES,
+    MonomialTree,
+    add_moments,
+    stack_for,
+    weigh,
+    weigh_panels,
+)
 from kernelpipe.kernels.tiles.monomials import monomials
 from kernelpipe.kernels.tiles.rounding import FLOAT64, MARGIN, UNIT
 from kernelpipe.kernels.tiles.spans import spans
@@ -103,9 +110,9 @@ class LiftedKernel(ComputedKernel):
             work = self.rows, rows[span], weights.values, values[span]
             if self._by_panels(values.shape[1]):
                 lines = aligned(1, (lift.variables + len(lift.offsets) + 1) * LANES, FLOAT64)[0]
-                threads.aside(weigh_panels, lift, walk_for(lift), *work, lines)
+                threads.aside(weigh_panels, lift, stack_for(lift), *work, lines)
             else:
-                threads.aside(weigh, lift, walk_for(lift), *work)
+                threads.aside(weigh, lift, stack_for(lift), *work)
 
         threads.parallel_map(
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
@@ -131,7 +138,7 @@ class LiftedKernel(ComputedKernel):
             threads.check_cancelled()
             sums = np.zeros((2, width, self.dimension))
             work = self.columns, columns[span], indptr[span.start :], outputs, data, sums
-            threads.aside(add_moments, lift, walk_for(lift), *work)
+            threads.aside(add_moments, lift, stack_for(lift), *work)
             return sums[0] + sums[1]
 
         # Use few parts: each needs its own copy of the weights, and adds rounding error.
@@ -146,14 +153,16 @@ class LiftedKernel(ComputedKernel):
             self._made["weights"] = coefficients, columns, weights
         return weights
 
-    def _tree(self) -> tuple[Lift, np.ndarray]:
+    def _tree(self) -> tuple[MonomialTree, np.ndarray]:
         """Return the monomials, and each one's multinomial coefficient in the kernel."""
         if "tree" not in self._made:
             factors, scales, offsets, depths = monomials(self.variables, self.degree)
             if self.coef0 < 0:
                 scales *= (-1) ** (factors == 0).sum(axis=1)
             roots = math.sqrt(abs(self.coef0)), math.sqrt(self.gamma)
-            lift = Lift(offsets, depths, self.degree, self.variables, *roots, self.first_rare)
+            lift = MonomialTree(
+                offsets, depths, self.degree, self.variables, *roots, self.first_rare
+            )
             self._made["tree"] = lift, scales
         return self._made["tree"]
 

@@ -51,10 +51,6 @@ class Formula(NamedTuple):
     coef0: float
     degree: int
 
-    @property
-    def kind(self) -> int:
-        return self.measure
-
 
 def formula_of(kernel: Kernel) -> Formula:
     return Formula(*_STEPS[kernel.name], float(kernel.gamma), float(kernel.coef0), kernel.degree)
@@ -199,7 +195,3 @@ def fill(
             union = load(panels, pairs.panel + j * pairs.panel_step) + own - dot
             store(out, pairs.out + j * width, 1.0 - max(union - dot, 0.0) / max(union, _tiny(out)))
     finish(formula, out, pairs.out, pairs.out + pairs.length * width)
-
-
-# Old names, until the operators use the new ones.
-LAPLACIAN = MANHATTAN

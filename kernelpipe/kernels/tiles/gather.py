@@ -78,7 +78,3 @@ def multiply_rows(
                 term = origin[np.uint64(columns[k])] * weights[k]
                 value, size = value + term, size + abs(term)
             values[i, o], sizes[i, o] = value, size
-
-
-# Old names, until the operators use the new ones.
-add_lines, weigh_lines = add_rows, multiply_rows

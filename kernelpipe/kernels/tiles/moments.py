@@ -192,8 +192,3 @@ def multiply_lifted_panels(
                 store(lines, totals, total)
             for lane in range(min(LANES, len(rows) - top)):
                 out[top + lane, o] = lines[totals + lane]
-
-
-# Old names, until the operators use the new ones.
-Lift = MonomialTree
-walk_for, weigh, weigh_panels = stack_for, multiply_lifted, multiply_lifted_panels

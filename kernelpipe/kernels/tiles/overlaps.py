@@ -129,7 +129,3 @@ def _join(
                     break
                 if features[at] == feature:
                     line[owners[at]] += overlap(measure, values[at], value, 1e-300)
-
-
-# Old names, until the operators use the new ones.
-reach_of = batch_sizes

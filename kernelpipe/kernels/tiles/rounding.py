@@ -161,7 +161,3 @@ def finish_product(
 def _log_above(x: float) -> float:
     """At least ln x and at least 0. A float's bits are its log₂, less 0.09 at most."""
     return max(0.0, (np.float64(x).view(np.int64) / 2**52 - 1022.9) * math.log(2))
-
-
-# Old names, until the operators use the new ones.
-settle = finish_product

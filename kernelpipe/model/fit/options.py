@@ -21,8 +21,6 @@ LEAST_MEMORY = 1_000_000
 # Stands in for an infinite C, which asks for a hard margin. No coefficient comes near this bound.
 HARD_MARGIN = 1e100
 
-type Task = str  # OLD
-
 
 @dataclass(frozen=True)
 class FitOptions:
