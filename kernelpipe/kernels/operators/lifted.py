@@ -20,9 +20,9 @@ from kernelpipe.kernels.tiles.moments import (
     LANES,
     MonomialTree,
     add_moments,
+    multiply_lifted,
+    multiply_lifted_panels,
     stack_for,
-    weigh,
-    weigh_panels,
 )
 from kernelpipe.kernels.tiles.monomials import monomials
 from kernelpipe.kernels.tiles.rounding import FLOAT64, MARGIN, UNIT
@@ -110,9 +110,9 @@ class LiftedKernel(ComputedKernel):
             work = self.rows, rows[span], weights.values, values[span]
             if self._by_panels(values.shape[1]):
                 lines = aligned(1, (lift.variables + len(lift.offsets) + 1) * LANES, FLOAT64)[0]
-                threads.aside(weigh_panels, lift, stack_for(lift), *work, lines)
+                threads.aside(multiply_lifted_panels, lift, stack_for(lift), *work, lines)
             else:
-                threads.aside(weigh, lift, stack_for(lift), *work)
+                threads.aside(multiply_lifted, lift, stack_for(lift), *work)
 
         threads.parallel_map(
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
