@@ -1,7 +1,6 @@
 """A job's Prefect deployment and its runner, which reconnects if the server is lost."""
 
 import asyncio
-import logging
 import multiprocessing
 import signal
 import tempfile
@@ -23,12 +22,11 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.settings import Settings
 from kernelpipe_flows.flow import NAME
 from kernelpipe_flows.scheduled_flow import as_parameters, scheduled_flow
 from kernelpipe_flows.stale_runs import cancel_running, close_killed
-
-log = logging.getLogger("kernelpipe")
 
 # How often to check for a run that is due, and to try a lost server again.
 POLL_SECONDS, RECONNECT_SECONDS = 1, 5

@@ -11,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 
+from kernelpipe.logs import log
 from kernelpipe.pipeline.comparison.costs import cost_table
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.run_folders import DEFAULT_OUT
@@ -18,8 +19,6 @@ from kernelpipe.pipeline.runs import results, run
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
-
-log = logging.getLogger("kernelpipe")
 
 NAME = "kernelpipe"
 STAGES = ("ingest", "gram", "nystrom", "refine", "evaluate", "costs", "report")

@@ -2,7 +2,6 @@
 
 import asyncio
 import difflib
-import logging
 import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ lazy from prefect.server.schemas.schedules import CronSchedule
 lazy from prefect.settings import get_current_settings
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.pipeline.run_folders import DEFAULT_OUT
 from kernelpipe.settings import Settings
 from kernelpipe.storage.locking import writing
@@ -22,8 +22,6 @@ from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe_flows.launch import check_job
 lazy from kernelpipe_flows.deployment import NAME, serving
 lazy from kernelpipe_flows.server import prefect_server, without_password
-
-log = logging.getLogger("kernelpipe")
 
 PREFECT_PORT = 4200
 

@@ -19,13 +19,12 @@ from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.pipeline.run_folders import read_pointer
 from kernelpipe.setting_kinds import PATH
 from kernelpipe.settings import DEFAULTS, OPTIONS, Settings
 from kernelpipe_flows import stale_runs
 from kernelpipe_flows.flow import NAME, final_state, run_stages, training_flow
-
-log = logging.getLogger("kernelpipe")
 
 # How long the run of a killed schedule gets to record its end.
 ORPHAN_SECONDS = 3

@@ -4,7 +4,6 @@ Prefect's own launcher blocks while the server starts, gives up after 20 s, sets
 leaves the server behind when killed. This one starts the same server without those faults.
 """
 
-import logging
 import os
 import secrets
 import shlex
@@ -25,8 +24,7 @@ from prefect import settings as prefect_settings
 lazy from prefect.client.orchestration import get_client
 
 from kernelpipe.errors import InputError
-
-log = logging.getLogger("kernelpipe")
+from kernelpipe.logs import log
 
 # The first start migrates a database and may compile all of Prefect's bytecode.
 START_SECONDS = 300

@@ -15,14 +15,13 @@ from kernelpipe.cli.commands import COMMANDS
 from kernelpipe.cli.config import combine
 from kernelpipe.cli.parser import Command, parse
 from kernelpipe.errors import DISK_FULL, InputError
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 
 DONE, FAILED, BAD_INPUT, STOPPED_SHORT = range(4)
 
 # Object stores' clients, whose errors, such as having no credentials, are not OSErrors.
 _DRIVERS = ("botocore.", "aiobotocore.", "aiohttp.", "gcsfs.", "google.auth.", "azure.")
-
-log = logging.getLogger("kernelpipe")
 
 
 class Terminated(KeyboardInterrupt):

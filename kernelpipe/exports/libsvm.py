@@ -1,6 +1,5 @@
 """LIBSVM's model file, with every number written so that it reads back bit for bit."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,13 +11,12 @@ from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, machine_of
 from kernelpipe.kernel_families import CUSTOM, FAMILIES
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.logs import log
 from kernelpipe.model.fitted import Model
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tables.table import CATEGORY, DATE
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
-
-log = logging.getLogger("kernelpipe")
 
 # The kernel's parameters, in the file's order.
 PARAMETERS = {"degree": int, "gamma": float, "coef0": float}

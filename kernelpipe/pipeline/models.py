@@ -1,14 +1,12 @@
 """A stored model, as the commands and the stages read it."""
 
-import logging
 from functools import cached_property
 from pathlib import Path
 
+from kernelpipe.logs import log
 from kernelpipe.model.fitted import Model
 from kernelpipe.storage.model import read_model
 from kernelpipe.tables.preprocessing import Preprocessing
-
-log = logging.getLogger("kernelpipe")
 
 
 class StoredModel:

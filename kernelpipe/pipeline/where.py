@@ -1,19 +1,17 @@
 """Where a job runs: in this process, on a local cluster, or on a given scheduler."""
 
-import logging
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 lazy from multiprocessing import resource_tracker
 
 from kernelpipe import threads
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.runtime.cluster import MaybeClient, connect, local_cluster
 from kernelpipe.runtime.keys import published
 from kernelpipe.settings import Settings
 lazy from kernelpipe.runtime.cluster import LocalCluster
-
-log = logging.getLogger("kernelpipe")
 
 DASK_PORT = 8786
 

@@ -1,6 +1,5 @@
 """Which workers a cluster has, whether they can run this code, and the wait for the first one."""
 
-import logging
 import math
 import os
 import time
@@ -15,10 +14,9 @@ from weakref import WeakKeyDictionary
 lazy from distributed import Client
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.runtime.failures import check_connected
 from kernelpipe.version import __version__
-
-log = logging.getLogger("kernelpipe")
 
 # Seconds between requests for the list of workers.
 POLL_SECONDS = 0.5

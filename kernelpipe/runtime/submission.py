@@ -4,7 +4,6 @@ Dask does the recovering. No task depends on anything that only a worker holds, 
 run any of them again. This module chooses each task's worker, and logs long waits.
 """
 
-import logging
 import math
 import time
 import uuid
@@ -18,12 +17,11 @@ from typing import Any
 
 lazy from distributed import Client, Future
 
+from kernelpipe.logs import log
 from kernelpipe.runtime.failures import check_connected, explaining_failures
 from kernelpipe.runtime.heap import on_worker
 from kernelpipe.runtime.roster import NOTICE, POLL_SECONDS, Worker, awaited_workers
 from kernelpipe.runtime.shared import Pickled, Shared, submit_to
-
-log = logging.getLogger("kernelpipe")
 
 # Tasks in flight for each of the workers' threads. More hide the round trip, and hold more memory.
 WINDOW = 3

@@ -1,7 +1,6 @@
 """One writer to an output. The lock is the operating system's, so it ends with its process."""
 
 import fcntl
-import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.paths import is_url, located
 from kernelpipe.storage.files import (
     SCRATCH,
@@ -17,8 +17,6 @@ from kernelpipe.storage.files import (
     name_digest,
     sweep_replacements,
 )
-
-log = logging.getLogger("kernelpipe")
 
 _held: set[tuple[int, int, Path]] = set()
 

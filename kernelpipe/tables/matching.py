@@ -1,11 +1,11 @@
 """Open a file to score, and match its columns to those that the model was trained on."""
 
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.settings import Settings
 from kernelpipe.tables.columns.kinds import Batches, date_format
 from kernelpipe.tables.columns.roles import match_columns, place_of, weights_place
@@ -20,8 +20,6 @@ from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.table import DATE, NUMBER, Column, Schema
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
-
-log = logging.getLogger("kernelpipe")
 
 
 def open_scoring(

@@ -1,6 +1,5 @@
 """Open a training file, and choose each column's role and kind from the settings and the cells."""
 
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.settings import Settings, flag
 from kernelpipe.tables.columns.kinds import find_kinds
 from kernelpipe.tables.columns.labels import (
@@ -27,8 +27,6 @@ from kernelpipe.tables.reading import Reader
 from kernelpipe.tables.table import CATEGORY, DATE, NUMBER, Column, Schema
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, option, quoted
-
-log = logging.getLogger("kernelpipe")
 
 _ROLES = ("target", "weight", "group", "time")
 _FOR_TABLES = ("drop", "categorical", "numeric", "weight", "group", "time", "keep")

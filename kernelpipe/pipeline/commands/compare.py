@@ -1,6 +1,5 @@
 """The `compare` command: each method that a kernel has, measured on a sample and projected."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.logs import log
 from kernelpipe.metrics import METRIC_NAMES
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline import Record
@@ -20,8 +20,6 @@ from kernelpipe.pipeline.comparison.tables import described
 from kernelpipe.pipeline.comparison.winners import MeasuredMethod, winners
 from kernelpipe.settings import Settings
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 # The default number of landmarks, and of random features.
 RANK = 256

@@ -1,10 +1,10 @@
 """The `export` command: a stored model as a LIBSVM model file."""
 
-import logging
 import re
 from pathlib import Path
 
 from kernelpipe.exports.libsvm import check_holds, model_file
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.outputs import check_output
 from kernelpipe.pipeline.models import StoredModel
@@ -13,8 +13,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.files import make_folder, replacing
 from kernelpipe.storage.locking import writing
 from kernelpipe.words import listed
-
-log = logging.getLogger("kernelpipe")
 
 
 def export(settings: Settings) -> Record:

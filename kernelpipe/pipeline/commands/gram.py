@@ -1,7 +1,6 @@
 """The `gram` command: a Gram store from data files."""
 
-import logging
-
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.pipeline.progress import CountLog
@@ -10,8 +9,6 @@ from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
 from kernelpipe.storage.tiles import GRAM
 from kernelpipe.storage.workspace import workspace
-
-log = logging.getLogger("kernelpipe")
 
 
 def gram(settings: Settings) -> Record:

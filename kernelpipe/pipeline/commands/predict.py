@@ -1,6 +1,5 @@
 """Predictions from a stored model, streamed in input order."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.limits import memory_budget
+from kernelpipe.logs import log
 from kernelpipe.metrics import RANKING
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import GramRows
@@ -40,8 +40,6 @@ from kernelpipe.tables.table import Coded
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 lazy from kernelpipe.storage.gram_store import open_gram
-
-log = logging.getLogger("kernelpipe")
 
 _SCORE_NAME = re.compile(r"score\Z|score_|probability_")
 

@@ -1,6 +1,5 @@
 """The `train` command: ingest, and fit on every row."""
 
-import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.progress import timed
 from kernelpipe.pipeline.rows.ingest import ingest
@@ -20,8 +20,6 @@ from kernelpipe.storage.gram_store import GramStore, open_gram
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 
 def train(settings: Settings) -> Record:

@@ -1,6 +1,5 @@
 """The `tune` command: a cross-validated search, then the best setting on every row."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, resolve_kernel
+from kernelpipe.logs import log
 from kernelpipe.metrics import (
     OF_A_CLASS,
     REGRESSION_METRICS,
@@ -37,8 +37,6 @@ from kernelpipe.storage.checkpoint import Checkpoint
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 # The default grid, with γ in multiples of "scale". Polynomial and sigmoid kernels are more
 # sensitive to γ, so they get a narrower range. A linear kernel gains nothing from a large C.

@@ -1,12 +1,12 @@
 """The `verify` command: a Gram store or a model, checked from scratch."""
 
-import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.commands.verify_gram import verify_gram
 from kernelpipe.pipeline.commands.verify_model import verify_model
@@ -17,8 +17,6 @@ from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.model import MODEL
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.storage.tiles import GRAM
-
-log = logging.getLogger("kernelpipe")
 
 
 def verify(settings: Settings) -> Record:

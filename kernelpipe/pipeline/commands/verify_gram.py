@@ -1,6 +1,5 @@
 """Checking a Gram store: every tile's checksum and, given its rows, a sample of every tile."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.ingest import ingest_like
 from kernelpipe.runtime.cluster import MaybeClient
@@ -21,8 +21,6 @@ from kernelpipe.storage.fingerprint import rows_fingerprint
 from kernelpipe.storage.gram_store import store_at
 from kernelpipe.storage.tiles import GRAM, Position
 from kernelpipe.tables.preprocessing import Preprocessing
-
-log = logging.getLogger("kernelpipe")
 
 _NO_ROWS = np.empty((0, 0))
 

@@ -1,6 +1,5 @@
 """Checking a model: its KKT gap and objective are recomputed from its training rows."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.hashes import with_classes
+from kernelpipe.logs import log
 from kernelpipe.model.audit import Audit, audit
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
@@ -28,8 +28,6 @@ from kernelpipe.storage.gram_store import open_gram
 from kernelpipe.tables.columns.labels import match_labels
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
-
-log = logging.getLogger("kernelpipe")
 
 # The stored parameters that define the dual problem. Each task has only some of them.
 _PROBLEM_PARAMETERS = ("C", "class_weight", "epsilon", "nu")

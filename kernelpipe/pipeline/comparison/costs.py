@@ -1,6 +1,5 @@
 """A run's cost log: polynomial Gram matrices by the lift and by the trick, and its advice."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,12 +12,11 @@ from kernelpipe.kernels.formulas import Kernel, Matrix, resolve_kernel
 from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.kernels.shards import AnyRows, bytes_of
 from kernelpipe.limits import format_bytes
+from kernelpipe.logs import log
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams
 from kernelpipe.pipeline.comparison.methods import ExactLift, Trick
 from kernelpipe.pipeline.comparison.words import aligned, at_degrees, count
 from kernelpipe.settings import Settings
-
-log = logging.getLogger("kernelpipe")
 
 # Limits on the bytes of all the lifted features and their matrices, and of all the rows that the
 # trick reads. They keep the cost log under about a second.

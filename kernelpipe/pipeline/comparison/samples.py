@@ -1,6 +1,5 @@
 """The rows that a comparison is made on."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.logs import log
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS
 from kernelpipe.pipeline.rows import example, sampling
@@ -20,8 +20,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.tables.holdout import held_out
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 # Every method is trained on FIT_ROWS rows, and scored on SCORED_ROWS.
 FIT_ROWS, SCORED_ROWS = 2000, 2000

@@ -1,6 +1,5 @@
 """The ingest stage: from the user's files to checked, preprocessed rows, in bounded memory."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernel_families import FAMILIES
 from kernelpipe.kernels.shards import ListedShards, Shards
 from kernelpipe.limits import available_memory
+from kernelpipe.logs import log, silenced
 from kernelpipe.paths import is_file
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows import example
@@ -37,8 +37,6 @@ from kernelpipe.tables.preprocessing import Preprocessing, chosen_scale
 from kernelpipe.tables.reading import Reader
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
-
-log = logging.getLogger("kernelpipe")
 
 TRAINING, HELD_OUT, LATER = "training", "held-out", "later"
 # A source up to this size is read in less time than a server takes to start.
@@ -259,15 +257,6 @@ def _stored(
             return None
         splits.append(Encoded(other.rows, other.per_row))
     return Preprocessing.from_json(first.details["preprocessing"]), splits
-
-
-@contextmanager
-def silenced() -> Iterator[None]:
-    log.disabled = True
-    try:
-        yield
-    finally:
-        log.disabled = False
 
 
 @contextmanager

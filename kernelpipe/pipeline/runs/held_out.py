@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import silenced
 from kernelpipe.pipeline.rows import example
-from kernelpipe.pipeline.rows.ingest import silenced
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.run_folders import RunFolder, read_pointer
 from kernelpipe.runtime.batches import mapped

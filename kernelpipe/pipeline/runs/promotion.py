@@ -1,10 +1,10 @@
 """Deciding whether a run's model replaces the promoted one, by its scores or by hand."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.metrics import ERRORS, METRIC_NAMES, of_class, shown
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
@@ -24,8 +24,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import quoted
 lazy from kernelpipe.pipeline.runs.run import Run
-
-log = logging.getLogger("kernelpipe")
 
 # This allowance lets a score that is lower by exactly the margin pass, despite rounding.
 _ROUNDING = 1e-12

@@ -1,12 +1,12 @@
 """Freeing the disk space of old runs. Only files that a rerun could write again are deleted."""
 
-import logging
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from kernelpipe import threads
+from kernelpipe.logs import log
 from kernelpipe.paths import is_url
 from kernelpipe.pipeline.run_folders import Pointer, RunFolder, entries, pointer_held, runs_in
 from kernelpipe.pipeline.runs import held_out
@@ -16,8 +16,6 @@ from kernelpipe.storage.files import SCRATCH, remove_tree
 from kernelpipe.storage.manifest import Format
 from kernelpipe.storage.model import MODEL
 from kernelpipe.storage.tiles import CHUNKS, GRAM
-
-log = logging.getLogger("kernelpipe")
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH)}.*")
 # The files of each kind of store, besides its manifest. Any other file belongs to the user.

@@ -1,7 +1,6 @@
 """The stages of a run that follow the fit: evaluate, costs and report."""
 
 import json
-import logging
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, resolve_kernel
+from kernelpipe.logs import log
 from kernelpipe.metrics import METRIC_NAMES, RANKING, REGRESSION_METRICS, guess
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
@@ -34,8 +34,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.storage.files import write_text_atomically
 from kernelpipe.tables.columns.labels import coded
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 
 def evaluate(

@@ -1,12 +1,12 @@
 """The default metric and positive class, which depend on the sizes of the training classes."""
 
-import logging
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.model.fit.options import find_classes
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.rows.prepared import Prepared
@@ -15,8 +15,6 @@ from kernelpipe.settings import Settings
 from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed, quoted
-
-log = logging.getLogger("kernelpipe")
 
 # Where one class has more than this share of the rows, accuracy rewards ignoring the others.
 DOMINANT_SHARE = 0.8

@@ -1,6 +1,5 @@
 """Each task's record and log of scores, tallied a batch of predictions at a time."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -8,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelpipe import metrics
+from kernelpipe.logs import log
 from kernelpipe.metrics import LABEL_METRICS, METRIC_NAMES, RANKING, REGRESSION_METRICS, shown
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
@@ -16,8 +16,6 @@ from kernelpipe.pipeline.scoring.scores import Predictions, classes_of
 from kernelpipe.tables.columns.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded
 from kernelpipe.words import listed, quoted
-
-log = logging.getLogger("kernelpipe")
 
 # A wrong target column can have as many labels as rows, and a record need not list them all.
 MOST_UNMATCHED = 100

@@ -1,6 +1,5 @@
 """Finding the classes that a trained model never predicts."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.operators.precomputed import PrecomputedKernel
+from kernelpipe.logs import log
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable, TrainingRows
 from kernelpipe.pipeline.rows.prepared import Prepared
@@ -16,8 +16,6 @@ from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.tasks import TASKS
 from kernelpipe.words import listed
-
-log = logging.getLogger("kernelpipe")
 
 # Rows that are predicted at a time. One batch is enough for most models, and costs a fit little.
 BATCH_ROWS = 512

@@ -1,6 +1,5 @@
 """Scoring a grid of settings by cross-validation."""
 
-import logging
 import math
 from itertools import product
 
@@ -8,12 +7,11 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
+from kernelpipe.logs import log
 from kernelpipe.metrics import ERRORS
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.training.folds import Folds, FoldScore, Series
 from kernelpipe.runtime.cluster import MaybeClient
-
-log = logging.getLogger("kernelpipe")
 
 # A setting is dropped when it is this many standard errors behind the best one. That is cautious:
 # the errors assume independent samples, and on the same rows two settings differ by far less.

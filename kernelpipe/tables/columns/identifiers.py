@@ -1,16 +1,14 @@
 """Detect numeric columns that are row identifiers, and so may leak the target."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.tables.columns.kinds import IDENTIFYING, MANY_ROWS
 from kernelpipe.words import option, quoted
-
-log = logging.getLogger("kernelpipe")
 
 _NAME = re.compile(r"(?i:(?:^|[-_ .])id|^(?:idx|index|row|rowid|serial))$|[a-z]I[dD]$")
 # Columns are screened on the first rows. A few suspects are then read whole into memory.

@@ -1,6 +1,5 @@
 """Detect a CSV file's separator, title lines and header from its first lines."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,12 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from kernelpipe.errors import InputError
+from kernelpipe.logs import log
 from kernelpipe.tables.formats.csv import Dialect, Record, records
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.spelling import BOOLEANS, MISSING, NUMBERS, name_key, position
 from kernelpipe.words import listed, quoted
-
-log = logging.getLogger("kernelpipe")
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, which is less likely to be part of a cell
 # How many records to examine, and how many cells of each. More would only slow the start.
