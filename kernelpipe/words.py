@@ -1,7 +1,8 @@
 """Format names and figures for messages."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 
@@ -27,3 +28,15 @@ def duration(seconds: float) -> str:
         if seconds >= 0.9995 * length * (2 if length > 1 else 1):
             return f"{float(f'{seconds / length:.3g}'):,g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
+
+
+def count(number: int) -> str:
+    return f"{number:,}" if number < 10**12 else f"{Decimal(number):.2e}"
+
+
+def aligned(table: Sequence[dict[str, str]], texts: int) -> str:
+    """A table under its headings. The first `texts` columns are set left, and the rest right."""
+    lines = [list(table[0]), *(list(row.values()) for row in table)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    form = "".join(f"  {{:{'<' if at < texts else '>'}{width}}}" for at, width in enumerate(widths))
+    return "\n".join(form.format(*line).rstrip() for line in lines)

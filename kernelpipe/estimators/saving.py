@@ -1,15 +1,14 @@
-"""An estimator's state, to and from the stored format that the commands use too."""
+"""An estimator's state, written in the stored format that the commands use too."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelpipe.kernels.formulas import KernelFunction
 from kernelpipe.model.fitted import Model
 from kernelpipe.storage.files import PathLike
 from kernelpipe.storage.fingerprint import fingerprint
-from kernelpipe.storage.model import read_model, save_model
+from kernelpipe.storage.model import save_model
 from kernelpipe.tables.preprocessing import Preprocessing
 
 # These parameters say how a fit runs, and do not describe the model.
@@ -43,16 +42,6 @@ def save(path: PathLike, saved: Saved, overwrite: bool) -> None:
     timeless = meta | {"svm": svm | {"outcome": None}}
     identity = fingerprint(timeless, *arrays.values())
     save_model(path, meta, arrays, identity=identity, overwrite=overwrite)
-
-
-def load(path: PathLike, function: KernelFunction | None) -> Saved:
-    meta, arrays = read_model(path)
-    model = Model.from_parts(meta["svm"], arrays, function)
-    parameters = meta["params"] | {"kernel": function or model.kernel.name}
-    if isinstance(parameters.get("class_weight"), list):
-        parameters["class_weight"] = dict(parameters["class_weight"])
-    preprocessing = meta["preprocessing"] and Preprocessing.from_json(meta["preprocessing"])
-    return Saved(model, parameters, meta.get("feature_names"), preprocessing)
 
 
 def stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, as_dense
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.votes import by_other_class
-from kernelpipe.tasks import TASKS
+from kernelpipe.tasks import CLASSIFICATION, NOVELTY, REGRESSION, TASKS
 
-ESTIMATORS = {"classification": SVC, "regression": SVR, "novelty": OneClassSVM}
+ESTIMATORS = {CLASSIFICATION: SVC, REGRESSION: SVR, NOVELTY: OneClassSVM}
 PROBES = 64
 # The relative change in a score that a different order of summing may cause, whatever tol is.
 ROUNDING = 1e-9
@@ -71,7 +71,7 @@ def fitted_svm(machine: Machine, classes: np.ndarray, n_features: int, **paramet
     kernel, vectors, dual_coef = machine.kernel, machine.vectors.astype(float), machine.coefficients
     parameters |= {"kernel": kernel.function or kernel.name}
     parameters |= {name: getattr(kernel, name) for name in ("gamma", "degree", "coef0")}
-    svm = ESTIMATORS[machine.task]()
+    svm = ESTIMATORS[TASKS[machine.task]]()
     svm.set_params(**{name: parameters[name] for name in parameters.keys() & svm.get_params()})
     support, shape = machine.support, (n_features, n_features)
     if not kernel.family.is_precomputed:

@@ -5,7 +5,6 @@ class pairs. This repeats model/calibration.py, because the pickle must load wit
 """
 
 import copy
-from collections.abc import Callable
 from functools import partial
 from operator import methodcaller as call
 from typing import Any
@@ -13,11 +12,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import safe_sparse_dot
 
-from kernelpipe.exports.steps import function_steps
+from kernelpipe.exports.steps import function_steps, plain_pipeline
 from kernelpipe.model.calibration import LEAST
 
 
@@ -45,12 +44,8 @@ def add_probabilities(svc: Any, sigmoids: np.ndarray) -> None:
         shares=partial(normalize, norm="l1"),
     )
     steps = [*wins, ("powers", powers), *coupled]
-    svc.predict_proba = _chain(steps)
-    svc.predict_log_proba = _chain(steps + function_steps(log=np.log))
-
-
-def _chain(steps: list[tuple[str, Any]]) -> Callable[[Any], np.ndarray]:
-    return Pipeline(steps).set_output(transform="default").transform
+    svc.predict_proba = plain_pipeline(steps).transform
+    svc.predict_log_proba = plain_pipeline(steps + function_steps(log=np.log)).transform
 
 
 def _coupling(classes: int) -> tuple[sparse.csr_array, np.ndarray]:

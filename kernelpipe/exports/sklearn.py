@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import pairwise
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_array
 
 from kernelpipe.errors import InputError
 from kernelpipe.exports.machine import Machine, check_scores, fitted_svm, machine_of, probe_rows
 from kernelpipe.exports.probabilities import add_probabilities
-from kernelpipe.exports.steps import Steps, matrix_steps, probe_frame, table_steps
+from kernelpipe.exports.steps import Steps, matrix_steps, plain_pipeline, probe_frame, table_steps
 from kernelpipe.kernel_families import CUSTOM
 from kernelpipe.kernels.formulas import FUNCTION_MISSING, Kernel, as_dense
 from kernelpipe.model.fitted import Model
@@ -53,7 +52,7 @@ def to_sklearn(
     if preprocessing and preprocessing.schema.format != "svmlight":
         steps = table_steps(preprocessing, sparse.issparse(machine.vectors))
         _check_steps(steps, preprocessing, probe_frame(preprocessing))
-        return _pipeline([*steps, last])
+        return plain_pipeline([*steps, last])
     densify = sparse.issparse(model.vectors) and not sparse.issparse(machine.vectors)
     steps = matrix_steps(preprocessing, model.n_features, densify)
     if preprocessing and steps:
@@ -64,12 +63,7 @@ def to_sklearn(
         steps.insert(0, ("check", FunctionTransformer(floats, validate=True, accept_sparse=True)))
     if feature_names is not None:
         (steps[0][1] if steps else svm).feature_names_in_ = np.asarray(feature_names, object)
-    return _pipeline([*steps, last]) if steps else svm
-
-
-def _pipeline(steps: Steps) -> Pipeline:
-    """A Pipeline that ignores scikit-learn's global `transform_output`, which would break it."""
-    return Pipeline(steps).set_output(transform="default")
+    return plain_pipeline([*steps, last]) if steps else svm
 
 
 def _with_sklearn_kernel(machine: Machine) -> Machine:
@@ -96,7 +90,7 @@ def _with_sklearn_kernel(machine: Machine) -> Machine:
 
 def _check_steps(steps: Steps, preprocessing: Preprocessing, X: Any) -> None:
     with warnings.catch_warnings(action="ignore"):
-        own, found = preprocessing.transform(X), _pipeline(steps).transform(X)
+        own, found = preprocessing.transform(X), plain_pipeline(steps).transform(X)
     # The model's rows may be float32.
     if own.shape != found.shape or not abs(own - found).max() <= 1e-6 * max(abs(own).max(), 1):
         raise InputError(

@@ -22,9 +22,9 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from kernelpipe.errors import InputError
 from kernelpipe.tables.columns.labels import match_labels
-from kernelpipe.tables.columns.values import MISSING
 from kernelpipe.tables.frames import PANDAS_BLANKS
 from kernelpipe.tables.preprocessing import Preprocessing
+from kernelpipe.tables.spelling import MISSING
 from kernelpipe.tables.table import BOOLEAN, CATEGORY, DATE, Column, Schema
 from kernelpipe.words import listed
 
@@ -158,6 +158,11 @@ def _spellings(column: Column) -> dict[str, str]:
 
 def function_steps(**functions: Callable[[Any], Any]) -> Steps:
     return [(name, FunctionTransformer(function)) for name, function in functions.items()]
+
+
+def plain_pipeline(steps: Steps) -> Pipeline:
+    """A Pipeline that ignores scikit-learn's global `transform_output`, which would break it."""
+    return Pipeline(steps).set_output(transform="default")
 
 
 def _pandas() -> Any:

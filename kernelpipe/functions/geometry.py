@@ -20,9 +20,8 @@ from kernelpipe.kernels.geometry.lift import (
 )
 from kernelpipe.kernels.geometry.mercer import Mercer, examine
 from kernelpipe.kernels.store import Store
-from kernelpipe.runtime.arrays import as_rows, is_lazy, map_array
+from kernelpipe.runtime.arrays import FEWEST_ROWS, as_rows, is_lazy, map_array, map_lazily
 from kernelpipe.runtime.cluster import own_threads
-from kernelpipe.runtime.lazy import FEWEST_ROWS, in_whole_rows, map_lazily
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 
@@ -48,7 +47,7 @@ def lift(
     resolved = _lazy_kernel(kernel, gamma, degree, coef0, X)
     check_room(resolved, min(FEWEST_ROWS, X.shape[0]), X.shape[1], order)
     width = lifted_dimension(resolved, X.shape[1], order)
-    return map_lazily(partial(explicit_lift, resolved, order=order), in_whole_rows(X, width), width)
+    return map_lazily(partial(explicit_lift, resolved, order=order), X, width)
 
 
 def lift_bound(X: Any, Y: Any = None, *, gamma: float = 1.0, order: int) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from kernelpipe import threads
 from kernelpipe.errors import InputError
-from kernelpipe.kernel_families import FAMILIES, KERNELS, KernelFamily
+from kernelpipe.kernel_families import CUSTOM, FAMILIES, KERNELS, PRECOMPUTED, KernelFamily
 
 type Matrix = np.ndarray | sparse.csr_array
 type KernelFunction = Callable[[Any, Any], Any]
@@ -58,7 +59,7 @@ class Kernel:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], function: KernelFunction | None = None) -> Kernel:
-        if stored["name"] != "custom" and function is not None:
+        if stored["name"] != CUSTOM.name and function is not None:
             raise InputError(f"This model's kernel is {stored['name']}. Pass no kernel function.")
         return cls(**stored, function=function)
 
@@ -67,13 +68,13 @@ def resolve_kernel(
     kernel: str | KernelFunction, gamma: float | str, degree: int, coef0: float, X: Any
 ) -> Kernel:
     """Check a kernel's settings, and turn γ = "scale" or "auto" into a number from the rows X."""
-    if not callable(kernel) and kernel not in (*KERNELS, "precomputed"):
+    if not callable(kernel) and kernel not in (*KERNELS, PRECOMPUTED.name):
         raise InputError(f"There is no kernel {kernel!r}. Choose one of {', '.join(KERNELS)}.")
     if not isinstance(degree, Integral) or degree < 0:
         raise InputError(f"degree is {degree!r}. It must be a whole number, 0 or more.")
     if not isinstance(coef0, Real) or not math.isfinite(coef0):
         raise InputError(f"coef0 is {coef0!r}. It must be a finite number.")
-    if gamma == "scale" and (callable(kernel) or kernel == "precomputed"):
+    if gamma == "scale" and (callable(kernel) or kernel == PRECOMPUTED.name):
         gamma = 1.0
     elif gamma == "scale":
         variance = X.variance if hasattr(X, "variance") else moments_of(X).variance
@@ -84,9 +85,8 @@ def resolve_kernel(
         gamma = 1 / X.shape[1]
     if isinstance(gamma, str) or not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
         raise InputError(f'gamma is {gamma!r}. It must be a number from 0 up, "scale" or "auto".')
-    if callable(kernel):
-        return Kernel("custom", float(gamma), int(degree), float(coef0), kernel)
-    return Kernel(kernel, float(gamma), int(degree), float(coef0))
+    name, function = (CUSTOM.name, kernel) if callable(kernel) else (kernel, None)
+    return Kernel(name, float(gamma), int(degree), float(coef0), function)
 
 
 def as_matrix(X: Any, first_row: int = 0) -> Matrix:
@@ -128,13 +128,10 @@ def _stretches(values: np.ndarray, length: int) -> list[np.ndarray]:
     return [values[start : start + length] for start in range(0, len(values), length)]
 
 
-def _sums_finitely(values: np.ndarray) -> bool:
-    return math.isfinite(np.einsum("i->", values))
-
-
 def _refuse_non_finite(X: Matrix, first_row: int) -> None:
     values = stored_values(X)
-    if all(threads.parallel_map(_sums_finitely, _stretches(values, 1 << 21))):
+    sums = threads.parallel_map(partial(np.einsum, "i->"), _stretches(values, 1 << 21))
+    if all(map(math.isfinite, sums)):
         return
     for at in np.flatnonzero(~np.isfinite(values))[:1]:
         if isinstance(X, np.ndarray):
@@ -165,7 +162,7 @@ def pooled(parts: Sequence[Moments], cells: int) -> Moments:
 
 
 @np.errstate(all="ignore")
-def moments_of(X: Matrix, stretch: int = 1 << 15) -> Moments:
+def moments_of(X: Matrix) -> Moments:
     """The mean and variance of all of X's cells, summed in float64 in cache-sized stretches."""
     values, cells = stored_values(X), X.shape[0] * X.shape[1]
     if not cells:
@@ -175,7 +172,7 @@ def moments_of(X: Matrix, stretch: int = 1 << 15) -> Moments:
     centre = float(typical.mean(dtype=np.float64)) * len(values) / cells if len(values) else 0.0
     zeros = cells - len(values)
     total, squares = -zeros * centre, zeros * centre * centre
-    for some in _stretches(values, stretch):
+    for some in _stretches(values, 1 << 15):
         part = np.subtract(some, centre, dtype=np.float64)
         total += np.einsum("i->", part)
         squares += np.einsum("i,i->", part, part)

@@ -161,7 +161,9 @@ def picked(X: Matrix, rows: np.ndarray) -> Matrix:
     return X if len(rows) == X.shape[0] and (np.diff(rows) == 1).all() else X[rows]
 
 
-def cut(X: Matrix) -> Iterator[Matrix]:
-    """Cut rows that are in memory into shards."""
+def cut(X: AnyRows) -> Iterator[Matrix]:
+    """The rows, a shard at a time."""
+    if isinstance(X, Shards):
+        return map(X.read, range(X.count))
     step = max(1, SHARD_BYTES * X.shape[0] // max(1, bytes_of(X)))
     return (X[start : start + step] for start in range(0, X.shape[0], step))

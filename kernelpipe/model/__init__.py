@@ -1,1 +1,1 @@
-"""A fitted classifier, and the fitting of its class pairs."""
+"""A fitted model of any task: fitting it, and its scores, votes and probabilities."""

@@ -9,7 +9,7 @@ from kernelpipe.kernels.operators.factory import operator_for
 from kernelpipe.kernels.operators.given import ArrayKernel
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.operators.matrix_products import times
-from kernelpipe.kernels.shards import AnyRows, Shards
+from kernelpipe.kernels.shards import AnyRows, Shards, cut
 
 
 class Projection(NamedTuple):
@@ -24,9 +24,7 @@ class Projection(NamedTuple):
         if self.kernel.family.is_precomputed:
             return self.of_entries(ArrayKernel(X, np.arange(X.shape[1])))
         X, total, done = moved(X, self.origin), -self.offsets, 0
-        for part in (
-            map(fitted.read, range(fitted.count)) if isinstance(fitted, Shards) else [fitted]
-        ):
+        for part in cut(fitted) if isinstance(fitted, Shards) else [fitted]:
             operator = operator_for(self.kernel, moved(part, self.origin)).against(X)
             columns = np.arange(part.shape[0])
             total = total + times(operator, columns, self.coefficients[done + columns])

@@ -1,7 +1,6 @@
 """Writing a Gram matrix to a Zarr store. Only the missing tiles are computed."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +9,14 @@ from numpy.typing import DTypeLike
 
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
-from kernelpipe.kernels.operators.factory import gram_tile
 from kernelpipe.kernels.shards import AnyRows, Shards
 from kernelpipe.limits import format_bytes
 from kernelpipe.paths import is_url, located
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.tile_tasks import (
     RefusedRows,
-    agrees,
     finish_tile,
+    has_same_entries,
     is_same_kernel,
     repair_tile,
     write_tile,
@@ -30,7 +28,7 @@ from kernelpipe.storage.function_digest import function_digest
 from kernelpipe.storage.gram_store import store_at
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.staging import begin_staging, commit, recover, staging_folder
-from kernelpipe.storage.tiles import CHUNKS, GRAM, DamagedTile, Position, plan_grid
+from kernelpipe.storage.tiles import CHUNKS, GRAM, Position, plan_grid
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def write_gram(
             record = GRAM.record(job.identity, **details, function=function)
             job.grid.create(record, like=path / GRAM.manifest)
         computed = _write_tiles(job, earlier, client, progress)
-        commit(GRAM, job.grid.path, path, CHUNKS)
+        commit(job.grid.path, path)
     return GramRecord(grid.shape, grid.size, computed)
 
 
@@ -102,17 +100,8 @@ def _adopt_if_equal(
         return
     is_alike = fingerprint({name: record.get(name) for name in details}) == fingerprint(details)
     is_alike = is_alike and store_at(path, record).grid == job.grid
-    if is_alike and _all_tiles(_has_same_entries, job, client):
+    if is_alike and _all_tiles(has_same_entries, job, client):
         GRAM.mark(path, complete=record["complete"], identity=job.identity, function=function)
-
-
-def _has_same_entries(job: TileJob, at: Position, sides: Sides) -> bool:
-    for position in job.copies(at):
-        with suppress(DamagedTile):
-            stored = job.grid.read(position)
-            computed = gram_tile(job.kernel, sides(0, at[0]), sides(1, at[1]), job.grid.dtype)
-            return agrees(stored if position == at else stored.T, computed, job.grid.dtype)
-    return True
 
 
 def _all_tiles(
@@ -132,7 +121,7 @@ def _choose_folder(
     if GRAM.occupant(path) is None:
         return job, None
     if not is_url(path) and GRAM.holds(path, job.identity):
-        recover(GRAM, staging, path, CHUNKS)
+        recover(staging, path)
     if earlier := _resumable_record(job, overwrite, client):
         return job, earlier
     if not overwrite:
@@ -144,7 +133,7 @@ def _choose_folder(
         return job, None
     job = replace(job, grid=replace(job.grid, path=staging))
     if not (earlier := _resumable_record(job, overwrite, client)):
-        begin_staging(staging, path, CHUNKS)
+        begin_staging(staging, path)
     return job, earlier
 
 

@@ -23,6 +23,8 @@ from kernelpipe.storage.temporary import temporary_folder
 
 # Rows that are already in memory are sent to workers whole, up to this many times `room`.
 SENT_WHOLE = 2
+# The most bytes in a chunk of a lazy result, and the fewest rows that are worth a task.
+CHUNK_BYTES, FEWEST_ROWS = 128 << 20, 64
 
 
 def is_lazy(X: Any) -> bool:
@@ -41,7 +43,8 @@ def as_rows(
     if is_lazy(X):
         _check_shape(X)
         is_small = _float_bytes(X) <= room(memory_limit, client)
-        X = as_matrix(_loaded(X, client)) if is_small else X
+        if is_small:
+            X = as_matrix(_computed([X], client)[0] if hasattr(X, "dask") else X[...])
     else:
         X = as_matrix(X)
         # If the rows fit the smallest possible worker, there is no need to wait for real ones.
@@ -73,19 +76,33 @@ def map_array(
     `prepare` turns a chunk into a matrix, in place of `as_matrix`.
     """
     _check_shape(X)
-    parts = _each_chunk("predict", _apply, X, client, (function, prepare))
-    return np.concatenate([part for part in parts if part is not None])
+    return np.concatenate(_each_chunk("predict", _apply, X, client, (function, prepare)))
+
+
+def _apply(chunk: Any, _: int, first: int, steps: tuple) -> np.ndarray:
+    function, prepare = steps
+    return function(prepare(chunk) if prepare else as_matrix(chunk, first))
+
+
+def map_lazily(function: Callable[[Matrix], np.ndarray], X: Any, width: int) -> Any:
+    """The Dask array of function(X), which gives `width` float64 values for each row."""
+
+    def each(chunk: Any, block_info: Any = None) -> np.ndarray:
+        if not chunk.shape[0]:
+            return np.empty((0, width))
+        first = block_info[0]["array-location"][0][0]
+        return function(as_matrix(chunk, 0 if np.isnan(first) else int(first)))
+
+    most = max(FEWEST_ROWS, CHUNK_BYTES // (8 * width))
+    is_tall = not np.isnan(X.shape[0]) and max(X.chunks[0]) > most
+    X = X.rechunk({0: most, 1: -1} if is_tall else {1: -1})
+    return X.map_blocks(each, chunks=(X.chunks[0], (width,)), meta=np.empty((0, 0)))
 
 
 def _store(chunk: Any, number: int, first: int, path: Path) -> dict[str, Piece]:
     chunk = as_matrix(chunk, first)
     names = (f"{number}.{n}" for n in range(chunk.shape[0]))
     return {name: write_shard(path, name, X) for X, name in zip(cut(chunk), names, strict=False)}
-
-
-def _apply(chunk: Any, _: int, first: int, steps: tuple) -> np.ndarray:
-    function, prepare = steps
-    return function(prepare(chunk) if prepare else as_matrix(chunk, first))
 
 
 def _each_chunk(
@@ -124,10 +141,6 @@ def _on_chunk(
 def _float_bytes(X: Any) -> int:
     """What the rows take once they are floats. NaN for a Dask array of unknown length."""
     return X.shape[0] * X.shape[1] * (4 if X.dtype == np.float32 else 8)
-
-
-def _loaded(X: Any, client: Client | None) -> Any:
-    return _computed([X], client)[0] if hasattr(X, "dask") else X[...]
 
 
 def _computed(graphs: list[Any], client: Client | None) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from operator import call
 from pathlib import Path
 from typing import Any
@@ -42,15 +42,6 @@ def mapped[Job, Result](
             following += 1
 
 
-def if_several[Job](
-    jobs: Iterable[Job], client: Client | None
-) -> tuple[Iterator[Job], Client | None]:
-    """The jobs, and the client to run them on: None for a single job, which runs faster here."""
-    jobs = iter(jobs)
-    first = list(islice(jobs, 2))
-    return chain(first, jobs), client if len(first) > 1 else None
-
-
 def seen_by_workers(path: Path, client: Client) -> bool:
     """Whether every worker finds a file of that name and size."""
     with explaining_failures(client):
@@ -70,11 +61,10 @@ def map_rows(
     if client is None and not isinstance(rows, Shards):
         return function(rows)
     if isinstance(rows, Shards) and not isinstance(rows, ListedShards):
-        on_shard = partial(_on_shard, function, rows)
-        return np.concatenate(list(mapped(on_shard, range(rows.count), client, "predict")))
-    parts = map(rows.read, range(rows.count)) if isinstance(rows, Shards) else cut(rows)
+        found = mapped(lambda n: function(rows.read(n)), range(rows.count), client, "predict")
+        return np.concatenate(list(found))
     step = max(256, int(1e9 * TASK_SECONDS / nanoseconds_each)) if client else rows.shape[0]
-    batches = (part[at : at + step] for part in parts for at in range(0, part.shape[0], step))
+    batches = (part[at : at + step] for part in cut(rows) for at in range(0, part.shape[0], step))
     return np.concatenate(list(mapped(function, batches, client, "predict")))
 
 
@@ -91,10 +81,6 @@ def _on_threads[Job, Result](
         steps: list[Any] = [draw, *(partial(function, job) for job in some)]
         some, *results = threads.parallel_map(call, steps)
         yield from results
-
-
-def _on_shard(function: Callable[[Matrix], np.ndarray], rows: Shards, number: int) -> np.ndarray:
-    return function(rows.read(number))
 
 
 def _size(path: Path) -> int | None:

@@ -39,9 +39,7 @@ def finish_tile(job: TileJob, at: Position, sides: Sides) -> int:
 
 def is_same_kernel(job: TileJob, at: Position, sides: Sides) -> bool:
     """Recompute one row and one column of a tile, which between them involve all of its rows."""
-    found = (_stored(job, at, position) for position in job.copies(at))
-    values = next((values for values in found if values is not None), None)
-    if values is None:
+    if (values := _intact(job, at)) is None:
         return True
     rows, columns, dtype = sides(0, at[0]), sides(1, at[1]), job.grid.dtype
     i, j = sum(at) % rows.shape[0], (sum(at) + 1) % columns.shape[0]
@@ -49,6 +47,14 @@ def is_same_kernel(job: TileJob, at: Position, sides: Sides) -> bool:
     across = gram_tile(job.kernel, rows[i : i + 1], columns, dtype)
     down = gram_tile(job.kernel, rows, columns[j : j + 1], dtype)
     return agrees(stored, np.concatenate([across[0], down[:, 0]]), dtype)
+
+
+def has_same_entries(job: TileJob, at: Position, sides: Sides) -> bool:
+    """Recompute the whole of a tile."""
+    if (values := _intact(job, at)) is None:
+        return True
+    computed = gram_tile(job.kernel, sides(0, at[0]), sides(1, at[1]), job.grid.dtype)
+    return agrees(values, computed, job.grid.dtype)
 
 
 def agrees(stored: np.ndarray, computed: np.ndarray, dtype: np.dtype) -> bool:
@@ -108,6 +114,11 @@ def _stored(job: TileJob, at: Position, position: Position) -> np.ndarray | None
     except DamagedTile:
         return None
     return values if position == at else values.T
+
+
+def _intact(job: TileJob, at: Position) -> np.ndarray | None:
+    found = (_stored(job, at, position) for position in job.copies(at))
+    return next((values for values in found if values is not None), None)
 
 
 def _transposed(values: np.ndarray) -> np.ndarray:

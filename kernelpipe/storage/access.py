@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def open_like(earlier: Path, name: str, flags: int) -> int:
+def create_like(earlier: Path, name: str, flags: int) -> int:
     """An opener for a new file that has earlier's group and mode, or the usual ones without it."""
     try:
         status = earlier.stat()

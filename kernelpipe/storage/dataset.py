@@ -4,7 +4,7 @@ A dataset lives in a folder that its job owns, so a dataset of other work there 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Matrix, Moments
 from kernelpipe.kernels.shards import AnyRows, Piece, Shards, cut, piece_of
-from kernelpipe.storage.arrays import plain_array
 from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
 from kernelpipe.storage.files import make_folder, remove_tree
-from kernelpipe.storage.labels import has_long_text, label_array
+from kernelpipe.storage.labels import has_long_text, label_array, plain_array
 from kernelpipe.storage.manifest import Format
 
 DATASET = Format("kernelpipe.dataset", "dataset", version=1)
@@ -52,10 +51,16 @@ class StoredShards(Shards):
 
 @dataclass(frozen=True)
 class Dataset:
-    rows: StoredShards
+    """Preprocessed rows, which are stored or in memory."""
+
+    rows: Shards
     # Labels, weights and the like, by name.
     per_row: dict[str, np.ndarray]
-    details: dict[str, Any]
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self.per_row.get("labels")
 
 
 def begin_dataset(path: Path, identity: str) -> None:
@@ -119,8 +124,7 @@ def write_dataset(
     if found := sound_dataset(path, identity):
         return found
     begin_dataset(path, identity)
-    parts = map(rows.read, range(rows.count)) if isinstance(rows, Shards) else cut(rows)
-    pieces = {str(n): write_shard(path, str(n), part) for n, part in enumerate(parts)}
+    pieces = {str(n): write_shard(path, str(n), part) for n, part in enumerate(cut(rows))}
     return finish_dataset(path, identity, pieces, per_row, details)
 
 

@@ -6,14 +6,14 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from kernelpipe.errors import DISK_FULL, InputError
 from kernelpipe.paths import filesystem, is_url, located
-from kernelpipe.storage.access import open_like
+from kernelpipe.storage.access import create_like
 from kernelpipe.storage.temporary import temporary_folder
 
 type PathLike = str | os.PathLike[str]
@@ -41,7 +41,7 @@ def replacing(
         return
     path = Path(os.path.realpath(path))
     scratch = path.with_name(SCRATCH + name_digest(path) + secrets.token_hex(8))
-    opener = partial(open_like, like if like and not path.exists() else path)
+    opener = partial(create_like, like if like and not path.exists() else path)
     try:
         # NumPy would write past a write-only file object, and lose the cause of a failure.
         with open(scratch, "x+b", opener=opener) as file:
@@ -93,6 +93,12 @@ def remove_tree(path: PathLike) -> None:
         store.rm(name, recursive=True)
 
 
+def remove_if_empty(folder: Path) -> None:
+    if not is_url(folder):
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def remove_stale(path: Path) -> None:
     """Remove a folder whose files would be taken for new work, or fail if any of them remains."""
     remove_tree(path)
@@ -104,19 +110,21 @@ def remove_stale(path: Path) -> None:
         )
 
 
-@contextmanager
-def own_folder(within: Path) -> Iterator[Path]:
+def own_folder(within: Path) -> AbstractContextManager[Path]:
     """A folder that no other job uses, on a disk or at a URL. It is removed on exit."""
     make_folder(within)
-    if not is_url(within):
-        with temporary_folder(within) as folder:
-            yield folder
-        return
-    folder = within / (SCRATCH + secrets.token_hex(16))
+    return scratch_folder(within) if is_url(within) else temporary_folder(within)
+
+
+@contextmanager
+def scratch_folder(within: Path) -> Iterator[Path]:
+    """A new name for a folder of rows. If the folder is made, it is removed on exit."""
+    folder = within / f"{SCRATCH}{secrets.token_hex(16)}-rows"
     try:
         yield folder
     finally:
-        remove_tree(folder)
+        if folder.exists():
+            remove_tree(folder)
 
 
 def check_writable(path: PathLike) -> None:

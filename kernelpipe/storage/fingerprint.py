@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ from scipy import sparse
 
 from kernelpipe.kernels.hashes import row_hashes
 from kernelpipe.kernels.shards import AnyRows, Shards
-from kernelpipe.storage.arrays import plain_array
-from kernelpipe.storage.labels import has_long_text
+from kernelpipe.storage.labels import has_long_text, plain_array
 
 
 def fingerprint(*parts: Any) -> str:
@@ -30,14 +30,12 @@ def fingerprint(*parts: Any) -> str:
             digest.update(f"{part.dtype.str}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            digest.update(json.dumps([part], sort_keys=True, default=_listed).encode())
+            digest.update(
+                json.dumps([part], sort_keys=True, default=methodcaller("tolist")).encode()
+            )
     return digest.hexdigest()
 
 
 def rows_fingerprint(X: AnyRows) -> str:
     """A digest of the rows' values and order, however they are held or cut into shards."""
     return fingerprint(X.shape, X.hashes if isinstance(X, Shards) else row_hashes(X))
-
-
-def _listed(value: np.generic | np.ndarray) -> Any:
-    return value.tolist()

@@ -1,8 +1,10 @@
-"""Arrays of labels, whose memory does not grow with the longest label."""
+"""Arrays of labels, which need no pickle, and whose memory does not grow with the longest."""
 
 from collections.abc import Sequence
 
 import numpy as np
+
+from kernelpipe.errors import InputError
 
 # NumPy pads every text in an array to the longest, at 4 bytes a character. Up to this length that
 # is worth it, as such an array sorts several times faster than one of Python objects.
@@ -19,3 +21,18 @@ def has_long_text(values: np.ndarray) -> bool:
     """Whether these are Python strings, of which some are too long to pad the others to."""
     is_text = values.dtype == object and all(isinstance(value, str) for value in values.flat)
     return is_text and max(map(len, values.flat), default=0) > _LONGEST_PADDED
+
+
+def plain_array(array: np.ndarray) -> np.ndarray:
+    """The array itself or, for one of Python objects, the same values as text or numbers."""
+    array = np.asarray(array)
+    if not array.dtype.hasobject:
+        return array
+    values = array.tolist()
+    plain = np.array(values)
+    if plain.dtype.hasobject or plain.tolist() != values:
+        kinds = ", ".join(sorted({type(value).__name__ for value in array.flat}))
+        raise InputError(
+            f"Labels of type {kinds} cannot be stored. Make them all text, or all numbers."
+        )
+    return plain

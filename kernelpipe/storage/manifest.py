@@ -38,15 +38,15 @@ class Format:
 
     def occupant(self, path: Path) -> dict[str, Any] | None:
         """The record at a path about to be written, or None if the path is free."""
-        record = self.record_at(path)
-        if record is None and path.exists() and not _is_vacant(path):
+        if (record := self.record_at(path)) is not None:
+            return record
+        if path.exists() and not _is_vacant(path):
             raise InputError(
                 f"{path} holds something other than a kernelpipe {self.noun}, "
                 "which is never replaced. Choose another path, or move it away."
             )
-        if record is None:
-            check_writable(path)
-        return record
+        check_writable(path)
+        return None
 
     def holds(self, path: Path, identity: str) -> bool:
         """Whether that work is at path, finished or not."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url, located
-from kernelpipe.storage.arrays import plain_array
 from kernelpipe.storage.files import SCRATCH, PathLike, check_writable, replacing
+from kernelpipe.storage.labels import plain_array
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.manifest import Format
 

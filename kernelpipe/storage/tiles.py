@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.storage.chunks import DamagedChunk, create_array, read_chunk, write_chunk
-from kernelpipe.storage.files import SCRATCH, make_folder, remove_tree
+from kernelpipe.storage.files import SCRATCH, make_folder, remove_if_empty, remove_tree
 from kernelpipe.storage.manifest import Format
 
 GRAM = Format("kernelpipe.gram", "Gram store", version=1)
@@ -71,9 +71,6 @@ class TileGrid:
     def count(self, axis: int) -> int:
         return math.ceil(self.shape[axis] / self.tile)
 
-    def span(self, axis: int, index: int) -> slice:
-        return slice(index * self.tile, min((index + 1) * self.tile, self.shape[axis]))
-
     def create(self, record: dict[str, Any], like: Path | None = None) -> None:
         """Begin the array, with no tiles. They will get its manifest's mode, which is `like`'s."""
         create_array(self.path, self.shape, self.chunk, self.dtype, record, like)
@@ -99,8 +96,7 @@ class TileGrid:
             chunks = chunks.rename(self.path / f"{SCRATCH}{uuid.uuid4().hex}")
         remove_tree(chunks)
         (self.path / GRAM.manifest).unlink(missing_ok=True)
-        if not is_url(self.path) and not any(self.path.iterdir()):
-            self.path.rmdir()
+        remove_if_empty(self.path)
 
     def has(self, at: Position) -> bool:
         """Whether a tile is there at its full size, which says nothing of its checksum."""

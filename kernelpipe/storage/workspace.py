@@ -1,14 +1,14 @@
 """Unfinished work, kept inside the folder of the model or the store that it will become."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelpipe.errors import InputError
 from kernelpipe.paths import is_url
 from kernelpipe.storage.access import make_folder_like
-from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.files import SCRATCH, remove_if_empty, remove_tree
 from kernelpipe.storage.locking import writing
 from kernelpipe.storage.manifest import Format
 from kernelpipe.storage.model import MODEL
@@ -43,6 +43,5 @@ def workspace(path: Path, kind: Format = MODEL) -> Iterator[Workspace]:
         finally:
             if work.is_done:
                 remove_tree(work.path)
-                if not had_folder and not is_url(path):
-                    with suppress(OSError):
-                        path.rmdir()
+                if not had_folder:
+                    remove_if_empty(path)

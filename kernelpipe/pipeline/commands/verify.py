@@ -1,10 +1,5 @@
 """The `verify` command: a Gram store or a model, checked from scratch."""
 
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
 from kernelpipe.errors import InputError
 from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
@@ -13,7 +8,7 @@ from kernelpipe.pipeline.commands.verify_model import verify_model
 from kernelpipe.pipeline.run_folders import find_model
 from kernelpipe.pipeline.where import working
 from kernelpipe.settings import Settings
-from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.files import scratch_folder
 from kernelpipe.storage.model import MODEL
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.storage.tiles import GRAM
@@ -27,7 +22,8 @@ def verify(settings: Settings) -> Record:
         if MODEL.record_at(path) is None:
             state = "has no readable manifest" if path.exists() else "does not exist"
             raise InputError(f"{path} {state}. Give a Gram store, a model or a run folder.")
-    scratch = _folder_within(path) if settings.scheduler else temporary_folder()
+    # `path` is the only place that remote workers are known to see.
+    scratch = scratch_folder(path) if settings.scheduler else temporary_folder()
     with working(settings) as client, scratch as folder:
         record = check(path, settings, folder / "rows", client)
     for line in record["unchecked"]:
@@ -36,14 +32,3 @@ def verify(settings: Settings) -> Record:
         log.error("Fault: %s", line)
     log.info("%s: %s.", path, "not sound" if record["faults"] else "no fault found")
     return {"path": str(path), "ok": not record["faults"]} | record
-
-
-@contextmanager
-def _folder_within(path: Path) -> Iterator[Path]:
-    """A scratch folder inside `path`, the only place that remote workers are known to see."""
-    folder = path / f"{SCRATCH}{uuid.uuid4().hex}-rows"
-    try:
-        yield folder
-    finally:
-        if folder.exists():
-            remove_tree(folder)

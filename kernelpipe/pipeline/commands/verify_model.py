@@ -15,14 +15,13 @@ from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows.ingest import ingest_like
-from kernelpipe.pipeline.rows.prepared import Encoded
 from kernelpipe.pipeline.run_folders import RunFolder
 from kernelpipe.pipeline.scoring.scores import expected_of
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.runtime.placing import placed
 from kernelpipe.settings import Settings
-from kernelpipe.storage.dataset import DATASET, read_dataset
+from kernelpipe.storage.dataset import DATASET, Dataset, read_dataset
 from kernelpipe.storage.fingerprint import rows_fingerprint
 from kernelpipe.storage.gram_store import open_gram
 from kernelpipe.tables.columns.labels import match_labels
@@ -66,10 +65,8 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
     if model.outcome.weighted and "weights" not in data.per_row:
         raise InputError("This model's rows had weights. Name their column with --weight.")
     given = {
-        name: value for name, value in stored.meta["params"].items() if name in _PROBLEM_PARAMETERS
+        name: value for name, value in stored.parameters.items() if name in _PROBLEM_PARAMETERS
     }
-    if isinstance(given.get("class_weight"), list):
-        given["class_weight"] = dict(given["class_weight"])
     options = FitOptions(task=model.task, unit=model.outcome.unit, **given)
     memory = working_memory(settings.memory_limit, client)
     if gram is not None and gram.attrs["fingerprint"] != rows_fingerprint(data.rows):
@@ -83,14 +80,13 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
 
 def _training_rows(
     stored: StoredModel, settings: Settings, folder: Path, client: MaybeClient
-) -> tuple[Encoded, list[str]]:
+) -> tuple[Dataset, list[str]]:
     """The run's stored dataset, or else --data. Given both, --data must contain the dataset."""
     path, model = stored.path, stored.model
     run = RunFolder(path.parent.parent.parent, path.parent.name)
-    own = None
-    if run.model == path and DATASET.record_at(run.dataset):
-        dataset = read_dataset(run.dataset)
-        own = Encoded(dataset.rows, dataset.per_row)
+    own = (
+        read_dataset(run.dataset) if run.model == path and DATASET.record_at(run.dataset) else None
+    )
     if settings.data is None:
         if own is None:
             raise InputError("A model is checked against its training rows. Give them with --data.")
@@ -109,7 +105,7 @@ def _training_rows(
     return own, [fault] if lost else []
 
 
-def _keys(data: Encoded, model: Model) -> np.ndarray:
+def _keys(data: Dataset, model: Model) -> np.ndarray:
     if not TASKS[model.task].is_supervised:
         return data.rows.hashes
     expected = expected_of(model, data.per_row["labels"])

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.pipeline.comparison.fits import Trial
 from kernelpipe.pipeline.comparison.winners import MeasuredMethod
-from kernelpipe.pipeline.comparison.words import kernel_name
 from kernelpipe.words import duration
 
 # An approximation is worth naming if it is this much quicker, and loses no more score than this.
@@ -66,7 +65,8 @@ def _on_grams(kernels: Sequence[Sequence[MeasuredMethod]], all_rows: int) -> str
     by_method: dict[str, list[str]] = {}
     for group in kernels:
         best = _quickest(group, "gram", 0, all_rows, exact=True)[0].method
-        by_method.setdefault(best.name, []).append(kernel_name(best.kernel))
+        degree = f" {best.kernel.degree}" * best.kernel.family.has_degree
+        by_method.setdefault(best.name, []).append(best.kernel.name + degree)
     ways = ", and ".join(f"the {way} for {', '.join(names)}" for way, names in by_method.items())
     return f"No exact fit was timed, but for an exact Gram matrix of {all_rows:,} rows use {ways}."
 

@@ -15,8 +15,8 @@ from kernelpipe.limits import format_bytes
 from kernelpipe.logs import log
 from kernelpipe.pipeline.comparison.grams import GRAM_ROWS, gram_record, measure_grams
 from kernelpipe.pipeline.comparison.methods import ExactLift, Trick
-from kernelpipe.pipeline.comparison.words import aligned, at_degrees, count
 from kernelpipe.settings import Settings
+from kernelpipe.words import aligned, count
 
 # Limits on the bytes of all the lifted features and their matrices, and of all the rows that the
 # trick reads. They keep the cost log under about a second.
@@ -86,9 +86,14 @@ def _advice(own: Kernel, poly: Kernel, degrees: list[int], sample: Matrix, rows:
     lifted = [degree for degree in degrees if lifts(replace(poly, degree=degree))]
     others = [degree for degree in degrees if degree not in lifted]
     routes = (("lift", lifted), ("trick", others))
-    ways = ", and ".join(f"by the {route} {at_degrees(some)}" for route, some in routes if some)
+    ways = ", and ".join(f"by the {route} {_at_degrees(some)}" for route, some in routes if some)
     if own.family.is_polynomial:
         first = f"Keep to the {'lift' if lifts(own) else 'trick'}, which this kernel's fit takes"
     else:
         first = f"Keep to the trick, as the {own.name} kernel has no exact lift of finite size"
     return f"{first}; on {rows:,} rows, a polynomial kernel's large products cost less {ways}."
+
+
+def _at_degrees(degrees: list[int]) -> str:
+    *most, last = degrees
+    return f"at degrees {', '.join(map(str, most))} and {last}" if most else f"at degree {last}"

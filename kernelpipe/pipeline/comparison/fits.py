@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.comparison.methods import Method, Trick
 from kernelpipe.pipeline.comparison.timing import best_time
-from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.scores import classes_of, expected_of, predictions
 from kernelpipe.pipeline.training.pilots import Labelled, growth
 from kernelpipe.tasks import TASKS
 
@@ -79,10 +80,15 @@ def measure_fits(
     if TASKS[options.task].has_classes:
         pairs = math.comb(len(np.unique(np.asarray(training.labels))), 2)
     options = replace(options, max_time=options.max_time or MOST_SECONDS)
+    svm = method.svm(options)
     trials, stopped = dict[int, Trial](), None
     count = sample // 4 if sample // 4 >= 100 else sample
+
+    def fit(rows: Labelled) -> Model:
+        return rows._replace(X=method.inputs(rows.X)).fit(*svm).model
+
     while method.can_fit((rows := training.first(count)).X, pairs):
-        model, seconds = _fit(method, rows, options)
+        model, seconds = best_time(partial(fit, rows))
         if model.outcome.cause or seconds >= (options.max_time or math.inf):
             stopped = count, seconds
             break
@@ -95,15 +101,10 @@ def measure_fits(
     return FitCost(trials, stopped, isinstance(method, Trick))
 
 
-def _fit(method: Method, rows: Labelled, options: FitOptions) -> tuple[Model, float]:
-    svm = method.svm(options)
-    return best_time(lambda: rows._replace(X=method.inputs(rows.X)).fit(*svm).model)
-
-
 def _predict(method: Method, model: Model, rows: Labelled) -> tuple[float, float | None]:
     """The seconds for each row, and the score if the rows have labels."""
     model.predict(method.inputs(rows.X[:64]))  # A model lays out its vectors on first use.
-    found, seconds = best_time(lambda: decide(model, method.inputs(rows.X), False)[0])
+    found, seconds = best_time(lambda: predictions(model, method.inputs(rows.X)).predicted)
     scored = None
     if rows.labels is not None:
         expected, classes = expected_of(model, rows.labels), len(classes_of(model))

@@ -141,7 +141,7 @@ class TaylorLift(_Lift, _Explicit):
     """The series is taken about the rows' mean, where it converges soonest."""
 
     def __init__(self, kernel: Kernel, X: Matrix, order: int | None) -> None:
-        self.centre, features = _mean(X), X.shape[1]
+        self.centre, features = X.mean(axis=0, dtype=np.float64), X.shape[1]
 
         def is_last(order: int) -> bool:
             return (
@@ -163,7 +163,8 @@ class Fourier(_Explicit):
     def __init__(self, kernel: Kernel, X: Matrix, dimension: int, seed: int) -> None:
         super().__init__(kernel, X.shape[1], dimension + dimension % 2)
         # Far from the origin, float32 would keep none of a phase's digits.
-        self.centre, self.seed = _mean(X) if isinstance(X, np.ndarray) else None, seed
+        self.centre = X.mean(axis=0, dtype=np.float64) if isinstance(X, np.ndarray) else None
+        self.seed = seed
 
     def operations(self, rows: int) -> int:
         return rows * (self.dimension // 2 * self.features + self.dimension * (2 + rows))
@@ -223,7 +224,3 @@ def methods_of(kernel: Kernel, landmarks: Matrix, order: int | None, seed: int) 
     if kernel.family.spectrum:
         methods.append(Fourier(kernel, landmarks, count, seed))
     return methods
-
-
-def _mean(X: Matrix) -> np.ndarray:
-    return np.asarray(X.mean(axis=0, dtype=np.float64))

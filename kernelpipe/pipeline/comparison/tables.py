@@ -4,8 +4,7 @@ from kernelpipe.limits import format_bytes
 from kernelpipe.metrics import METRIC_NAMES
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.comparison.winners import HORIZON, JOBS
-from kernelpipe.pipeline.comparison.words import aligned, count
-from kernelpipe.words import duration
+from kernelpipe.words import aligned, count, duration
 
 SETTINGS = ("C", "epsilon", "nu")
 _HEADINGS = {"gram": "Gram", "fit": "fit", "predict": "predict a row"}
@@ -68,9 +67,10 @@ def _fit_cells(row: Record, metric: str) -> dict[str, str]:
         stop = row["stopped"]
         how = stop and f"stopped short on {stop['rows']:,} rows in {duration(stop['seconds'])}"
         return cells | {"fit": how or "not measured"}
-    cells["fit"], cells["predict a row"] = map(
-        duration, (row["fit_seconds"], row["predict_seconds"])
-    )
+    cells |= {
+        "fit": duration(row["fit_seconds"]),
+        "predict a row": duration(row["predict_seconds"]),
+    }
     return cells | {metric: "" if row["score"] is None else f"{row['score']:.4f}"}
 
 

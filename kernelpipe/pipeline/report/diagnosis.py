@@ -46,7 +46,8 @@ def fit_finding(run: Record, scores: Scores) -> Finding | None:
     if lead > USUAL_LEAD:
         cause = "could be chance" if lead <= noise else "is common even at the best settings"
         detail = f"{seen}. That difference {cause}, and other settings may do better either way."
-        return Finding("doubt", "It may overfit a little", detail, _around(run))
+        Cs, gammas = (run["C"] / 10, run["C"] * 10), (run["gamma"] / 4, run["gamma"] * 4)
+        return Finding("doubt", "It may overfit a little", detail, _options(run, Cs, gammas))
     is_close = scores.metric == "r2" and training.value >= CLOSE_FIT
     is_too_smooth = _c_ratio(run) < 1 or _gamma_ratio(run) < 1 / FAR_FROM_DEFAULT
     is_too_smooth &= run["refined"] and run["n_support"] > run["rows"] / 2
@@ -164,10 +165,6 @@ def _gamma_words(run: Record) -> str:
 def _grid(run: Record, C_factor: float, gamma: float) -> str:
     """Options for `tune` that search from the run's C and γ to C × C_factor and this γ."""
     return _options(run, (run["C"], run["C"] * C_factor), (run["gamma"], gamma))
-
-
-def _around(run: Record) -> str:
-    return _options(run, (run["C"] / 10, run["C"] * 10), (run["gamma"] / 4, run["gamma"] * 4))
 
 
 def _options(run: Record, Cs: tuple[float, float], gammas: tuple[float, float]) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from contourpy import contour_generator
 from scipy import sparse
 
-from kernelpipe.kernels.formulas import Kernel, Matrix
+from kernelpipe.kernels.formulas import Kernel, Matrix, as_dense
 from kernelpipe.kernels.operators.factory import operator_for
+from kernelpipe.model.calibration import own_pairs
 from kernelpipe.model.fit.fitting import fit_model
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.targets import TrainingSet
@@ -60,7 +61,7 @@ def curve(
     model: Model, rows: Matrix, targets: np.ndarray, preprocessing: Preprocessing
 ) -> dict[str, Any]:
     """A regression's rows, and its predictions at even steps from one limit to the other."""
-    box = _PlotBox.around(points := _dense(rows), model, preprocessing)
+    box = _PlotBox.around(points := as_dense(rows).astype(float), model, preprocessing)
     count = np.clip(affordable_rows(model), COARSEST_GRID, CURVE_POINTS)
     fitted = _scores(model, np.linspace(box.limits[0], box.limits[1], count))[:, 0]
     values = [value for (value,) in rounded(np.append(targets, fitted)[:, None])]
@@ -75,7 +76,7 @@ def boundary(
     A region is a list of outlines, and holds the points that lie inside an odd number of them.
     A regression's are where it predicts a value between two of the `edges`.
     """
-    box = _PlotBox.around(points := _dense(rows), model, preprocessing)
+    box = _PlotBox.around(points := as_dense(rows).astype(float), model, preprocessing)
     side = min(FINEST_GRID, math.isqrt(affordable_rows(model)))
     if side < COARSEST_GRID:
         return box.record(points) | {"regions": None}
@@ -108,9 +109,7 @@ def _leads(model: Model, points: np.ndarray) -> np.ndarray:
     """
     classes, scores = max(2, len(model.classes)), _scores(model, points)
     best, lines = winners(scores, np.zeros_like(scores), classes)[0], np.arange(len(points))
-    pair = np.zeros((classes, classes), np.intp)
-    pair[np.triu_indices(classes, 1)] = np.arange(scores.shape[1])
-    leads = -np.abs(scores[lines[:, None], (pair + pair.T)[best]]) - 1e-12
+    leads = -np.abs(own_pairs(scores, best, classes)) - 1e-12
     leads[lines, best] = -np.inf
     leads[lines, best] = -leads.max(axis=1)
     return leads
@@ -124,7 +123,7 @@ def lifted(rows: Matrix, codes: np.ndarray) -> dict[str, Any] | None:
     """
     if len(np.unique(codes)) < 2:
         return None
-    flat = _dense(rows)
+    flat = as_dense(rows).astype(float)
     flat -= flat.mean(axis=0)
     # hypot gives the norm without squares, which could overflow or underflow.
     spread = np.hypot.reduce(flat) / math.sqrt(len(flat))
@@ -160,7 +159,3 @@ def rounded(points: np.ndarray, spans: np.ndarray | None = None) -> list[list[fl
 
 def _scores(model: Model, points: np.ndarray) -> np.ndarray:
     return model.scores(sparse.csr_array(points) if sparse.issparse(model.vectors) else points)
-
-
-def _dense(rows: Matrix) -> np.ndarray:
-    return (rows if isinstance(rows, np.ndarray) else rows.toarray()).astype(np.float64)

@@ -16,7 +16,7 @@ from kernelpipe.pipeline.report.few_columns import boundary, curve, lifted, roun
 from kernelpipe.pipeline.report.sample import PlottedRows, r2_margin, training_scores
 from kernelpipe.pipeline.rows.prepared import Prepared
 from kernelpipe.pipeline.scoring.imbalance import positive_of
-from kernelpipe.pipeline.scoring.scores import decide, expected_of
+from kernelpipe.pipeline.scoring.scores import expected_of, predictions
 from kernelpipe.settings import Settings
 from kernelpipe.solver.eigen import leading_components
 from kernelpipe.tasks import TASKS
@@ -74,7 +74,7 @@ def _row_figures(model: Model, sample: PlottedRows, seed: int) -> Record:
 
     def codes_of(some: PlottedRows) -> np.ndarray:
         if not task.is_supervised:
-            return decide(model, some.rows, False)[0]
+            return predictions(model, some.rows).predicted
         if edges is None:
             return expected_of(model, some.labels)
         return np.searchsorted(edges, some.labels, side="right")

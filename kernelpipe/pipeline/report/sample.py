@@ -10,7 +10,7 @@ from kernelpipe.kernels.shards import AnyRows, Shards, bytes_of
 from kernelpipe.metrics import RANKING, guess, guessed_score, score
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.scoring.scores import classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.scores import classes_of, expected_of, predictions
 from kernelpipe.tasks import TASKS
 
 # More rows steady the training score. Wide rows and costly models get fewer.
@@ -82,7 +82,7 @@ def training_scores(
     model: Model, sample: PlottedRows, metric: str, positive: int | None
 ) -> dict[str, Any]:
     """The task's scores and the run's metric on the sample, and the same for guessing."""
-    predicted, values = decide(model, sample.rows, metric in RANKING)
+    predicted, values, *_ = predictions(model, sample.rows, metric in RANKING)
     scores: dict[str, Any] = {"training_scored_rows": len(predicted)}
     if not TASKS[model.task].is_supervised:
         scores["training_flagged"] = float(np.average(predicted, weights=sample.weights))

@@ -19,11 +19,17 @@ from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.rows import example
 from kernelpipe.pipeline.rows.encoding import Split, encode, encoded_bytes, fit
 from kernelpipe.pipeline.rows.parsing import ParsedSource, parse
-from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import room
 from kernelpipe.settings import Settings
-from kernelpipe.storage.dataset import DATASET, begin_dataset, finish_dataset, sound_dataset
+from kernelpipe.storage.dataset import (
+    DATASET,
+    Dataset,
+    begin_dataset,
+    finish_dataset,
+    sound_dataset,
+)
 from kernelpipe.storage.files import remove_tree
 from kernelpipe.storage.fingerprint import fingerprint
 from kernelpipe.tables.columns.gaps import Gaps
@@ -97,7 +103,7 @@ def ingest_like(
     *,
     weighted: bool = False,
     model: StoredModel | None = None,
-) -> Encoded:
+) -> Dataset:
     """Ingest a file with an existing preprocessing (see `open_like`). Empty rows are skipped."""
     source, reader, preprocessing = open_like(
         path, preprocessing, settings, weighted, model, keeps_empty=False
@@ -156,7 +162,7 @@ def check(settings: Settings, folder: Path) -> None:
 
 def _ingest_training(
     settings: Settings, folder: Path, client: MaybeClient, share: float, labelled: bool
-) -> tuple[Preprocessing, list[Encoded]]:
+) -> tuple[Preprocessing, list[Dataset]]:
     """The preprocessing, the training rows and, if there are any, the rows that are held out."""
     path = settings.path("data")
     source, reader = open_training(path, settings, labelled=labelled)
@@ -218,7 +224,7 @@ def _encoded(
     masks: dict[Path, np.ndarray],
     space: int,
     identity: Callable[[], str],
-) -> list[tuple[Encoded, Gaps]]:
+) -> list[tuple[Dataset, Gaps]]:
     """The rows that each mask picks: in memory if all fit, else in a dataset at its path."""
     fits = encoded_bytes(table, preprocessing) <= space
     for path in () if fits else masks:
@@ -233,7 +239,7 @@ def _encoded(
             rows = ListedShards(list(shards.values()))
         else:
             rows = finish_dataset(split.dataset, identity(), shards, per_row, details).rows
-        found.append((Encoded(rows, per_row), gaps))
+        found.append((Dataset(rows, per_row), gaps))
     return found
 
 
@@ -245,17 +251,17 @@ def _identity(source: Source, settings: Settings, *more: Any) -> Callable[[], st
 
 def _stored(
     paths: Sequence[Path], identity: Callable[[], str]
-) -> tuple[Preprocessing, list[Encoded]] | None:
+) -> tuple[Preprocessing, list[Dataset]] | None:
     """The datasets that an identical ingest left at these paths, if they are complete."""
     if not (paths[0] / DATASET.manifest).exists():
         return None
     if not (first := sound_dataset(paths[0], identity())):
         return None
-    splits = [Encoded(first.rows, first.per_row)]
+    splits = [first]
     for path in paths[1 : first.details["sides"]]:
         if not (other := sound_dataset(path, identity())):
             return None
-        splits.append(Encoded(other.rows, other.per_row))
+        splits.append(other)
     return Preprocessing.from_json(first.details["preprocessing"]), splits
 
 

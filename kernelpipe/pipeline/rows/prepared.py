@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kernelpipe.kernels.shards import Shards
 from kernelpipe.model.fit.options import FitOptions, find_classes
 from kernelpipe.settings import Settings
 from kernelpipe.solver.landmarks import useful_count
+from kernelpipe.storage.dataset import Dataset
 from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
 from kernelpipe.tasks import TASKS
@@ -20,15 +21,6 @@ from kernelpipe.words import listed
 # The default epsilon, as a share of the target's unit.
 DEFAULT_EPSILON = 0.1
 PER_ROW = ("labels", "weights", "fold_keys", "row_keys")
-
-
-class Encoded(NamedTuple):
-    rows: Shards
-    per_row: dict[str, np.ndarray]
-
-    @property
-    def labels(self) -> np.ndarray | None:
-        return self.per_row.get("labels")
 
 
 @dataclass(frozen=True)
@@ -51,7 +43,7 @@ class Prepared:
     task: str = "classification"
 
     @classmethod
-    def of(cls, part: Encoded, preprocessing: Preprocessing, kernel: Kernel, task: str) -> Prepared:
+    def of(cls, part: Dataset, preprocessing: Preprocessing, kernel: Kernel, task: str) -> Prepared:
         found: dict[str, Any] = {name: part.per_row.get(name) for name in PER_ROW}
         if not TASKS[task].is_supervised and part.labels is not None:
             places = match_labels(part.labels, NORMAL_NOVEL)
@@ -59,7 +51,7 @@ class Prepared:
         return cls(part.rows, preprocessing=preprocessing, kernel=kernel, task=task, **found)
 
     @classmethod
-    def for_training(cls, part: Encoded, preprocessing: Preprocessing, job: Settings) -> Prepared:
+    def for_training(cls, part: Dataset, preprocessing: Preprocessing, job: Settings) -> Prepared:
         kernel = resolve_kernel(job.kernel, job.gamma, job.degree, job.coef0, part.rows)
         return cls.of(part, preprocessing, kernel, job.task)
 
@@ -141,3 +133,7 @@ def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, f
             f"The classes are {listed(classes)}."
         )
     return dict(zip(classes[found].tolist(), settings.class_weight.values(), strict=True))
+
+
+# The old name, until runs/run.py uses the new one.
+Encoded = Dataset

@@ -1,4 +1,4 @@
-"""SourceSample batches evenly from a large source, and prepare them without parsing the rest."""
+"""Sample batches evenly from a large source, and prepare them without parsing the rest."""
 
 import sys
 import time
@@ -14,8 +14,9 @@ from kernelpipe.kernels.shards import ListedShards
 from kernelpipe.pipeline.rows.encoding import Split, encode, fit
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.pipeline.rows.parsing import parse
-from kernelpipe.pipeline.rows.prepared import Encoded, Prepared, fit_options
+from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.settings import Settings
+from kernelpipe.storage.dataset import Dataset
 from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source, batches_of
 from kernelpipe.tables.formats.text import Lines
 from kernelpipe.tables.opening import open_training
@@ -41,7 +42,7 @@ class _SampledSource(Source):
 
 
 def sample(settings: Settings, folder: Path) -> SourceSample:
-    """SourceSample the data, or ingest all of it, under `folder` if it does not fit in memory."""
+    """Sample the data, or ingest all of it, under `folder` if it does not fit in memory."""
     started = time.perf_counter()
     try:
         if found := _sample_if_large(settings):
@@ -64,7 +65,7 @@ def _sample_if_large(settings: Settings) -> SourceSample | None:
     preprocessing = fit(str(source.path), table, all_rows, reader, settings)
     rows = ListedShards(list(encode(table, preprocessing, [Split(all_rows, None)])[0][0].values()))
     seconds += time.perf_counter() - started
-    data = Prepared.for_training(Encoded(rows, table.per_row), preprocessing, settings)
+    data = Prepared.for_training(Dataset(rows, table.per_row), preprocessing, settings)
     fit_options(settings, data)
     return SourceSample(data, share, seconds / share)
 

@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from kernelpipe import threads
 from kernelpipe.logs import log
-from kernelpipe.paths import is_url
 from kernelpipe.pipeline.run_folders import Pointer, RunFolder, entries, pointer_held, runs_in
 from kernelpipe.pipeline.runs import held_out
 from kernelpipe.pipeline.runs.history import last_started, stored_metrics
 from kernelpipe.storage.dataset import DATASET
-from kernelpipe.storage.files import SCRATCH, remove_tree
+from kernelpipe.storage.files import SCRATCH, remove_if_empty, remove_tree
 from kernelpipe.storage.manifest import Format
 from kernelpipe.storage.model import MODEL
 from kernelpipe.storage.tiles import CHUNKS, GRAM
@@ -57,7 +55,7 @@ def _prune(run: RunFolder, pointer: Pointer) -> None:
         _remove_store(MODEL, run.nystrom)
         _remove_store(MODEL, run.model)
     run.started.unlink(missing_ok=True)
-    _remove_if_empty(run.path)
+    remove_if_empty(run.path)
     log.info("Pruned the Gram store and the datasets of run %s.", run.id)
 
 
@@ -82,7 +80,7 @@ def _remove_store(kind: Format, path: Path) -> None:
         # If a user's files remain, keep the manifest: without it a rerun could not write here.
         if len(entries(path)) == 1:
             (path / kind.manifest).unlink()
-    _remove_if_empty(path)
+    remove_if_empty(path)
 
 
 def _remove(folder: Path, names: re.Pattern[str]) -> None:
@@ -92,9 +90,3 @@ def _remove(folder: Path, names: re.Pattern[str]) -> None:
                 remove_tree(entry)
             else:
                 entry.unlink(missing_ok=True)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    if not is_url(folder):
-        with suppress(OSError):
-            folder.rmdir()

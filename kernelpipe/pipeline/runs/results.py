@@ -24,7 +24,12 @@ from kernelpipe.pipeline.runs.promotion import is_current, judge
 from kernelpipe.pipeline.runs.pruning import prune
 from kernelpipe.pipeline.runs.run import GramColumns, Run
 from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
-from kernelpipe.pipeline.scoring.scores import Predictions, classes_of, decide, expected_of
+from kernelpipe.pipeline.scoring.scores import (
+    Predictions,
+    classes_of,
+    expected_of,
+    predictions,
+)
 from kernelpipe.pipeline.scoring.tallies import Tally, tally_for
 from kernelpipe.pipeline.training.missed import never_predicted
 from kernelpipe.pipeline.training.trained import Trained
@@ -158,8 +163,8 @@ def _tallied(model: Model, held: Prepared, settings: Settings, client: MaybeClie
 
 def _decided(model: Model, with_scores: bool, rows: Matrix) -> np.ndarray:
     """One array, as `map_rows` needs: each row's prediction, then any decision scores."""
-    answers, scores = decide(model, rows, with_scores)
-    return np.column_stack([answers, scores]) if with_scores else answers[:, None]
+    answers, scores, *_ = predictions(model, rows, with_scores)
+    return answers[:, None] if scores is None else np.column_stack([answers, scores])
 
 
 def _default_gamma(data: Prepared) -> float | None:

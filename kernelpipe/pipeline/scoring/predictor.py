@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelpipe.model.fitted import Model
 from kernelpipe.pipeline.scoring.scores import Predictions, classes_of, predictions
-from kernelpipe.runtime.batches import TASK_SECONDS, if_several, mapped
+from kernelpipe.runtime.batches import TASK_SECONDS, mapped
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.tables.columns.gaps import Gaps
 from kernelpipe.tables.formats.source import BATCH_BYTES, Batch, Source
@@ -43,8 +44,11 @@ class Predictor:
         self, convert: Callable[[PredictedBatch], Result], source: Source, client: MaybeClient
     ) -> Iterator[Result]:
         """Yield `convert` of each batch, in order. It runs on the worker that made the batch."""
-        batches, client = if_several(source.batches(self._batch_bytes()), client)
-        return filter(None, mapped(partial(self._predict, convert), batches, client, "predict"))
+        batches = source.batches(self._batch_bytes())
+        first = list(islice(batches, 2))
+        client = client if len(first) > 1 else None  # A single batch runs faster here.
+        work = partial(self._predict, convert)
+        return filter(None, mapped(work, chain(first, batches), client, "predict"))
 
     def _predict[Result](
         self, convert: Callable[[PredictedBatch], Result], batch: Batch

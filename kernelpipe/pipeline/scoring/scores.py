@@ -1,6 +1,6 @@
 """A model's predictions in the form that the metrics take: class indices, or target values."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def expected_of(model: Model, labels: np.ndarray) -> np.ndarray:
     return labels if is_numeric else match_labels(labels, classes_of(model))
 
 
-def predictions(model: Model, rows: Scorable, with_scores: bool) -> Predictions:
+def predictions(model: Model, rows: Scorable, with_scores: bool = False) -> Predictions:
     task = TASKS[model.task]
     if task.has_numeric_target:
         return Predictions(model.predict(rows))
@@ -45,8 +45,3 @@ def predictions(model: Model, rows: Scorable, with_scores: bool) -> Predictions:
     if task.has_classes:
         return Predictions(np.searchsorted(model.classes, model.predict(rows)))
     return Predictions((model.predict(rows) < 0).astype(np.intp))
-
-
-def decide(model: Model, rows: Scorable, with_scores: bool) -> tuple[np.ndarray, Any]:
-    """Just the predictions and, if asked for, the decision scores."""
-    return predictions(model, rows, with_scores)[:2]

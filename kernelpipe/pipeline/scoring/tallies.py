@@ -15,6 +15,7 @@ from kernelpipe.pipeline.scoring.imbalance import label_at, positive_of
 from kernelpipe.pipeline.scoring.scores import Predictions, classes_of
 from kernelpipe.tables.columns.labels import match_labels, unusable_labels
 from kernelpipe.tables.table import Coded
+from kernelpipe.tasks import CLASSIFICATION, NOVELTY, REGRESSION, TASKS, Task
 from kernelpipe.words import listed, quoted
 
 # A wrong target column can have as many labels as rows, and a record need not list them all.
@@ -260,12 +261,16 @@ class NoveltyTally(ClassTally):
         return []  # Novelty detection has no class weights, and its first line gives the share.
 
 
+_TALLIES: dict[Task, type[Tally]] = {
+    CLASSIFICATION: ClassTally,
+    REGRESSION: RegressionTally,
+    NOVELTY: NoveltyTally,
+}
+
+
 def tally_for(model: Model, metric: str, positive: str | None = None) -> Tally:
     """`positive` is a class's label, as --positive gives it."""
-    kinds = {"classification": ClassTally, "regression": RegressionTally, "novelty": NoveltyTally}
-    kind: Any = kinds[model.task]
-    tally: Tally = kind(classes_of(model), metric, positive_of(model, positive))
-    return tally
+    return _TALLIES[TASKS[model.task]](classes_of(model), metric, positive_of(model, positive))
 
 
 def _picked(values: np.ndarray | None, chosen: np.ndarray) -> np.ndarray | None:

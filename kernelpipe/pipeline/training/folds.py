@@ -26,7 +26,7 @@ from kernelpipe.model.scoring import TrainingRows
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows.prepared import Prepared, fit_options
 from kernelpipe.pipeline.scoring.imbalance import training_classes
-from kernelpipe.pipeline.scoring.scores import decide
+from kernelpipe.pipeline.scoring.scores import predictions
 from kernelpipe.runtime.batches import mapped
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
@@ -158,7 +158,8 @@ class Folds:
 
     def _fold_score(self, fit: Fit, fold: int, operator: KernelOperator) -> FoldScore:
         model, held = fit.model, self.splits[fold][1].nonzero()[0]
-        parts = (decide(model, p, self.metric in RANKING) for p in _in_parts(operator, held, model))
+        ranks = self.metric in RANKING
+        parts = (predictions(model, rows, ranks)[:2] for rows in _in_parts(operator, held, model))
         predicted, scores = zip(*parts, strict=True)
         found = score(
             self.metric,

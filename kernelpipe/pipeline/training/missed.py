@@ -11,7 +11,7 @@ from kernelpipe.logs import log
 from kernelpipe.model.fitted import Model
 from kernelpipe.model.scoring import Scorable, TrainingRows
 from kernelpipe.pipeline.rows.prepared import Prepared
-from kernelpipe.pipeline.scoring.scores import decide
+from kernelpipe.pipeline.scoring.scores import predictions
 from kernelpipe.pipeline.scoring.tallies import WEIGHT_CURE
 from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.tasks import TASKS
@@ -47,7 +47,7 @@ def never_predicted(
         else:  # The command does not have the kernel function, so it reads the store's entries.
             rows = TrainingRows(PrecomputedKernel(gram, STORE_MEMORY), batch)
         np.add.at(tried, codes[batch], 1)
-        np.add.at(given, decide(model, rows, False)[0], 1)
+        np.add.at(given, predictions(model, rows).predicted, 1)
         left = left[(given <= RARE_SHARE * tried)[codes[left]]]
     never = list(model.classes[(tried > 0) & (given == 0)].tolist())
     if never:

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from kernelpipe.tables.columns import dates
 from kernelpipe.tables.columns.stacks import stacks
 from kernelpipe.tables.formats.cells import Cells, as_numpy, cast_or_locate, full_match, is_text
-from kernelpipe.tables.spelling import BOOLEANS, normalised
-from kernelpipe.tables.spelling import MISSING as MISSING
+from kernelpipe.tables.spelling import BOOLEANS, MISSING, normalised
 from kernelpipe.tables.table import BOOLEAN, DATE, NUMBER, Coded, Column
 from kernelpipe.words import option, quoted
 

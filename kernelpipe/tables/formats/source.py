@@ -6,7 +6,7 @@ Batch boundaries depend only on the source, never on memory limits or the number
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -136,11 +136,9 @@ class Source:
         return InputError(f"{self.path} has no rows. Give a file with at least one.")
 
     def _check_stamps(self, files: Iterable[Path]) -> None:
-        try:
+        with suppress(FileNotFoundError):
             if all(_stamp(path) == self.stamps[path] for path in files):
                 return
-        except FileNotFoundError:
-            pass
         raise self.changed() from None
 
     def _checked[Item](self, path: Path, items: Iterable[Item]) -> Iterator[Item]:

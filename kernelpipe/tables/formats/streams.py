@@ -4,10 +4,9 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
-lazy import bz2
-lazy import gzip
 lazy import lzma
 lazy import zipfile
 lazy from compression import zstd
@@ -27,6 +26,7 @@ _SIGNATURES = {
     "Zstandard": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "zip": rb"PK\x03\x04|PK\x05\x06",
 }
+_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma", "Zstandard": "compression.zstd"}
 
 
 def open_stored(path: Path, ahead: int = 0) -> IO[bytes]:
@@ -52,7 +52,10 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
             yield file
             return
         try:
-            yield stack.enter_context(_decompressor(path, kind, file))
+            if kind == "zip":
+                yield stack.enter_context(_only_member(path, file))
+            else:
+                yield stack.enter_context(import_module(_MODULES[kind]).open(file))
         except (
             OSError,
             EOFError,
@@ -72,20 +75,8 @@ def is_system_fault(error: Exception) -> bool:
     return is_transient or bool(getattr(error, "errno", None))
 
 
-def _decompressor(path: Path, kind: str, file: IO[bytes]) -> Any:
-    match kind:
-        case "gzip":
-            return gzip.open(file)
-        case "bzip2":
-            return bz2.open(file)
-        case "xz":
-            return lzma.open(file)
-        case "Zstandard":
-            return zstd.open(file)
-    return _only_member(path, zipfile.ZipFile(file))
-
-
-def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+def _only_member(path: Path, file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
     # macOS adds a hidden file for each one that it packs.
     names = [
         name
