@@ -39,7 +39,7 @@ def test_an_install_that_cannot_be_written_to_compiles_once_and_says_so(tmp_path
         return "Compiling" in done.stderr
 
     assert [compiles("home"), compiles("home")] == [True, False]
-    with (package / "kernels" / "vector.py").open("a") as other_module:
+    with (package / "kernels" / "tiles" / "vector.py").open("a") as other_module:
         other_module.write("\n")
     assert compiles("home")
     for index in (tmp_path / "home").rglob("*.nbi"):

@@ -1,15 +1,13 @@
 """Progress as log lines, which read the same in a terminal, a file and Prefect's page."""
 
-import logging
 import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kernelpipe.logs import log
 from kernelpipe.model.fit.history import Progress
-
-log = logging.getLogger("kernelpipe")
 
 # The longest silence between lines, and the width of the bar in characters.
 QUIET_SECONDS = 2.0

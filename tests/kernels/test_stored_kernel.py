@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from kernelpipe import gram_matrix
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operators.factory import operator_for
-from kernelpipe.kernels.operators.stored import StoredKernel
+from kernelpipe.kernels.operators.stored import GramCache, StoredKernel
 from kernelpipe.model.fit.fitting import fit_model
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.targets import TrainingSet
@@ -21,7 +21,7 @@ def test_tiles_are_read_where_they_are_costly_and_the_optimum_is_the_same(
     X, y = make_classification(2500, features, n_informative=8, random_state=0)
     X, kernel = X.astype(np.float32), Kernel("rbf", 1 / features)
     store = gram_matrix(X, tmp_path / "gram.zarr", gamma=kernel.gamma, tile=500)
-    operator = StoredKernel(operator_for(kernel, X), store)
+    operator = StoredKernel(operator_for(kernel, X), GramCache(store))
     stored = fit_model(TrainingSet(X, y), kernel, FitOptions(), operator)
     computed = fit_model(TrainingSet(X, y), kernel, FitOptions(), operator_for(kernel, X))
     assert (stored.entries_read > 0) == reads and stored.model.outcome.converged

@@ -1,6 +1,5 @@
 """The `plan` command: the time, memory and disk that training will take, from pilot fits."""
 
-import logging
 import math
 import time
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from kernelpipe.kernels.operators.cached import MOST_BYTES
 from kernelpipe.kernels.operators.out_of_core import BYTE_COST, LEAST_HELD
 from kernelpipe.kernels.operators.streamed import HELD_SHARE
 from kernelpipe.limits import available_memory, format_bytes, parse_bytes
+from kernelpipe.logs import log
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.prepared import fit_options, landmarks_for
 from kernelpipe.pipeline.rows.sampling import sample
@@ -25,8 +25,6 @@ from kernelpipe.solver.descent import LARGEST_BLOCK
 from kernelpipe.storage.files import free_bytes
 from kernelpipe.storage.temporary import temporary_folder
 from kernelpipe.words import duration
-
-log = logging.getLogger("kernelpipe")
 
 # The time and memory that it takes to start Python and load the compiled code.
 START_SECONDS, START_BYTES = 0.7, 280_000_000

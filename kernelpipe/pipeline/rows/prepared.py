@@ -136,4 +136,3 @@ def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, f
 
 
 # The old name, until runs/run.py uses the new one.
-Encoded = Dataset

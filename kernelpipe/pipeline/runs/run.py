@@ -3,7 +3,6 @@
 Each reads what it needs from the run's folder, and skips work that is already stored.
 """
 
-import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +13,14 @@ from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel
 from kernelpipe.kernels.operators.stored import GramCache
 from kernelpipe.limits import parse_bytes
+from kernelpipe.logs import log
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.starts import Start
 from kernelpipe.pipeline.gram_writing import write_gram
 from kernelpipe.pipeline.models import StoredModel
 from kernelpipe.pipeline.progress import CountLog
 from kernelpipe.pipeline.rows import ingest as ingesting
-from kernelpipe.pipeline.rows.prepared import PER_ROW, Encoded, Prepared, landmarks_for
+from kernelpipe.pipeline.rows.prepared import PER_ROW, Prepared, landmarks_for
 from kernelpipe.pipeline.run_folders import (
     DEFAULT_OUT,
     ID_LENGTH,
@@ -44,9 +44,6 @@ from kernelpipe.storage.gram_store import open_gram
 from kernelpipe.storage.tiles import GRAM, plan_grid
 from kernelpipe.storage.workspace import workspace
 from kernelpipe.tables.preprocessing import Preprocessing
-
-log = logging.getLogger("kernelpipe")
-
 
 # Rows that exceed memory are kept here until the run's id is known, and for resuming.
 INGESTED = f"{SCRATCH}ingested"
@@ -76,8 +73,7 @@ class Run:
         """Open one of the run's datasets, without loading its rows."""
         stored = read_dataset(path)
         preprocessing = Preprocessing.from_json(stored.details["preprocessing"])
-        side = Encoded(stored.rows, stored.per_row)
-        return Prepared.of(side, preprocessing, self.kernel, self.settings.task)
+        return Prepared.of(stored, preprocessing, self.kernel, self.settings.task)
 
 
 @dataclass(frozen=True)

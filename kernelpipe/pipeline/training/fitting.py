@@ -1,12 +1,12 @@
 """Fit a model and store it, unless the same work is already stored."""
 
-import logging
 import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kernelpipe.kernels.operators.stored import GramCache
+from kernelpipe.logs import log
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.starts import Start
 from kernelpipe.model.fit.targets import TrainingSet
@@ -29,8 +29,6 @@ from kernelpipe.storage.gram_store import GramStore
 from kernelpipe.storage.model import holds_model, save_model
 from kernelpipe.storage.workspace import WORK
 from kernelpipe.tasks import TASKS
-
-log = logging.getLogger("kernelpipe")
 
 NYSTROM_CUT_SHORT = "The time ran out before the Nyström model was finished. Raise --max-time."
 FOLDS_CUT_SHORT = "The time ran out on a fold, so there are no probabilities. Raise --max-time."
