@@ -133,6 +133,3 @@ def _class_weights(settings: Settings, classes: np.ndarray) -> str | dict[Any, f
             f"The classes are {listed(classes)}."
         )
     return dict(zip(classes[found].tolist(), settings.class_weight.values(), strict=True))
-
-
-# The old name, until runs/run.py uses the new one.
