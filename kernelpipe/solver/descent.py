@@ -29,8 +29,8 @@ NEARLY_THERE = 200
 # A set up to SMALL_BLOCK is one block. With many free variables, so is one up to LARGEST_BLOCK.
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
 # From this many nanoseconds an entry, SMO steps cost little compared with another round. Blocks
-# are then larger, and a working set with many free variables is solved closely.
-COSTLY_ENTRY, COSTLY_BLOCK, CLOSE_GAP = 2.0, 12_000, 0.005
+# are then larger.
+COSTLY_ENTRY, COSTLY_BLOCK = 2.0, 12_000
 # Rows in a block of neighbours. Larger blocks need fewer sweeps, but outgrow the CPU cache.
 NEIGHBOUR_BLOCK = 2560
 # Nesting saves too little if the working set is over this share of its parent. It is cut down to
@@ -139,7 +139,7 @@ class Descent:
         budget = int(min(BURST // (size + 100), max(1, self.last_step - self.steps)))
         known = block.slots[-1]
         for _ in range(10 + size // 100):
-            steps = threads.aside(smo.optimise, block, point, target, budget, spare)
+            steps = smo.optimise(block, point, target, budget, spare)
             self.steps += steps
             if steps < budget or self._must_stop():
                 break
@@ -176,8 +176,6 @@ class Descent:
         ):
             return index, target
         share = CROWDED_GAP if crowding > CROWDED and not self.is_ordered else SUBSET_GAP
-        if self._steps_are_cheap and kkt.free > FREE_SHARE * len(index):
-            share = CLOSE_GAP
         return index, max(target, share * kkt.gap)
 
     def _nested_subset(
@@ -200,13 +198,10 @@ class Descent:
         return self.seed
 
     @property
-    def _steps_are_cheap(self) -> bool:
-        return self.kernel.traits.cost >= COSTLY_ENTRY and not self.kernel.traits.is_lifted
-
-    @property
     def _largest_block(self) -> int:
         # A block needs its matrix, and as much again for its packed rows and padding.
-        most = COSTLY_BLOCK if self._steps_are_cheap else LARGEST_BLOCK
+        is_costly = self.kernel.traits.cost >= COSTLY_ENTRY and not self.kernel.traits.is_lifted
+        most = COSTLY_BLOCK if is_costly else LARGEST_BLOCK
         return min(most, math.isqrt(self.space.memory // (2 * self.dtype.itemsize)))
 
     def _block_size(self, kkt: KKTSummary) -> int:

@@ -176,9 +176,7 @@ class ComputedKernel(LocalKernel):
                 last = min(count, first + step)
                 extra = overlaps(taken, first, last, 0)
                 work = *pair, first, last, terms, extra, boxes, reach, totals
-                self.entry_count.add(
-                    threads.aside(loops.add_product, formula, is_binary, layout.lines, *work)
-                )
+                self.entry_count.add(loops.add_product(formula, is_binary, layout.lines, *work))
             about = formula, rounding, self.rows, self.radii, rows[span]
             skipped = allowance if boxes.size else 0.0
             finish_product(

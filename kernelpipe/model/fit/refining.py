@@ -19,8 +19,6 @@ from kernelpipe.solver.problem import DualProblem
 from kernelpipe.solver.refine import Budget, State, refine
 from kernelpipe.solver.starts import starting_point
 
-# A class pair whose kernel entries take fewer nanoseconds than this spends most time in Python.
-BRIEF_PAIR = 4e5
 # Up to this many pairs' round trips to workers overlap, and together cost no more than one.
 OVERLAPPING = 6
 
@@ -81,12 +79,7 @@ def refine_pairs(
     elif local:
         solve_small_pairs(local, pairs, fits, budget, keep_if_proved)
         left = [pair for pair in left if pair not in fits]
-        is_brief = (
-            operator.traits.cost < 2
-            and not operator.traits.float64_is_free
-            and nanoseconds < BRIEF_PAIR
-        )
-        threads.parallel_map(threads.in_turns(solve) if is_brief and left[1:] else solve, left)
+        threads.parallel_map(solve, left)
     else:
         for pair in left:  # There is room for one pair's rows at a time.
             solve(pair)
