@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -173,12 +174,47 @@ def check_cancelled() -> None:
         raise Cancelled
 
 
+_turn: ContextVar[Any] = ContextVar("turn", default=None)
+
+
+def in_turns[Item, Result](function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """Wrap a function of very brief items so that one thread runs it at a time, except in `aside`.
+
+    Threads that trade the GIL at every NumPy call spend longer waking than working.
+    """
+    # A queue with one token serves as the lock: after Ctrl-C it can be released without being held.
+    lock: SimpleQueue[None] = SimpleQueue()
+    lock.put(None)
+
+    def in_turn(item: Item) -> Result:
+        token = _turn.set(lock)
+        try:
+            lock.get()
+            return function(item)
+        finally:
+            lock.put(None)
+            _turn.reset(token)
+
+    return in_turn
+
+
+def aside[Result](compiled: Callable[..., Result], *arguments: Any) -> Result:
+    """Call compiled code, and let another thread have its turn meanwhile."""
+    lock = _turn.get()
+    if lock is None:
+        return compiled(*arguments)
+    lock.put(None)
+    result = compiled(*arguments)
+    lock.get()
+    return result
+
+
 def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
     """Map in parallel, keeping order. The first error cancels the rest, and is raised here."""
     current = _current.get()
-    if current is None or current[0].size == 1 or len(items) < 2:
+    if current is None or current[0].size == 1 or len(items) < 2 or _turn.get():
         return [function(item) for item in items]
     pool, parent = current
     job = _Map(function, items, parent, [None] * len(items))

@@ -53,5 +53,7 @@ def _plain(value: Any) -> Any:
     """A parameter as JSON. Weights become pairs, since JSON's keys would turn labels into text."""
     if isinstance(value, Mapping):
         return [[_plain(label), _plain(weight)] for label, weight in value.items()]
+    if np.ndim(value) == 1:
+        return np.asarray(value).tolist()
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, str | int | float) else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -82,8 +83,9 @@ class KernelSVM(KernelEstimator):
 
     Parameters
     ----------
-    n_landmarks : "auto" or int
-        Landmarks of the Nyström model that refinement starts from. 0 is a cold start.
+    n_landmarks : "auto", int, or indices of training rows
+        The landmarks of the Nyström model that refinement starts from, or how many to draw.
+        0 is a cold start.
     refine : bool
         False keeps the Nyström model, which predicts from its landmarks alone.
     max_time : float or None
@@ -105,11 +107,14 @@ class KernelSVM(KernelEstimator):
     Attributes
     ----------
     objective_ : the dual objective, with LIBSVM's sign, summed over class pairs
-    kkt_gap_ : a float64 upper bound on the worst pair's stopping measure; None without refinement
+    kkt_gap_ : a float64 upper bound on the worst pair's stopping measure; None without
+        refinement, or if max_time ended the fit within a long kernel product
     converged_ : whether that bound is within `tol`; if not, `cause_` says why
     indefinite_ : whether the kernel was seen to be indefinite, so that the point is only stationary
     n_landmarks_, gamma_ : the values that the fit used
     history_ : the gap over time
+    rounds_ : the kernel products over all rows that refinement took, summed over class pairs
+    serial_share_ : the share of the fit's seconds that more workers could not shorten
     resumed_ : whether the fit went on from its checkpoint
     """
 
@@ -123,7 +128,7 @@ class KernelSVM(KernelEstimator):
     coef0: float = 0.0
     tol: float = 1e-3
     verbose: bool | int = False
-    n_landmarks: int | str = "auto"
+    n_landmarks: int | str | ArrayLike = "auto"
     refine: bool = True
     max_time: float | None = None
     memory_limit: int | str = "auto"
@@ -184,14 +189,16 @@ class KernelSVM(KernelEstimator):
             check_scaling(fit.model, data, options)
         self._adopt(fit.model, getattr(spare, "feature_names_in_", None), None)
         self.kernel_entries_, self.entries_read_ = fit.kernel_entries, fit.entries_read
-        self.resumed_ = fit.resumed
+        self.resumed_, self.rounds_ = fit.resumed, fit.rounds
+        self.serial_share_ = fit.division.serial_share
         self._sparse_type = (
             sparse.csr_matrix if isinstance(X, sparse.spmatrix) else sparse.csr_array
         )
         if self.verbose:
             print(*filter(None, [warm.note, fit.model.outcome.route]), file=sys.stderr)
         if self.cause_:
-            message = f"Stopped short, at a gap of {self.kkt_gap_:.3g}: {self.cause_}"
+            gap = "an unknown gap" if self.kkt_gap_ is None else f"a gap of {self.kkt_gap_:.3g}"
+            message = f"Stopped short, at {gap}: {self.cause_}"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -263,4 +270,7 @@ class KernelSVM(KernelEstimator):
 
 def _print_progress(progress: Progress) -> None:
     pairs = f", {progress.pairs_done} of {progress.pairs} pairs" if progress.pairs > 1 else ""
-    print(f"{progress.seconds:8.2f} s  gap {progress.gap:.3g}{pairs}", file=sys.stderr)
+    print(
+        f"{progress.seconds:8.2f} s  gap {progress.gap:.3g}{pairs}{progress.product_note}",
+        file=sys.stderr,
+    )

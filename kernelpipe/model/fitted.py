@@ -20,7 +20,10 @@ from kernelpipe.tasks import TASKS
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a fit ended. A Nyström model is not meant to converge, so it has no gap or cause."""
+    """How a fit ended. A Nyström model is not meant to converge, so it has no gap or cause.
+
+    A fit that max_time ended within a long product has a cause, but no gap.
+    """
 
     objective: float
     kkt_gap: float | None

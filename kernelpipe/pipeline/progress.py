@@ -23,16 +23,17 @@ class GapLog:
         self.lock = threading.Lock()
 
     def __call__(self, progress: Progress) -> None:
-        seconds, gap, pairs_done, pairs = progress
+        seconds, gap, pairs_done, pairs, _ = progress
         with self.lock:
-            if gap >= self.shown_gap / 10 and seconds < self.shown_at + QUIET_SECONDS:
+            if not gap < self.shown_gap / 10 and seconds < self.shown_at + QUIET_SECONDS:
                 return
             self.shown_gap, self.shown_at = gap if gap > self.tol else 0.0, seconds
         # A cold start has a gap of 2, and each tenfold fall towards tol takes about equal time.
         closed = math.log(2 / gap, 2 / self.tol) if self.tol < gap < 2 else float(gap <= self.tol)
         bar = ("#" * int(BAR * (closed if pairs == 1 else pairs_done / pairs))).ljust(BAR, ".")
         suffix = f", {pairs_done} of {pairs} class pairs done" if pairs > 1 else ""
-        log.info("%7.1f s [%s] gap %.2g, to reach %g%s", seconds, bar, gap, self.tol, suffix)
+        state = f"gap {gap:.2g}, to reach {self.tol:g}" if gap < math.inf else "starting"
+        log.info("%7.1f s [%s] %s%s%s", seconds, bar, state, suffix, progress.product_note)
 
 
 class CountLog:

@@ -11,13 +11,13 @@ from typing import Any
 
 lazy from distributed import Client, get_worker
 
+from kernelpipe import threads
 from kernelpipe.kernels.operators.interface import KernelOperator
+from kernelpipe.model.fit.scaling import WORTH_SENDING
 from kernelpipe.runtime.roster import NoWorkers
 from kernelpipe.runtime.shared import Shared
 from kernelpipe.runtime.submission import BACKLOG_SECONDS, results_of
 
-# Nanoseconds of work that repay a round trip, which takes some 40 ms.
-WORTH_SENDING = 3e8
 # Nanoseconds in a task. Shorter tasks lose less if a worker dies, and reach a new worker sooner.
 LONGEST_TASK = 2e9
 _WINDOW = int(1e9 * BACKLOG_SECONDS / LONGEST_TASK)
@@ -68,7 +68,7 @@ class DaskWorkers:
         return max(self.client.nthreads().values(), default=1)
 
     def repays(self, nanoseconds: float) -> bool:
-        return nanoseconds > WORTH_SENDING and not self.is_abandoned
+        return nanoseconds > WORTH_SENDING * threads.count() and not self.is_abandoned
 
     def pieces(self, nanoseconds: float) -> int:
         count = max(1, sum(self.client.nthreads().values()))

@@ -6,8 +6,9 @@ touch few rows, and only their sum is multiplied through the rest.
 """
 
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,8 @@ NEARLY_THERE = 200
 # A set up to SMALL_BLOCK is one block. With many free variables, so is one up to LARGEST_BLOCK.
 SMALL_BLOCK, LARGEST_BLOCK = 2048, 6144
 # From this many nanoseconds an entry, SMO steps cost little compared with another round. Blocks
-# are then larger.
-COSTLY_ENTRY, COSTLY_BLOCK = 2.0, 12_000
+# are then larger, and a working set with many free variables is solved closely.
+COSTLY_ENTRY, COSTLY_BLOCK, CLOSE_GAP = 2.0, 12_000, 0.005
 # Rows in a block of neighbours. Larger blocks need fewer sweeps, but outgrow the CPU cache.
 NEIGHBOUR_BLOCK = 2560
 # Nesting saves too little if the working set is over this share of its parent. It is cut down to
@@ -38,6 +39,8 @@ NEIGHBOUR_BLOCK = 2560
 NESTING_SHARE, FREE_SHARE = 0.5, 0.37
 # A set returns to its parent after this many rounds, whatever its gap.
 MOST_ROUNDS = 30
+# A long round reports how far it has come this often, so that a crash loses little.
+REPORT_SECONDS = 2.0
 # The clock is checked whenever variables × steps reaches this, about every tenth of a second.
 BURST = 200_000_000
 
@@ -62,6 +65,12 @@ class Descent:
     steps: int = 0
     # The count of steps at which descent ends, whatever the gap.
     last_step: float = math.inf
+    # The start was good, so a large gap comes from a few rows and says little of the rest.
+    is_near_optimum: bool = False
+    # `report` gets the working sets that are being solved, outermost first, now and then.
+    report: Callable[[list[DualPoint]], None] | None = None
+    _open: list[DualPoint] = field(default_factory=list)
+    _reported: float = field(default_factory=time.monotonic)
 
     def allow(self, steps: int) -> None:
         self.last_step = self.steps + steps
@@ -81,7 +90,9 @@ class Descent:
 
     def solve_subset(self, point: DualPoint, index: np.ndarray, target: float) -> Step:
         part = point.subset(index)
+        self._open.append(part)
         self.solve(part, target)
+        self._open.pop()
         return Step(index, part)
 
     def solve(self, point: DualPoint, target: float) -> None:
@@ -90,6 +101,9 @@ class Descent:
             kkt = check_kkt(point)
             if kkt.gap <= target or self._must_stop():
                 return
+            if self.report and time.monotonic() > self._reported + REPORT_SECONDS:
+                self.report(self._open)
+                self._reported = time.monotonic()
             if size <= self._block_size(kkt):
                 return self._solve_block(point, target)
             index, goal = self._nested_subset(point, kkt, target)
@@ -139,7 +153,7 @@ class Descent:
         budget = int(min(BURST // (size + 100), max(1, self.last_step - self.steps)))
         known = block.slots[-1]
         for _ in range(10 + size // 100):
-            steps = smo.optimise(block, point, target, budget, spare)
+            steps = threads.aside(smo.optimise, block, point, target, budget, spare)
             self.steps += steps
             if steps < budget or self._must_stop():
                 break
@@ -155,7 +169,7 @@ class Descent:
         if len(steps) == 1:
             stale[index], point.residual[index] = False, steps[0].part.residual
         rows = point.rows[stale], point.rows[columns]
-        product = self.kernel.product(*rows, change, self.dtype, self.allowance).values
+        product = self.kernel.timed_product(*rows, change, self.dtype, self.allowance).values
         if len(steps) > 1:
             # Together they may overshoot, to almost no gain. An exact line search corrects that.
             slope = change @ point.residual[columns] - point.tube_cost(index, beta)
@@ -172,10 +186,12 @@ class Descent:
         """Choose a working set, and its gap: the target itself, if few violators are left out."""
         index, crowding = selection.working_set(point, kkt, saves_columns, self._next_seed(), most)
         if crowding < selection.SETTLED and (
-            kkt.free <= SMALL_BLOCK or kkt.gap < NEARLY_THERE * target
+            kkt.free <= SMALL_BLOCK or self.is_near_optimum or kkt.gap < NEARLY_THERE * target
         ):
             return index, target
         share = CROWDED_GAP if crowding > CROWDED and not self.is_ordered else SUBSET_GAP
+        if self._steps_are_cheap and kkt.free > FREE_SHARE * len(index):
+            share = CLOSE_GAP
         return index, max(target, share * kkt.gap)
 
     def _nested_subset(
@@ -198,10 +214,13 @@ class Descent:
         return self.seed
 
     @property
+    def _steps_are_cheap(self) -> bool:
+        return self.kernel.traits.cost >= COSTLY_ENTRY and not self.kernel.traits.is_lifted
+
+    @property
     def _largest_block(self) -> int:
         # A block needs its matrix, and as much again for its packed rows and padding.
-        is_costly = self.kernel.traits.cost >= COSTLY_ENTRY and not self.kernel.traits.is_lifted
-        most = COSTLY_BLOCK if is_costly else LARGEST_BLOCK
+        most = COSTLY_BLOCK if self._steps_are_cheap else LARGEST_BLOCK
         return min(most, math.isqrt(self.space.memory // (2 * self.dtype.itemsize)))
 
     def _block_size(self, kkt: KKTSummary) -> int:

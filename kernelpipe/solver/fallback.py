@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from kernelpipe.kernels.tiles.rounding import FLOAT64, UNIT
-from kernelpipe.solver.certificate import Iterate, Snapshot
+from kernelpipe.solver.certificate import Iterate
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.problem import DualProblem, check_kkt
+from kernelpipe.solver.residuals import Snapshot
 
 # A round ends after this many steps, plus some per variable. The solve may then fall back.
 ROUND_STEPS, STEPS_EACH = 200_000, 100

@@ -28,6 +28,11 @@ class DualProblem(NamedTuple):
     epsilon: float = 0.0
     total: float = 0.0
 
+    def subset(self, index: np.ndarray) -> DualProblem:
+        """The problem with every other variable fixed at 0."""
+        rows, linear, lower, upper = (array[index] for array in self[:4])
+        return DualProblem(rows, linear, lower, upper, self.epsilon, self.total)
+
     def boxed(self, beta: np.ndarray) -> np.ndarray:
         """Clip β to its bounds, and snap to a bound any value within rounding of it."""
         beta = np.where(beta >= self.upper * (1 - 1e-14), self.upper, beta)

@@ -7,10 +7,11 @@ import numpy as np
 
 from kernelpipe.kernels.tiles.blocks import Space
 from kernelpipe.kernels.tiles.rounding import FLOAT64
-from kernelpipe.solver.certificate import Iterate, Snapshot
+from kernelpipe.solver.certificate import Iterate
 from kernelpipe.solver.descent import Descent
 from kernelpipe.solver.fallback import Fallback
 from kernelpipe.solver.problem import KKTSummary, check_kkt
+from kernelpipe.solver.residuals import Snapshot
 
 # Descent aims at this share of tol, which leaves the rest for rounding.
 AIM = 0.75
@@ -35,10 +36,13 @@ class State(NamedTuple):
     snapshot: Snapshot
     intercept: float
     objective: float
-    gap: float
+    # None if the solve was stopped while some residuals were unknown.
+    gap: float | None
     finished: bool = False
     # Why it finished short of the optimum.
     cause: str | None = None
+    # The products over all rows that it took.
+    rounds: int = 0
 
 
 class Budget(NamedTuple):

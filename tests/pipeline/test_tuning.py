@@ -14,9 +14,9 @@ from sklearn.svm import SVC
 
 from kernelpipe import KernelSVC, load_model
 from kernelpipe.model.calibration import probabilities
-from kernelpipe.model.fit import refining
 from kernelpipe.pipeline.rows.ingest import ingest
 from kernelpipe.settings import Settings
+from kernelpipe.solver import solve
 from kernelpipe.tables.holdout import folds
 from pausing import COMMAND, crash
 
@@ -200,8 +200,8 @@ def out_of_time(monkeypatch):
             else:
                 yield from solver(iterate, descent, budget)
 
-        solver = refining.refine
-        monkeypatch.setattr(refining, "refine", refine)
+        solver = solve.refine
+        monkeypatch.setattr(solve, "refine", refine)
 
     return when
 

@@ -12,7 +12,6 @@ from kernelpipe.kernels.operators.interface import (
     KernelOperator,
     LocalKernel,
     Product,
-    signed_parts,
 )
 from kernelpipe.kernels.operators.wrapper import Wrapper
 from kernelpipe.kernels.tiles.blocks import Block, Space, filled_block
@@ -60,7 +59,12 @@ class CachedKernel(Wrapper):
     def __init__(self, inner: LocalKernel, rows: np.ndarray, matrix: np.ndarray, used: int) -> None:
         super().__init__(inner)
         self.rows, self.matrix, self.used = rows, matrix, used
-        self.traits = inner.traits._replace(precision=matrix.dtype, keeps_columns=used < len(rows))
+        is_whole = used >= len(rows)
+        self.traits = inner.traits._replace(
+            precision=matrix.dtype,
+            keeps_columns=not is_whole,
+            is_precomputed=is_whole or inner.traits.is_precomputed,
+        )
         self.order = np.argsort(rows)
         self.slots = np.full(len(rows), -1)
         self.slots[:used] = np.arange(used)
@@ -93,10 +97,7 @@ class CachedKernel(Wrapper):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
-        is_cached = dtype == self.matrix.dtype
-        if not is_cached and len(rows) > BAND and np.isin(columns, rows).sum() > BAND:
-            return self._mirrored_product(rows, columns, coefficients, dtype)
-        if not is_cached or not len(rows):
+        if dtype != self.matrix.dtype or not len(rows):
             return self.inner.product(rows, columns, coefficients, dtype, allowance)
         places = self._places(columns)
         fresh = places[self.slots[places] < 0][: len(self.matrix) - self.used]
@@ -118,35 +119,6 @@ class CachedKernel(Wrapper):
             return found
         rest = self.inner.product(rows, columns[~kept], coefficients[~kept], dtype, allowance)
         return Product(found.values + rest.values, found.errors + rest.errors)
-
-    def _mirrored_product(
-        self, rows: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, dtype: np.dtype
-    ) -> Product:
-        """Use symmetry: among indices that are both rows and columns, compute each entry once."""
-        is_row = np.isin(columns, rows)
-        both, weights = columns[is_row], coefficients[is_row]
-        signed = signed_parts(weights)
-        bands = [slice(top, top + BAND) for top in range(0, len(both), BAND)]
-
-        def multiply(first: int) -> np.ndarray:
-            totals, own = np.zeros((2, len(both))), bands[first]
-            across = both[own]
-            totals[:, own] = signed[:, own] @ self.inner.tile(across, across, dtype)
-            for top in range(own.stop, len(both), 4 * BAND):
-                band = slice(top, top + 4 * BAND)
-                tile = self.inner.tile(both[band], across, dtype)
-                totals[:, own] += signed[:, band] @ tile
-                totals[:, band] += signed[:, own] @ tile.T
-            return totals
-
-        totals = np.sum(threads.parallel_map(multiply, range(len(bands))), axis=0)
-        others, found = rows[~np.isin(rows, both)], np.empty((2, len(self.rows)))
-        found[:, self._places(both)] = np.add(
-            self.inner.product_from_sums(both, both, weights, totals, dtype),
-            self.inner.product(both, columns[~is_row], coefficients[~is_row], dtype),
-        )
-        found[:, self._places(others)] = self.inner.product(others, columns, coefficients, dtype)
-        return Product(*found[:, self._places(rows)])
 
     def _places(self, rows: np.ndarray) -> np.ndarray:
         return self.order[np.searchsorted(self.rows, rows, sorter=self.order)]

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,13 @@ from scipy import sparse
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.formulas import Kernel, Matrix, stored_values
-from kernelpipe.kernels.operators.interface import EntryCount, LocalKernel, Product, Traits
+from kernelpipe.kernels.operators.interface import (
+    EntryCount,
+    LocalKernel,
+    Product,
+    Traits,
+    signed_parts,
+)
 from kernelpipe.kernels.tiles import panels as loops
 from kernelpipe.kernels.tiles.binary import are_binary
 from kernelpipe.kernels.tiles.blocks import Block, Space
@@ -23,6 +30,7 @@ from kernelpipe.kernels.tiles.rounding import (
     FLOAT64,
     MARGIN,
     Rounding,
+    column_sizes,
     entry_errors,
     finish_product,
     radii,
@@ -31,7 +39,7 @@ from kernelpipe.kernels.tiles.rounding import (
 from kernelpipe.kernels.tiles.spans import spans
 from kernelpipe.kernels.tiles.split_rows import SplitRows, arrange, split, take
 from kernelpipe.kernels.tiles.tree_order import tree_order
-from kernelpipe.kernels.tiles.vector import LINE_BYTES
+from kernelpipe.kernels.tiles.vector import LINE_BYTES, SHORT_BYTES
 
 # Nanoseconds for an entry's formula, and for each of its multiply-adds.
 BASE_COST, WORK_COST = 0.25, 0.02
@@ -47,6 +55,8 @@ SKIPPING_ROWS, SKIPPING_SHARE = 2048, 0.4
 MIRRORED_ROWS = 192
 
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (FLOAT32, FLOAT64)}
+_NONE = Product(np.zeros(0), np.zeros(0))
+_ONE_WAY = {dtype: (np.empty((0, 0), dtype), np.empty((0, 0, 0))) for dtype in _LIKE}
 
 
 def csr_parts(
@@ -65,6 +75,7 @@ class ComputedKernel(LocalKernel):
         self.kernel, self.formula = kernel, formula_of(kernel)
         self.layout, self.columns = arrange(self.formula, Y)
         self.column_radii = self._radii(Y, self.columns)
+        self.column_sizes = column_sizes(self.formula, self.columns, self.column_radii)
         cost, self.entry_count = BASE_COST + WORK_COST * self.layout.work, EntryCount()
         self.traits = Traits(FLOAT64, cost, float64_is_free=self.layout.rare, is_built_in=True)
         self._set_rows(self.columns, self.column_radii)
@@ -95,7 +106,6 @@ class ComputedKernel(LocalKernel):
         self._roundings: dict[np.dtype, Rounding] = {
             dtype: rounding_of(self.formula, self.layout, dtype, *sources) for dtype in _LIKE
         }
-        self._is_binary = are_binary(self.formula, self.layout, *sources)
         scales = [self.kernel.gamma, radius.max() ** 2, self.column_radii.max() ** 2]
         if not self.kernel.decays:
             scales += [each.extents.max() for each in sources]
@@ -109,6 +119,7 @@ class ComputedKernel(LocalKernel):
             precision=FLOAT32 if in_range and is_accurate else FLOAT64,
             is_sure_in_float32=bool(in_range and errors.max() < FLOAT32_BOUND),
             worst_error=errors.max(),
+            is_binary=are_binary(self.formula, self.layout, *sources),
         )
 
     def tile(
@@ -152,17 +163,44 @@ class ComputedKernel(LocalKernel):
         dtype: np.dtype,
         allowance: float = 0.0,
     ) -> Product:
+        return self._multiply(rows, columns, coefficients, dtype, allowance, None)[0]
+
+    def two_way_product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        row_coefficients: np.ndarray,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> tuple[Product, Product]:
+        return self._multiply(rows, columns, coefficients, dtype, allowance, row_coefficients)
+
+    def _multiply(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray | sparse.csr_array,
+        dtype: np.dtype,
+        allowance: float,
+        row_coefficients: np.ndarray | None,
+    ) -> tuple[Product, Product]:
+        """The product, and the transposed one. That is empty without `row_coefficients`."""
         formula, layout, like, count = self.formula, self.layout, _LIKE[dtype], len(columns)
         indptr, outputs, data, width = csr_parts(coefficients)
         terms, masses = loops.gather_terms(
-            indptr, outputs, data, width, self.column_radii[columns], like
+            indptr, outputs, data, width, self.column_sizes.take(columns, axis=0), like
         )
         taken = pick(layout, self.columns, columns, like)
-        boxes, reach = self._boxes(taken.rows, masses, allowance * (len(rows) >= BOXED_ROWS))
+        boxes, reach = self._boxes(taken.rows, masses[:, 0], allowance * (len(rows) >= BOXED_ROWS))
         values, errors = np.empty((len(rows), width)), np.empty((len(rows), width))
         lanes, (across, step) = LINE_BYTES // dtype.itemsize, batch_sizes(layout)
 
-        is_binary, rounding = self._is_binary, self._roundings[dtype]
+        is_two_way = row_coefficients is not None
+        transposed, lock = Product(*np.zeros((2, count))) if is_two_way else _NONE, threading.Lock()
+        # The binary route's bound depends on which side of an entry is the row.
+        is_binary, rounding = self.traits.is_binary and not is_two_way, self._roundings[dtype]
+        skipped = allowance if boxes.size else 0.0
         if is_binary:
             rounding = rounding._replace(factors=float(taken.rows.norms.max(initial=0)))
 
@@ -171,17 +209,34 @@ class ComputedKernel(LocalKernel):
             overlaps = overlaps_with(formula.measure, layout, panelled)
             pair = panelled.rows, taken.rows
             totals = np.zeros((-(-len(panelled.places) // lanes), 2 * width, lanes))
+            weights, sums = _ONE_WAY[dtype]
+            if row_coefficients is not None and row_coefficients[span].any():
+                weights = np.zeros((2, len(totals) * lanes), dtype)
+                weights[:, : len(panelled.places)] = signed_parts(row_coefficients[span])
+                sums = np.zeros((2, count, SHORT_BYTES // dtype.itemsize))
             for first in range(0, count, step):
                 threads.check_cancelled()
                 last = min(count, first + step)
                 extra = overlaps(taken, first, last, 0)
-                work = *pair, first, last, terms, extra, boxes, reach, totals
-                self.entry_count.add(loops.add_product(formula, is_binary, layout.lines, *work))
+                work = *pair, first, last, terms, extra, boxes, reach, totals, weights, sums
+                self.entry_count.add(
+                    threads.aside(loops.add_product, formula, is_binary, layout.lines, *work)
+                )
             about = formula, rounding, self.rows, self.radii, rows[span]
-            skipped = allowance if boxes.size else 0.0
             finish_product(
                 *about, totals, masses, len(terms.groups), skipped, values[span], errors[span]
             )
+            if row_coefficients is not None and sums.size:
+                mass = abs(row_coefficients[span]) @ self.column_sizes[rows[span]]
+                # Further groups allow for adding up the lanes, and then all the spans.
+                groups = 2 * len(totals) + 8 + len(rows) // 256
+                part = self._transposed(columns, sums, mass, groups, dtype)
+                with lock:
+                    # No skipped entry is larger than `skipped` over the columns' mass.
+                    transposed.values[:] += part.values
+                    transposed.errors[:] += part.errors + skipped * mass[0] / max(
+                        masses[0, 0], 1e-300
+                    )
 
         most = min(across, (1 << 18) // width)
         threads.parallel_map(
@@ -189,7 +244,17 @@ class ComputedKernel(LocalKernel):
             spans(len(rows), self.traits.cost * (count + 50), most, 1 if self._has_overlaps else 4),
         )
         shape = len(rows), *coefficients.shape[1:]
-        return Product(values.reshape(shape), errors.reshape(shape))
+        return Product(values.reshape(shape), errors.reshape(shape)), transposed
+
+    def _transposed(
+        self, columns: np.ndarray, sums: np.ndarray, mass: np.ndarray, groups: int, dtype: np.dtype
+    ) -> Product:
+        """Bound the error of a transposed product, given its sums over `groups` groups of rows."""
+        values, errors = np.empty((2, len(columns), 1))
+        about = self.formula, self._roundings[dtype], self.columns, self.column_radii, columns
+        totals = sums @ np.ones(sums.shape[2])
+        finish_product(*about, totals[None], mass[None], groups, 0.0, values, errors)
+        return Product(values[:, 0], errors[:, 0])
 
     def product_from_sums(
         self,
@@ -200,7 +265,7 @@ class ComputedKernel(LocalKernel):
         dtype: np.dtype,
     ) -> Product:
         values, errors = np.empty((len(rows), 1)), np.empty((len(rows), 1))
-        masses = np.array([np.abs(coefficients) @ self.column_radii[columns]])
+        masses = np.array([np.abs(coefficients) @ self.column_sizes[columns]])
         about = self.formula, self._roundings[dtype], self.rows, self.radii, rows
         finish_product(*about, totals[None], masses, len(columns), 0.0, values, errors)
         return Product(values[:, 0], errors[:, 0])

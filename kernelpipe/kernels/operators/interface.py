@@ -2,9 +2,11 @@
 
 import copy
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -17,6 +19,20 @@ from kernelpipe.kernels.tiles.spans import spans
 
 type Places = slice | np.ndarray
 
+# A product of fewer estimated nanoseconds is too short for any cluster to share.
+SHORTEST_TIMED = 1e7
+# The side of the tiles in a two-way product, which then stay in the CPU cache.
+TWO_WAY_SIDE = 512
+
+
+class Timing(NamedTuple):
+    """A product's estimated nanoseconds on one thread, the seconds that it took, and its shape."""
+
+    nanoseconds: float
+    seconds: float
+    rows: int
+    columns: int
+
 
 @dataclass
 class EntryCount:
@@ -24,12 +40,21 @@ class EntryCount:
 
     computed: int = 0
     read: int = 0
+    # The long products that were timed, which are the work that a cluster could share.
+    timings: list[Timing] = field(default_factory=list)
     _lock = threads.process_lock()
 
     def add(self, computed: int = 0, read: int = 0) -> None:
         with self._lock:
             self.computed += int(computed)
             self.read += int(read)
+
+    @contextmanager
+    def timing(self, nanoseconds: float, rows: int, columns: int) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        if nanoseconds > SHORTEST_TIMED:
+            self.timings.append(Timing(nanoseconds, time.perf_counter() - began, rows, columns))
 
 
 class Traits(NamedTuple):
@@ -53,6 +78,8 @@ class Traits(NamedTuple):
     # Large products go through an explicit feature map. The note tells the user why, or why not.
     is_lifted: bool = False
     route_note: str = ""
+    # One-way products take the quicker route for 0/1 features, which two-way ones cannot.
+    is_binary: bool = False
     # The most rows that can be in memory at once.
     capacity: int = sys.maxsize
 
@@ -127,6 +154,21 @@ class KernelOperator(ABC):
         """Estimate a product's time. `outputs` counts the columns of sparse coefficients."""
         return self.traits.cost * dtype.itemsize / self.traits.precision.itemsize * rows * columns
 
+    def timed_product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> Product:
+        """`product`, noted in the entry count's timings."""
+        shape = len(rows), len(columns)
+        if shape[0] * shape[1] * self.traits.cost < SHORTEST_TIMED:
+            return self.product(rows, columns, coefficients, dtype, allowance)
+        with self.entry_count.timing(self.nanoseconds(*shape, dtype), *shape):
+            return self.product(rows, columns, coefficients, dtype, allowance)
+
     def block(self, rows: np.ndarray, dtype: np.dtype, space: Space, likely: np.ndarray) -> Block:
         """K(X[rows], X[rows]), in `space`. The `likely` rows are worth computing at once."""
         return filled_block(self.tile(rows, rows, dtype, space.matrix(len(rows), dtype)))
@@ -190,6 +232,38 @@ class LocalKernel(KernelOperator):
 
         `totals` holds the products with the two rows of `signed_parts(coefficients)`.
         """
+
+    def two_way_product(
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        coefficients: np.ndarray,
+        row_coefficients: np.ndarray,
+        dtype: np.dtype,
+        allowance: float = 0.0,
+    ) -> tuple[Product, Product]:
+        """K @ coefficients and Kᵀ @ row_coefficients, from one evaluation of K(rows, columns).
+
+        X and Y must be the same rows. It is quickest if rows whose coefficient is 0 come together.
+        """
+        signed, row_signed = signed_parts(coefficients), signed_parts(row_coefficients)
+        totals = np.zeros((2, len(rows)))
+
+        def multiply(span: slice) -> np.ndarray:
+            sums = np.zeros((2, len(columns)))
+            for left in range(0, len(columns), TWO_WAY_SIDE):
+                part = slice(left, left + TWO_WAY_SIDE)
+                tile = self.tile(rows[span], columns[part], dtype)
+                totals[:, span] += signed[:, part] @ tile.T
+                sums[:, part] = row_signed[:, span] @ tile
+            return sums
+
+        parts = spans(len(rows), self.traits.cost * len(columns), TWO_WAY_SIDE)
+        sums = np.sum(threads.parallel_map(multiply, parts), axis=0)
+        return (
+            self.product_from_sums(rows, columns, coefficients, totals, dtype),
+            self.product_from_sums(columns, rows, row_coefficients, sums, dtype),
+        )
 
     def entry_error(self, rows: np.ndarray) -> np.ndarray:
         """Bound the error of each row's float64 entries, whether taken as K(x, y) or K(y, x)."""

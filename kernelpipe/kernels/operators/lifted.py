@@ -110,9 +110,9 @@ class LiftedKernel(ComputedKernel):
             work = self.rows, rows[span], weights.values, values[span]
             if self._by_panels(values.shape[1]):
                 lines = aligned(1, (lift.variables + len(lift.offsets) + 1) * LANES, FLOAT64)[0]
-                multiply_lifted_panels(lift, stack_for(lift), *work, lines)
+                threads.aside(multiply_lifted_panels, lift, stack_for(lift), *work, lines)
             else:
-                multiply_lifted(lift, stack_for(lift), *work)
+                threads.aside(multiply_lifted, lift, stack_for(lift), *work)
 
         threads.parallel_map(
             multiply, spans(len(rows), self._row_cost(values.shape[1]), 1 << 20, 1)
@@ -138,7 +138,7 @@ class LiftedKernel(ComputedKernel):
             threads.check_cancelled()
             sums = np.zeros((2, width, self.dimension))
             work = self.columns, columns[span], indptr[span.start :], outputs, data, sums
-            add_moments(lift, stack_for(lift), *work)
+            threads.aside(add_moments, lift, stack_for(lift), *work)
             return sums[0] + sums[1]
 
         # Use few parts: each needs its own copy of the weights, and adds rounding error.

@@ -28,6 +28,9 @@ class Wrapper(LocalKernel):
     def product(self, *arguments: Any, **named: Any) -> Product:
         return self.inner.product(*arguments, **named)
 
+    def two_way_product(self, *arguments: Any, **named: Any) -> tuple[Product, Product]:
+        return self.inner.two_way_product(*arguments, **named)
+
     def product_from_sums(self, *arguments: Any, **named: Any) -> Product:
         return self.inner.product_from_sums(*arguments, **named)
 

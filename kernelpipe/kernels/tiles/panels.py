@@ -56,11 +56,11 @@ def gather_terms(
     outputs: np.ndarray,
     data: np.ndarray,
     width: int,
-    radii: np.ndarray,
+    sizes: np.ndarray,
     like: np.ndarray,
 ) -> tuple[GroupedTerms, np.ndarray]:
-    """Sort a CSR matrix of columns × outputs. Also returns Σ |c|·radius for each output."""
-    masses = np.zeros(width)
+    """Sort a CSR matrix of columns × outputs. Also returns |coefficients|ᵀ @ sizes."""
+    masses = np.zeros((width, 2))
     size = len(indptr) - 1
     groups = np.zeros((size + GROUP - 1) // GROUP + 1, np.int64)
     runs, totals = np.zeros(len(data) + 1, np.int64), np.empty(len(data), np.int64)
@@ -84,7 +84,8 @@ def gather_terms(
                 total = 2 * outputs[k] + (data[k] < 0)
                 offsets[cursor[total]], weights[cursor[total]] = column - first, abs(data[k])
                 cursor[total] += 1
-                masses[outputs[k]] += abs(data[k]) * radii[column]
+                masses[outputs[k], 0] += abs(data[k]) * sizes[column, 0]
+                masses[outputs[k], 1] += abs(data[k]) * sizes[column, 1]
         for r in range(groups[g], run):
             cursor[totals[r]] = 0
     return GroupedTerms(groups, runs, totals, offsets, weights), masses
@@ -205,6 +206,26 @@ def _add_terms(terms: GroupedTerms, group: int, entries: np.ndarray, totals: np.
             add_to_float64(totals, terms.totals[run] * lanes(total), total)
 
 
+@inner
+def _add_transposed(
+    entries: np.ndarray, count: int, weights: np.ndarray, row: int, totals: np.ndarray, column: int
+) -> None:
+    """Add `count` lines of entries, times the weights from `row` on, to totals from `column` on."""
+    width, short = entries.shape[1], lanes(load_short(entries, 0))
+    for side in range(2):
+        first, out = side * weights.shape[1] + row, (side * totals.shape[1] + column) * short
+        if not largest(load(weights, first)) > 0:
+            continue
+        a, b = load_short(weights, first), load_short(weights, first + short)
+        c, d = load_short(weights, first + 2 * short), load_short(weights, first + 3 * short)
+        for j in range(count):
+            at = j * width
+            total = load_short(entries, at) * a + (1e-30 if entries.itemsize == 4 else 0.0)
+            total = total + load_short(entries, at + short) * b
+            total = total + load_short(entries, at + 2 * short) * c
+            add_to_float64(totals, out + j * short, total + load_short(entries, at + 3 * short) * d)
+
+
 @jit
 def add_product(
     formula: Formula,
@@ -219,12 +240,17 @@ def add_product(
     boxes: np.ndarray,
     cutoff: float,
     totals: np.ndarray,
+    row_weights: np.ndarray,
+    column_totals: np.ndarray,
 ) -> int:
     """Add K(rows, columns[first:last]) times the terms to totals, which is panels × totals × lanes.
 
     `extra` has the overlaps of features with no line, as those columns × padded rows. `binary`
     selects the route in binary.py. Given `boxes`, a group of columns further than `cutoff` from a
     panel is skipped. Returns how many entries were computed.
+
+    The same entries can serve the transposed product. `row_weights` then has the sizes of the rows'
+    positive and negative coefficients, and `column_totals` is 2 × columns × a short line.
     """
     panel, entries = _lines(lines, rows.norms), _lines(GROUP, rows.norms)
     width, computed = panel.shape[1], 0
@@ -246,6 +272,8 @@ def add_product(
                 pairs = PanelRun(count, 0, 0, start, 1, extra_at, 0)
                 fill(formula, pairs, panel, columns, extra, entries)
             _add_terms(terms, start // GROUP, entries, totals[p])
+            if row_weights.size:
+                _add_transposed(entries, count, row_weights, p * width, column_totals, start)
             computed += count * min(width, len(rows.norms) - p * width)
     return computed
 

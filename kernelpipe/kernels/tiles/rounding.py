@@ -9,6 +9,10 @@ where E is γ times the row's extent (its norm over all features); for the Lapla
 So an entry's relative error is at most flat + steep·t.
 With W = Σ|c| and M = Σ|c|·K, Jensen's inequality gives Σ|c|·K·t ≤ M·ln(W / M).
 
+The RBF kernel's norm form in float32 has a second bound, which is about half as large if the
+columns' norms are alike. With B for γ·norm(y), t errs by at most (m + 5)(A + B) + 3t. For any usual
+value Q of B, Σ|c|·K·B ≤ M·Q + Σ|c|·max(B − Q, 0). The last sum is the coefficients' *excess*.
+
 Any other kernel has |K(x, y)| ≤ r(x)·r(y), and errs by a multiple of that, where r is `radii`.
 """
 
@@ -19,7 +23,16 @@ import numpy as np
 
 from kernelpipe.compiled import inline, jit, jit_lean
 from kernelpipe.kernels.tiles.dots import roundings
-from kernelpipe.kernels.tiles.entries import CHI2, EXP, IDENTITY, MANHATTAN, POWER, TANH, Formula
+from kernelpipe.kernels.tiles.entries import (
+    CHI2,
+    EXP,
+    IDENTITY,
+    MANHATTAN,
+    POWER,
+    SQUARED,
+    TANH,
+    Formula,
+)
 from kernelpipe.kernels.tiles.layout import Layout
 from kernelpipe.kernels.tiles.panels import GROUP, RUN
 from kernelpipe.kernels.tiles.split_rows import SplitRows
@@ -33,6 +46,8 @@ MARGIN = 1.12
 # A float32 tile is worked out in float32 while the worst-case bound on its entries is under this.
 # Actual errors are at least some 50 times smaller than that bound.
 FLOAT32_BOUND = 2e-4
+# Q is this quantile of the columns' norms. A higher one leaves less excess, but counts for all.
+USUAL_SHARE = 0.85
 
 
 class Rounding(NamedTuple):
@@ -45,9 +60,12 @@ class Rounding(NamedTuple):
     rounds_rows: bool
     # On the binary route, the most features that any column has. Otherwise −1.
     factors: float = -1.0
+    # Q, where the second bound applies. Otherwise −1.
+    usual_norm: float = -1.0
 
 
 def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: SplitRows) -> Rounding:
+    """The last of the sources has the columns."""
     direct = layout.direct
     # In float64 the norms, which are plain sums, round as much as the dot products.
     terms = roundings(layout.dense) if layout.wide and dtype == FLOAT32 else layout.dense
@@ -58,7 +76,21 @@ def rounding_of(formula: Formula, layout: Layout, dtype: np.dtype, *sources: Spl
         terms if direct else 0,
         can_be_exact and all(map(_is_integral, sources)),
         dtype == FLOAT32 and any(s.dense.dtype == FLOAT64 or s.shifts.any() for s in sources),
+        usual_norm=_usual_norm(formula, sources[-1]) if dtype == FLOAT32 else -1.0,
     )
+
+
+def _usual_norm(formula: Formula, columns: SplitRows) -> float:
+    if formula.measure != SQUARED or columns.direct:
+        return -1.0
+    sample = np.sort(columns.norms[:: 1 + len(columns.norms) // 256])
+    return formula.gamma * float(sample[int(USUAL_SHARE * len(sample))])
+
+
+def column_sizes(formula: Formula, columns: SplitRows, radius: np.ndarray) -> np.ndarray:
+    """For each column, what its coefficient adds to a product's mass and to its excess."""
+    excess = formula.gamma * columns.norms - _usual_norm(formula, columns)
+    return np.column_stack([radius, np.maximum(excess, 0)])
 
 
 @jit
@@ -82,11 +114,16 @@ def radii(formula: Formula, extents: np.ndarray) -> np.ndarray:
 
 
 @inline
+def _terms(rounding: Rounding, source: SplitRows, i: int) -> int:
+    return source.starts[2 * i + 2] - source.starts[2 * i] + rounding.dense_terms
+
+
+@inline
 def _sensitivity(
     formula: Formula, rounding: Rounding, source: SplitRows, i: int
 ) -> tuple[float, float]:
     """(flat, steep) for row i, as defined above. steep is 0 unless the kernel decays."""
-    terms = source.starts[2 * i + 2] - source.starts[2 * i] + rounding.dense_terms
+    terms = _terms(rounding, source, i)
     if formula.transform != EXP:
         power = formula.degree if formula.transform == POWER else 6
         factor = 1 if formula.transform == IDENTITY else power
@@ -135,7 +172,10 @@ def finish_product(
     values: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Turn a product's totals into values and error bounds. masses is Σ|c|·r(y) for each output."""
+    """Turn a product's totals into values and error bounds.
+
+    For each output, `masses` has Σ|c|·r(y) and the excess.
+    """
     panel, lane = 0, -1
     summing = rounding.unit * (RUN + 2) + 2.0**-53 * (groups * GROUP / RUN + 2)
     for at in range(len(rows)):
@@ -144,14 +184,21 @@ def finish_product(
         flat, steep = MARGIN * (rounding.unit * flat + summing), MARGIN * rounding.unit * steep
         panel, lane = (panel + 1, 0) if lane + 1 == totals.shape[2] else (panel, lane + 1)
         for o in range(len(masses)):
-            mass = masses[o]
+            mass, excess = masses[o, 0], masses[o, 1]
             positive, negative = totals[panel, 2 * o, lane], totals[panel, 2 * o + 1, lane]
             values[at, o] = positive - negative
             if formula.transform != EXP:
                 error = flat * radius[i] * mass
             elif flat + 90 * steep < 0.1:
                 size = positive + negative + 1e-300
-                error = size * (flat + steep * _log_above(mass / size)) + 1e-30 * mass + skipped
+                exponent = _log_above(mass / size)
+                error = size * (flat + steep * exponent)
+                if rounding.usual_norm >= 0 and rounding.factors < 0:
+                    norms = size * (formula.gamma * source.norms[i] + rounding.usual_norm) + excess
+                    units = (_terms(rounding, source, i) + 5) * norms
+                    units += size * (EXP2_ERROR + 3 * exponent)
+                    error = min(error, MARGIN * (rounding.unit * units + summing * size))
+                error += 1e-30 * mass + skipped
             else:
                 error = mass  # No digit can be trusted, but the entries still lie in [0, 1].
             errors[at, o] = error + 1e-29 * groups

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,37 +12,118 @@ from kernelpipe.kernels.tiles.rounding import FLOAT64
 from kernelpipe.model.fit.duplicates import Coefficients
 from kernelpipe.model.fit.options import HARD_MARGIN, FitOptions
 from kernelpipe.model.fit.pairs import PairFit, Pairs, Stop
-from kernelpipe.solver import nystrom
+from kernelpipe.solver import newton, nystrom
 from kernelpipe.solver.guess import RoughModel
-from kernelpipe.solver.landmarks import random_landmarks, starting_size, useful_count
+from kernelpipe.solver.landmarks import (
+    FEWEST_NEWTON,
+    NEWTON_ROWS,
+    newton_rank,
+    random_landmarks,
+    starting_size,
+    useful_count,
+)
 from kernelpipe.solver.problem import DualProblem
 from kernelpipe.tasks import TASKS
 
+# Rows on which a pilot's share of support vectors is estimated.
+PILOT_SAMPLE = 2000
+# A row moves its own score by C times what the pilot's landmarks miss of K(x, x). Above this, too
+# many support vectors are free for any Nyström model to place them.
+MOST_BLUR = 0.7
 
-def choose_landmarks(
-    operator: KernelOperator, pairs: Pairs, options: FitOptions
-) -> tuple[np.ndarray, float]:
-    """The landmarks, and the share of the rows that their model is fitted on."""
-    size, share = len(pairs.rows), 1.0
-    if options.n_landmarks != "auto":
-        count = options.checked_landmarks(operator.size)
-    elif options.refine:
-        count, share = starting_size(operator, pairs.typical_size, options.block_memory)
-    else:
-        count = useful_count(size, options.most_landmarks)
-    among = pairs.rows if count <= size else np.arange(operator.size)
-    return _sample(among, min(count, options.most_landmarks), options), share
+
+class Approximation(NamedTuple):
+    """Each class pair's Nyström model and its objective. There is none for a cold start."""
+
+    landmarks: np.ndarray
+    models: Sequence[RoughModel] = ()
+    objectives: Sequence[float] = ()
+
+    def as_fits(self) -> list[PairFit]:
+        return [
+            PairFit(Coefficients(model.rows, model.weights), model.intercept, objective)
+            for model, objective in zip(self.models, self.objectives, strict=True)
+        ]
 
 
 def approximate_pairs(
+    operator: KernelOperator,
+    pairs: Pairs,
+    landmarks: np.ndarray | None,
+    options: FitOptions,
+    stop: Stop,
+) -> Approximation:
+    """Fit each pair's Nyström model, on these landmarks or on those that the options ask for."""
+    is_pilot = landmarks is None and options.refine and options.n_landmarks == "auto"
+    is_large, share = pairs.typical_size >= NEWTON_ROWS, 1.0
+    if is_pilot:
+        count, share = starting_size(operator, pairs.typical_size, options.block_memory)
+        landmarks = _sample(pairs.rows, min(count, options.most_landmarks), options)
+    elif landmarks is None:
+        landmarks = _wanted_landmarks(operator, pairs, options)
+    if not len(landmarks):
+        return Approximation(landmarks)
+    if is_large and not is_pilot:
+        found = _by_newton(operator, pairs, landmarks, options, stop)
+    else:
+        found = _by_descent(operator, pairs, landmarks, share, options, stop)
+        if is_large and not stop() and (rank := _better_rank(operator, pairs, found, options)):
+            found = _by_newton(operator, pairs, _sample(pairs.rows, rank, options), options, stop)
+    models = list(found.models)
+    if options.C >= HARD_MARGIN:  # Rows cannot start at a bound that is infinite.
+        models = [model._replace(is_guide=False) for model in models]
+    if not TASKS[options.task].is_supervised and not options.refine:
+        models = [_with_outlier_share(models[0], pairs.problem(0), operator, options.tol)]
+    return found._replace(models=models)
+
+
+def _wanted_landmarks(operator: KernelOperator, pairs: Pairs, options: FitOptions) -> np.ndarray:
+    if options.n_landmarks == "auto":
+        return _sample(pairs.rows, useful_count(len(pairs.rows), options.most_landmarks), options)
+    count = options.checked_landmarks(operator.size)
+    if isinstance(options.n_landmarks, tuple):
+        return np.array(options.n_landmarks)
+    among = pairs.rows if count <= len(pairs.rows) else np.arange(operator.size)
+    return _sample(among, count, options)
+
+
+def _better_rank(
+    operator: KernelOperator, pairs: Pairs, pilot: Approximation, options: FitOptions
+) -> int:
+    """The rank of a better start than this small pilot, or 0 if none would repay its cost."""
+    model, problem = pilot.models[0], pairs.problem(0)
+    problem = problem.subset(np.arange(0, len(problem.rows), 1 + len(problem.rows) // PILOT_SAMPLE))
+    scores = operator.product(problem.rows, model.rows, model.weights, operator.traits.precision)
+    residual = problem.linear - scores.values - model.intercept
+    share = float(np.mean(problem.depths(residual) > 0))
+    rows, support = pairs.typical_size, max(1, round(share * pairs.typical_size))
+    cost = operator.nanoseconds(rows, support, operator.traits.precision) / rows / support
+    rank = newton_rank(rows, share, cost)
+    if rank < FEWEST_NEWTON or options.most_landmarks <= len(pilot.landmarks):
+        return 0
+    leftover = newton.basis_of(operator, pilot.landmarks, problem.rows).leftover
+    blur = leftover * np.maximum(problem.upper, -problem.lower).mean() / problem.unit(residual)
+    return min(rank, options.most_landmarks) if blur < MOST_BLUR else 0
+
+
+def _by_newton(
+    operator: KernelOperator, pairs: Pairs, landmarks: np.ndarray, options: FitOptions, stop: Stop
+) -> Approximation:
+    basis, seed = newton.basis_of(operator, landmarks, pairs.rows), int(options.random_state)
+    problems = map(pairs.problem, range(len(pairs.names)))
+    solved = [newton.solve(problem, operator, basis, seed, stop) for problem in problems]
+    return Approximation(landmarks, *zip(*solved, strict=True))
+
+
+def _by_descent(
     operator: KernelOperator,
     pairs: Pairs,
     landmarks: np.ndarray,
     share: float,
     options: FitOptions,
     stop: Stop,
-) -> tuple[Sequence[PairFit], Sequence[RoughModel]]:
-    """Each pair's Nyström model, as a result and as a start, on as many rows as fit the memory."""
+) -> Approximation:
+    """Fit every pair on one factor of a share of the rows, or of as many as fit the memory."""
     room = options.memory // 2 // (4 * (len(landmarks) + 64))
     wanted = min(room, math.ceil(share * len(pairs.rows)))
     # Every class gets a minimum of rows, so that rare ones are learnt. The rest go by class size.
@@ -52,17 +134,11 @@ def approximate_pairs(
     rows = np.sort(np.concatenate([_sample(pairs.rows[at], n, options) for at, n in each]))
     factor, seed = nystrom.factorise(operator, landmarks, rows), int(options.random_state)
 
-    def fit(pair: int) -> tuple[PairFit, RoughModel]:
-        problem = pairs.problem(pair)
-        model, objective = nystrom.approximate(problem, factor, not options.refine, seed, stop)
-        if options.C >= HARD_MARGIN:  # Rows cannot start at a bound that is infinite.
-            model = model._replace(is_guide=False)
-        if not TASKS[options.task].is_supervised and not options.refine:
-            model = _with_outlier_share(model, problem, operator, options.tol)
-        return PairFit(Coefficients(model.rows, model.weights), model.intercept, objective), model
+    def fit(pair: int) -> tuple[RoughModel, float]:
+        return nystrom.approximate(pairs.problem(pair), factor, not options.refine, seed, stop)
 
-    fits, models = zip(*threads.parallel_map(fit, range(len(pairs.names))), strict=True)
-    return fits, models
+    solved = threads.parallel_map(fit, range(len(pairs.names)))
+    return Approximation(landmarks, *zip(*solved, strict=True))
 
 
 def _with_outlier_share(

@@ -13,8 +13,8 @@ import numpy as np
 from kernelpipe.model.fit.duplicates import Coefficients, stacked
 from kernelpipe.model.fit.pairs import PairFit
 from kernelpipe.model.fit.starts import Start
-from kernelpipe.solver.certificate import Snapshot
-from kernelpipe.solver.refine import State
+from kernelpipe.solver.problem import DualProblem
+from kernelpipe.solver.residuals import Snapshot
 
 # The minimum seconds between two saves, and the largest share of the time that saving may take.
 INTERVAL, SHARE = 0.5, 0.03
@@ -53,7 +53,7 @@ class PairLog:
     def __init__(self, checkpoint: ArrayFolder, pair: int, may_exist: bool) -> None:
         self.checkpoint, self.name, self.may_exist = checkpoint, f"pair-{pair}", may_exist
 
-    def open(self, rows: np.ndarray, is_built_in: bool) -> Snapshot | Coefficients | None:
+    def open(self, problem: DualProblem, is_built_in: bool) -> Snapshot | Coefficients | None:
         """The saved round. A user's kernel may have been edited, so its residuals are not used."""
         arrays = self.checkpoint.get(self.name) if self.may_exist else None
         self.timer, self.fields = (
@@ -62,17 +62,23 @@ class PairLog:
         )
         if not arrays:
             return None
-        if is_built_in and "in_float64" in arrays and np.array_equal(arrays["rows"], rows):
+        # The round may be of the candidate support vectors alone. And if it merged duplicate rows
+        # that this attempt does not, its coefficients may be beyond their bounds here.
+        part = problem.subset(np.isin(problem.rows, arrays["rows"]))
+        is_same = np.array_equal(arrays["rows"], part.rows)
+        is_same = is_same and bool(
+            np.all((part.lower <= arrays["beta"]) & (arrays["beta"] <= part.upper))
+        )
+        if is_built_in and "stale" in arrays and is_same:
             return Snapshot(**arrays)
         return Coefficients(arrays["rows"], arrays["beta"])
 
-    def note(self, state: State) -> None:
+    def save(self, snapshot: Snapshot, now: bool = False) -> None:
         def write() -> None:
-            if state.snapshot.beta.any():
-                self.checkpoint.put(self.name, {n: getattr(state.snapshot, n) for n in self.fields})
+            if snapshot.beta.any():
+                self.checkpoint.put(self.name, {n: getattr(snapshot, n) for n in self.fields})
 
-        if state.cause or not state.finished:
-            self.timer.save(write, now=state.finished)
+        self.timer.save(write, now)
 
 
 class Journal:

@@ -16,13 +16,14 @@ from kernelpipe.kernels.geometry.symmetry import check_symmetry
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.kernels.store import Store
 from kernelpipe.kernels.tiles.blocks import Space
-from kernelpipe.model.fit.approximating import approximate_pairs, choose_landmarks
+from kernelpipe.model.fit.approximating import approximate_pairs
 from kernelpipe.model.fit.checkpoints import ArrayFolder, Journal
 from kernelpipe.model.fit.duplicates import Duplicates, stacked
 from kernelpipe.model.fit.history import History, Progress
 from kernelpipe.model.fit.options import FitOptions
 from kernelpipe.model.fit.pairs import PairFit, Pairs, Stop
 from kernelpipe.model.fit.refining import refine_pairs
+from kernelpipe.model.fit.scaling import Division
 from kernelpipe.model.fit.starts import ScaledSnapshot, Start
 from kernelpipe.model.fit.targets import Targets, TrainingSet, targets_of
 from kernelpipe.model.fitted import Model, Outcome
@@ -44,6 +45,9 @@ class Fit(NamedTuple):
     seconds: dict[str, float]
     # Whether the fit went on from a checkpoint.
     resumed: bool
+    # The products over all rows that refinement took, summed over class pairs.
+    rounds: int
+    division: Division
 
 
 def fit_model(
@@ -62,6 +66,7 @@ def fit_model(
     history = History(len(targets.pairs), progress)
     journal = Journal(checkpoint) if checkpoint and options.refine else None
     count, before = operator.entry_count, replace(operator.entry_count)
+    count.timings = []
     if kernel.family.is_precomputed:
         assert isinstance(data.X, np.ndarray | Store)
         check_symmetry(data.X)
@@ -74,15 +79,13 @@ def fit_model(
         start = journal.saved_start() or start
     landmarks = start.landmarks
     if not start.pairs:
-        landmarks, share = (
-            choose_landmarks(operator, pairs, options) if landmarks is None else (landmarks, 1.0)
-        )
+        approximation = approximate_pairs(operator, pairs, landmarks, options, stop)
+        landmarks, fits = approximation.landmarks, approximation.as_fits()
         if len(landmarks):
-            fits, models = approximate_pairs(operator, pairs, landmarks, share, options, stop)
-            start = Start(models, landmarks)
+            start = Start(approximation.models, landmarks)
             if journal and not stop():
                 journal.save_start(start)
-    seconds = {"nystrom": history.seconds}
+    seconds, timings = {"nystrom": history.seconds}, list(count.timings)
     if options.refine:
         starts, budget = start.by_pair(duplicates), _budget(options, pairs, fineness, stop)
         with journal or nullcontext():
@@ -92,13 +95,18 @@ def fit_model(
         ]
         start = Start([fit.coefficients for fit in fits], snapshots=snapshots)
     seconds["refine"] = history.seconds - seconds["nystrom"]
+    each, in_parallel = [fit.seconds for fit in fits], 0.0
+    if len(fits) > 1 and operator.in_memory and any(each):
+        in_parallel = seconds["refine"] * (1 - max(each) / sum(each))
+    else:
+        timings = count.timings
 
     # Accept a gap of tol when the tighter target is out of reach, but not when time ran out.
     short = (f for f in fits if f.cause == OUT_OF_TIME or not (f.gap or 0.0) <= options.tol)
     cause = next((fit.cause for fit in short), None)
     outcome = Outcome(
         objective=math.fsum(fit.objective for fit in fits),
-        kkt_gap=max(fit.gap or 0.0 for fit in fits) if options.refine else None,
+        kkt_gap=None if any(fit.gap is None for fit in fits) else max(f.gap or 0.0 for f in fits),
         converged=bool(options.refine) and cause is None,
         cause=cause,
         landmarks=0 if landmarks is None else len(landmarks),
@@ -112,13 +120,16 @@ def fit_model(
         rows=data.X.shape[0],
         class_weights=targets.class_weights,
     )
+    model = _assemble(data, kernel, targets, fits, outcome)
     return Fit(
-        model=_assemble(data, kernel, targets, fits, outcome),
+        model=model,
         start=start,
         kernel_entries=count.computed - before.computed,
         entries_read=count.read - before.read,
         seconds=seconds,
         resumed=bool(journal and journal.names),
+        rounds=sum(fit.rounds for fit in fits),
+        division=Division.of(history.seconds, timings, in_parallel),
     )
 
 

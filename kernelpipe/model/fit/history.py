@@ -1,9 +1,12 @@
 """The gap of a fit over time, as its class pairs report it from their threads."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from kernelpipe.words import duration
 
 # Entries are this many seconds apart, plus this share of the elapsed time, to keep them few.
 INTERVAL, INTERVAL_SHARE = 0.02, 0.01
@@ -16,6 +19,13 @@ class Progress(NamedTuple):
     gap: float
     pairs_done: int
     pairs: int
+    # Within a long product, the seconds that it has left.
+    seconds_left: float | None = None
+
+    @property
+    def product_note(self) -> str:
+        left = self.seconds_left
+        return "" if left is None else f", {duration(left)} left in this kernel product"
 
 
 class History:
@@ -30,6 +40,14 @@ class History:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._started
+
+    def report(self, pair: int, gap: float | None, seconds_left: float | None) -> None:
+        """Note a running pair's new gap, or pass on how long its current product will take."""
+        if gap is not None:
+            self.note(pair, gap, False)
+        elif self.listener:
+            worst = self.entries[-1]["gap"] if self.entries else math.inf
+            self.listener(Progress(self.seconds, worst, self._done, self.pairs, seconds_left))
 
     def note(self, pair: int, gap: float, finished: bool) -> None:
         with self._lock:

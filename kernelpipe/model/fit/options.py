@@ -34,7 +34,8 @@ class FitOptions:
     nu: float = 0.5
     tol: float = 1e-3
     class_weight: str | Mapping[Any, float] | None = None
-    n_landmarks: int | str = "auto"
+    # A count, or the training rows to use.
+    n_landmarks: int | str | tuple[int, ...] = "auto"
     refine: bool = True
     max_time: float | None = None
     memory_limit: int | float | str = "auto"
@@ -51,7 +52,10 @@ class FitOptions:
             POSITIVE.check("max_time", self.max_time)
         NONNEGATIVE.check("epsilon", self.epsilon)
         NU.check("nu", self.nu)
-        LANDMARKS.check("n_landmarks", self.n_landmarks)
+        if np.ndim(self.n_landmarks):
+            object.__setattr__(self, "n_landmarks", _row_numbers(self.n_landmarks))
+        else:
+            LANDMARKS.check("n_landmarks", self.n_landmarks)
         SEED.check("random_state", self.random_state)
         if self.n_landmarks == 0 and not self.refine:
             raise InputError("With no landmarks and no refinement there is no model. Allow one.")
@@ -79,13 +83,29 @@ class FitOptions:
 
     def checked_landmarks(self, rows: int) -> int:
         """The count that was asked for, or every row if that is fewer."""
-        count = min(int(self.n_landmarks), rows)
+        given = self.n_landmarks
+        if isinstance(given, tuple) and given[-1] >= rows:
+            raise InputError(
+                f"n_landmarks names row {given[-1]:,}, but there are {rows:,} training rows, "
+                "numbered from 0. Give indices into the rows that are passed to fit."
+            )
+        count = len(given) if isinstance(given, tuple) else min(int(given), rows)
         if count > self.most_landmarks:
             raise InputError(
                 f"{count:,} landmarks need {count**2 * 64 / 1e9:.2g} GB, beyond the memory limit. "
                 f"Ask for {self.most_landmarks:,} or fewer, or raise the limit."
             )
         return count
+
+
+def _row_numbers(given: Any) -> tuple[int, ...]:
+    rows = np.asarray(given)
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or not len(rows) or rows.min() < 0:
+        raise InputError(
+            'n_landmarks must be "auto", a count, or a list of row indices from 0 up. '
+            "Turn a mask into indices with np.flatnonzero."
+        )
+    return tuple(np.unique(rows).tolist())
 
 
 def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ from kernelpipe import threads
 from kernelpipe.kernels.operators.interface import KernelOperator
 from kernelpipe.model.fit.duplicates import Coefficients, Duplicates
 from kernelpipe.model.fit.targets import Targets
-from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.problem import DualProblem
+from kernelpipe.solver.residuals import Snapshot
 
 
 class PairFit(NamedTuple):
@@ -21,6 +21,9 @@ class PairFit(NamedTuple):
     gap: float | None = None
     cause: str | None = None
     snapshot: Snapshot | None = None
+    # The products over all rows that this call made, and its seconds.
+    rounds: int = 0
+    seconds: float = 0.0
 
 
 class Pairs:

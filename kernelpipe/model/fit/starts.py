@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelpipe.model.fit.duplicates import Coefficients, Duplicates, stacked
-from kernelpipe.solver.certificate import Snapshot
 from kernelpipe.solver.guess import RoughModel
+from kernelpipe.solver.residuals import Snapshot
 
-# In the stored form, these row numbers mark a Nyström model's intercept and its `is_guide`.
+# In the stored form, these row numbers mark a Nyström model's intercept and its guidance: 0 if
+# it is no guide, and otherwise 1 plus its band.
 _INTERCEPT_ROW, _GUIDE_ROW = -1, -2
 
 
@@ -60,7 +61,7 @@ class Start(NamedTuple):
                 return start
             return Coefficients(
                 np.append(start.rows, [_INTERCEPT_ROW, _GUIDE_ROW]),
-                np.append(start.weights, [start.intercept, start.is_guide]),
+                np.append(start.weights, [start.intercept, start.is_guide * (1 + start.band)]),
             )
 
         if not self.pairs:
@@ -75,7 +76,8 @@ class Start(NamedTuple):
         for part in np.split(duals, ends)[:-1]:
             rows, values = part[:, 1].astype(np.int64), part[:, 2].copy()
             if len(rows) and rows[-1] == _GUIDE_ROW:
-                pairs.append(RoughModel(rows[:-2], values[:-2], values[-2], bool(values[-1])))
+                guidance = bool(values[-1]), max(values[-1] - 1, 0.0)
+                pairs.append(RoughModel(rows[:-2], values[:-2], values[-2], *guidance))
             else:
                 pairs.append(Coefficients(rows, values))
         return cls(pairs, landmarks)

@@ -10,10 +10,12 @@ import numpy as np
 from kernelpipe import threads
 from kernelpipe.errors import InputError
 from kernelpipe.kernels.operators.cached import MOST_BYTES
+from kernelpipe.kernels.operators.interface import Timing
 from kernelpipe.kernels.operators.out_of_core import BYTE_COST, LEAST_HELD
 from kernelpipe.kernels.operators.streamed import HELD_SHARE
 from kernelpipe.limits import available_memory, format_bytes, parse_bytes
 from kernelpipe.logs import log
+from kernelpipe.model.fit.scaling import Division
 from kernelpipe.pipeline import Record
 from kernelpipe.pipeline.rows.prepared import fit_options, landmarks_for
 from kernelpipe.pipeline.rows.sampling import sample
@@ -28,12 +30,13 @@ from kernelpipe.words import duration
 
 # The time and memory that it takes to start Python and load the compiled code.
 START_SECONDS, START_BYTES = 0.7, 280_000_000
-# The share of a two-class fit that runs on one core.
-SERIAL_SHARE = 0.25
+# The share of a two-class fit that stays on the driver at SERIAL_ROWS rows. It falls as the root of
+# the rows. The rest is about PRODUCTS products, which each have a tenth of the support vectors.
+SERIAL_SHARE, SERIAL_ROWS, PRODUCTS = 0.25, 200_000, 40
 # A class pair makes this many passes over streamed rows, if its support vectors fit in memory.
 PASSES = 20
 # A checkpoint's bytes for each row, and a model's bytes for each coefficient.
-CHECKPOINT_BYTES, COEFFICIENT_BYTES = 33, 12
+CHECKPOINT_BYTES, COEFFICIENT_BYTES = 42, 12
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,20 @@ class Estimate:
         return START_BYTES + working + ROW_BYTES * self.fit.rows + 2 * self.model_bytes
 
     def fit_seconds(self, pilot_cores: int, cores: int) -> float:
-        serial = SERIAL_SHARE / self.pairs
-        slower = (serial + (1 - serial) / cores) / (serial + (1 - serial) / pilot_cores)
+        seconds = self.fit.seconds
+        if cores != pilot_cores:
+            seconds = self._division().seconds_on(cores, pilot_cores)
         held = max(LEAST_HELD, HELD_SHARE * self.memory / self.row_bytes)
         passes = PASSES * (self.pairs + self.fit.coefficients / held) if self.streams else 0
-        return self.fit.seconds * slower + passes * self.data_bytes * BYTE_COST / 1e9 / cores
+        return seconds + passes * self.data_bytes * BYTE_COST / 1e9 / cores
+
+    def _division(self) -> Division:
+        rows, seconds = self.fit.rows, self.fit.seconds
+        if self.pairs > 1:
+            return Division(seconds / self.pairs, pairs=seconds - seconds / self.pairs)
+        serial = seconds * min(1.0, SERIAL_SHARE * math.sqrt(SERIAL_ROWS / rows))
+        each = Timing(0, (seconds - serial) / PRODUCTS, rows, round(self.fit.support / 10))
+        return Division(serial, [each] * PRODUCTS * (seconds > serial))
 
 
 def plan(settings: Settings) -> Record:

@@ -49,6 +49,8 @@ def verify_model(path: Path, settings: Settings, folder: Path, client: MaybeClie
             )
         )
     model = stored.model
+    if model.outcome.kkt_gap is None and model.outcome.cause:
+        return _record(Audit(None, None, [f"The fit stopped short: {model.outcome.cause}"]))
     if model.outcome.kkt_gap is None:
         unchecked = "A Nyström model claims no optimum, so only its checksums were verified."
         return _record(Audit(None, None, []), unchecked)

@@ -11,7 +11,7 @@ from kernelpipe.kernels.formulas import Kernel, resolve_kernel
 from kernelpipe.kernels.shards import Shards
 from kernelpipe.model.fit.options import FitOptions, find_classes
 from kernelpipe.settings import Settings
-from kernelpipe.solver.landmarks import useful_count
+from kernelpipe.solver.landmarks import NEWTON_ROWS, newton_rank, useful_count
 from kernelpipe.storage.dataset import Dataset
 from kernelpipe.tables.columns.labels import NORMAL_NOVEL, match_labels
 from kernelpipe.tables.preprocessing import Preprocessing
@@ -110,7 +110,9 @@ def parameters_of(data: Prepared, settings: Settings) -> dict[str, Any]:
 def landmarks_for(options: FitOptions, rows: int, most: int) -> int:
     """The landmarks of a run's Nyström model. `most` bounds only the automatic choice."""
     if options.n_landmarks == "auto":
-        return useful_count(rows, min(most, options.most_landmarks))
+        is_start = options.refine and rows >= NEWTON_ROWS
+        most = min(most, options.most_landmarks, newton_rank(rows) if is_start else rows)
+        return useful_count(rows, most)
     return options.checked_landmarks(rows)
 
 

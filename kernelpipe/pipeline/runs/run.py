@@ -36,7 +36,7 @@ from kernelpipe.pipeline.training.trained import Trained
 from kernelpipe.runtime.cluster import MaybeClient
 from kernelpipe.runtime.memory import working_memory
 from kernelpipe.settings import Settings
-from kernelpipe.solver.landmarks import FEWEST_ROWS, random_landmarks
+from kernelpipe.solver.landmarks import FEWEST_ROWS, NEWTON_ROWS, random_landmarks
 from kernelpipe.storage.dataset import read_dataset, write_dataset
 from kernelpipe.storage.files import SCRATCH, remove_tree, write_text_atomically
 from kernelpipe.storage.fingerprint import fingerprint, rows_fingerprint
@@ -131,8 +131,12 @@ def gram(run: Run, client: MaybeClient) -> GramColumns:
         return GramColumns(random_landmarks(rows, count, settings.seed), None, shape)
     most = _columns_that_fit(data, settings, rows)
     memory = working_memory(settings.memory_limit, client)
-    options = FitOptions(n_landmarks=settings.landmarks, memory_limit=memory)
-    count = 0 if _starts_cold(data, settings) else landmarks_for(options, rows, most)
+    options = FitOptions(
+        n_landmarks=settings.landmarks, refine=not settings.no_refine, memory_limit=memory
+    )
+    # Newton's method recomputes its entries, so the disk limit need not bound its rank.
+    rank = landmarks_for(options, rows, rows if rows >= NEWTON_ROWS else most)
+    count = 0 if _starts_cold(data, settings) else rank
     landmarks = random_landmarks(rows, count, settings.seed)
     stored = _columns_that_fit(data, settings, len(landmarks))
     columns = None if most == rows else landmarks[:stored]
@@ -169,7 +173,7 @@ def nystrom(run: Run, stored: GramColumns, client: MaybeClient) -> Trained | Non
         data,
         replace(run.settings, no_refine=True, calibrate=run.settings.calibrate and is_final),
         client,
-        cache=stored.cache(run, always=True),
+        cache=stored.cache(run, always=len(data.rows) < NEWTON_ROWS),
         start=Start(landmarks=stored.landmarks),
         keep_duals=not is_final,
     )

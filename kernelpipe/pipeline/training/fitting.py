@@ -138,6 +138,8 @@ def fit_once(
         warm=warm.start is not None,
         kernel_entries=fit.kernel_entries,
         entries_read=fit.entries_read,
+        rounds=fit.rounds,
+        serial_share=fit.division.serial_share,
         seconds=fit.seconds,
     )
     for line in filter(None, [warm.note, fit.model.outcome.route, trained.summary()]):

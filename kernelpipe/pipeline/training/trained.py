@@ -31,6 +31,9 @@ class Trained:
     warm: bool = False
     kernel_entries: int = 0
     entries_read: int = 0
+    rounds: int = 0
+    # None if the model was reused.
+    serial_share: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -72,10 +75,14 @@ class Trained:
             "warm_start": self.warm,
             "kernel_entries": self.kernel_entries,
             "entries_read": self.entries_read,
+            "rounds": self.rounds,
+            "serial_share": self.serial_share,
         }
 
     def summary(self) -> str:
         outcome, support = self.model.outcome, int(self.model.n_support.sum())
+        if outcome.kkt_gap is None and outcome.cause:
+            return "Not converged: the time ran out within a kernel product, so the gap is unknown."
         if outcome.kkt_gap is None:
             return f"Nyström model on {outcome.landmarks:,} landmarks."
         return (
