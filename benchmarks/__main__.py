@@ -11,13 +11,27 @@ from pathlib import Path
 
 from benchmarks import fits, generated, landmarks, sweep, workloads
 from benchmarks.fits import Row
+from benchmarks.processes import RELEASED
 from benchmarks.trial import PEERS
 from benchmarks.workloads import NINE, Workload
 from kernelpipe.limits import available_cores
-lazy from benchmarks import kills, memory, pca, plans, plot, reading, stores, tuning, warm, workers
+lazy from benchmarks import (
+    kills,
+    memory,
+    noisy,
+    pca,
+    plans,
+    plot,
+    reading,
+    stores,
+    tuning,
+    warm,
+    workers,
+)
 
 SUITES: tuple[str, ...] = ("public", "large", "tasks", "sweep", "gram", "start", "nystrom")
 SUITES += ("workers", "memory", "plans", "reading", "tune", "lifted", "pca", "warm", "kills")
+SUITES += ("noisy", "scaling", "millions")
 _LINEAR, _SQUARE = {"kernel": "linear"}, {"kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1}
 # Kernels with a small lift, at C = 1.
 LIFTED = dict.fromkeys(["a9a", "w8a", "connect4"], _LINEAR)
@@ -33,7 +47,9 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", metavar="WORKLOAD", help="leave the other workloads out"
     )
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="the ones to try")
+    parser.add_argument(
+        "--peers", nargs="+", choices=(*PEERS, RELEASED), default=PEERS, help="the ones to try"
+    )
     parser.add_argument("--seed", type=int, default=2, help="for generated data")
     parser.add_argument("--plot", type=Path, help="where to draw the public workloads' fit times")
     options = parser.parse_args()
@@ -56,6 +72,11 @@ def main() -> None:
         yield from (
             each.as_novelty(nu) for each in sets(["ijcnn1"], ["defaults"]) for nu in (0.5, 0.05)
         )
+
+    def noisy_sets(names: Iterable[str]) -> Iterator[Workload]:
+        for name in options.only or names:
+            if name in generated.NOISY:
+                yield generated.generate(name, generated.NOISY[name], options.seed)
 
     # The commands take rows, and a kernel by its name.
     plain = [
@@ -90,6 +111,9 @@ def main() -> None:
         ),
         "pca": lambda: pca.components(options.seed),
         "warm": lambda: warm.warm_starts(sets([*NINE, "covtype-100k"], ["defaults", "C-100"])),
+        "noisy": lambda: noisy.beside_released(noisy_sets(generated.NOISY)),
+        "scaling": lambda: noisy.on_more_workers(noisy_sets(["mixture", "skewed"])),
+        "millions": lambda: noisy.millions(options.seed, options.only),
         "kills": lambda: kills.kills(options.seed),
         "memory": lambda: memory.large_tables(options.seed),
     }

@@ -136,3 +136,37 @@ def generate(name: str, case: Case, seed: int) -> Workload:
     return Workload(
         name, X[:rows], y[:rows], X[rows:], y[rows:], settings, weights, task, case.matrix
     )
+
+
+def mixture(rows: int, seed: int) -> Data:
+    """Sixteen overlapping Gaussian clusters in ten columns, half of them in each class."""
+    rng = np.random.default_rng(seed)
+    # The centres are the same for every seed, so that the classes always overlap as much.
+    centres, cluster = np.random.default_rng(0).normal(size=(16, 10)), rng.integers(16, size=rows)
+    return scale(centres[cluster] + rng.normal(0, 0.85, (rows, 10))), cluster % 2
+
+
+def skewed(rows: int, seed: int) -> Data:
+    """Eighteen columns, half of them log-normal, with a smooth boundary and much noise."""
+    rng = np.random.default_rng(seed)
+    hidden = rng.normal(size=(rows, 18))
+    waves = np.sin(hidden @ rng.normal(0, 0.25, (18, 6)) + rng.uniform(0, 6, 6))
+    score = scale(waves @ rng.normal(size=6)) + rng.normal(0, 0.6, rows)
+    X = np.where(np.arange(18) % 2, np.exp(0.6 * hidden), hidden)
+    return scale(X), (score > np.median(score)).astype(int)
+
+
+def noisy_surface(rows: int, seed: int) -> Data:
+    """Friedman's first regression, with noise that puts a third of the rows off the tube."""
+    X, y = make_friedman1(rows, noise=0.5, random_state=seed)
+    return scale(X), scale(y)
+
+
+# Large, noisy tables, in which a fifth to a half of the rows are support vectors.
+NOISY = {
+    "mixture": Case(mixture, 400_000, {}, test_rows=50_000),
+    "skewed": Case(skewed, 300_000, {}, test_rows=50_000),
+    "flipped": Case(_clusters(flip_y=0.1), 300_000, {}, test_rows=50_000),
+    "noisy-surface": Case(noisy_surface, 300_000, {}, test_rows=50_000),
+    "mixture-million": Case(mixture, 1_000_000, {}, test_rows=50_000),
+}

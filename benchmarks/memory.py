@@ -22,9 +22,9 @@ WORKER_MB = 600
 
 
 def large_tables(seed: int) -> Iterator[Row]:
-    """Ten times the rows on threads; then a table of over three times two workers' memory."""
+    """A table of over three times two workers' memory, with few support vectors."""
     cluster = "--workers", "2", "--threads", "1", "--memory-limit", f"{WORKER_MB}MB"
-    for rows, columns, where in ((500_000, 20, ()), (5_000_000, 20, ()), (4_600_000, 200, cluster)):
+    for rows, columns, where in [(4_600_000, 200, cluster)]:
         with tempfile.TemporaryDirectory() as name:
             data, model, out = (Path(name, part) for part in ("rows", "model", "out.parquet"))
             write_table(data, rows, columns, seed)

@@ -4,10 +4,12 @@ That peer has no build for Python 3.15. So this module and `trial.py`, with all 
 also run on 3.14 and without kernelpipe.
 """
 
+import io
 import multiprocessing
 import os
 import subprocess
 import sys
+import tarfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,6 +18,18 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 # `make bench` builds this environment.
 INTELEX_PYTHON = Path(os.environ.get("INTELEX_PYTHON", ROOT / ".venv-intelex/bin/python"))
+# The contender that is kernelpipe 0.1.0, and its commit.
+RELEASED, RELEASED_COMMIT = "released", "438944a"
+
+
+def _released_code() -> Path:
+    """That version's package, taken from git. It stays there, with its compiled code."""
+    folder = ROOT / ".released"
+    if not folder.exists():
+        line = ["git", "archive", RELEASED_COMMIT, "kernelpipe"]
+        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(line, cwd=ROOT))) as archive:
+            archive.extractall(folder)
+    return folder
 
 
 class Child:
@@ -30,8 +44,12 @@ class Child:
                 "which installs it on x86 Linux, or name the other peers with --peers."
             )
         self.pipe, there = multiprocessing.Pipe()
-        line = [python, "-m", __name__, str(there.fileno())]
-        self.process = subprocess.Popen(line, cwd=ROOT, pass_fds=[there.fileno()])
+        folders = [_released_code(), ROOT] if contender == RELEASED else [ROOT]
+        self.process = subprocess.Popen(
+            [python, "-P", "-m", __name__, str(there.fileno())],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))},
+            pass_fds=[there.fileno()],
+        )
         there.close()
         self.pipe.send((function, (contender, *arguments)))
 

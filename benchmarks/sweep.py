@@ -30,7 +30,7 @@ def sweep(names: Iterable[str], seed: int, chosen: list[str]) -> Iterator[Row]:
     with ExitStack() as stack:
         contenders = {
             name: stack.enter_context(closing(Contender(name, REPEAT_SECONDS)))
-            for name in (OURS, *PEERS)
+            for name in {OURS, *PEERS, *chosen}
         }
         for name in names:
             if name in VARIED:

@@ -21,7 +21,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks.audit import gamma_of, kernel_matrix
-from benchmarks.processes import Child
+from benchmarks.processes import RELEASED, Child
 from benchmarks.workloads import Workload
 
 OURS = "kernelpipe"
@@ -34,6 +34,8 @@ PEER_KERNELS = ("rbf", "linear", "poly", "sigmoid")
 REPEAT_SECONDS = 2.5
 # No peer is stopped sooner than this, since starting it again would take longer.
 WAITED_SECONDS = 1.0
+# A fit on so many rows loads the compiled code that a long one needs.
+WARMING_ROWS = 130_000
 
 
 @dataclass
@@ -53,7 +55,7 @@ def peers(workload: Workload, chosen: list[str]) -> list[str]:
     """The chosen peers, or SVC where the others cannot run the workload."""
     is_offered = workload.settings.get("kernel", "rbf") in PEER_KERNELS
     is_offered &= workload.task != "novelty" and not workload.matrix
-    return chosen if is_offered else [PEERS[-1]]
+    return chosen if is_offered or chosen == [RELEASED] else [PEERS[-1]]
 
 
 class Contender:
@@ -121,14 +123,14 @@ def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Calla
     matrix = partial(kernel_matrix, settings, gamma_of(workload))
     # A peer that lacks the kernel gets its matrix, and is timed for making it.
     kernel = settings.get("kernel", "rbf")
-    by_matrix = name != OURS and kernel not in PEER_KERNELS and not callable(kernel)
+    by_matrix = name not in (OURS, RELEASED) and kernel not in PEER_KERNELS and not callable(kernel)
     if by_matrix or workload.matrix:
         settings = settings | {"kernel": "precomputed"}
 
     def given(rows: Any, training: Any) -> Callable[[], Any]:
         if by_matrix:
             return partial(matrix, rows, training)
-        if workload.matrix == "store" and name == OURS:
+        if workload.matrix == "store" and name in (OURS, RELEASED):
             path, other = tempfile.mkdtemp(dir=folder), None if rows is training else rows
             rows = import_module(OURS).gram_matrix(training, path, Y=other, dtype="f8", **named)
         elif workload.matrix:
@@ -137,11 +139,11 @@ def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Calla
 
     model = _estimator(name, workload.task, settings)
     named = {"kernel": kernel, "gamma": gamma_of(workload)}
-    with tempfile.TemporaryDirectory() if name == OURS else nullcontext() as folder:
+    with tempfile.TemporaryDirectory() if name in (OURS, RELEASED) else nullcontext() as folder:
         train, test = given(X, X), given(workload.X_test, X)
         # Ours may need code compiled that only the whole workload reaches.
-        warm = train() if name == OURS else given(X[:300], X[:300])()
-        model.fit(warm, y[: warm.shape[0]]).predict(test() if name == OURS else warm)
+        warm = train() if name in (OURS, RELEASED) else given(X[:300], X[:300])()
+        model.fit(warm, y[: warm.shape[0]]).predict(test() if name in (OURS, RELEASED) else warm)
         send("")
         fit, _ = timed(lambda: model.fit(train(), y, workload.weights))
         beta = model.dual_coef_
@@ -152,6 +154,24 @@ def _trial(name: str, workload: Workload, timed: Callable[..., Any], send: Calla
         predict, found = timed(lambda: model.predict(test()))
     score = (r2_score if workload.task == "regression" else accuracy_score)(workload.y_test, found)
     send(replace(trial, predict=predict, peak_bytes=peak_memory(), score=score))
+
+
+def one_fit(contender: str, workload: Workload, more: dict[str, Any], parent: Connection) -> None:
+    """Send what one long fit by a version of kernelpipe took and came to."""
+    model = _estimator(contender, workload.task, workload.settings | more)
+    model.fit(workload.X[:WARMING_ROWS], workload.y[:WARMING_ROWS])
+    start = time.perf_counter()
+    model.fit(workload.X, workload.y)
+    found = {
+        "seconds": time.perf_counter() - start,
+        "objective": model.objective_,
+        "gap": model.kkt_gap_,
+        "support": len(model.support_),
+        "landmarks": model.n_landmarks_,
+        "entries": model.kernel_entries_,
+        "score": model.score(workload.X_test, workload.y_test),
+    }
+    parent.send(found | {n: getattr(model, f"{n}_", None) for n in ("rounds", "serial_share")})
 
 
 def timed_search(
@@ -168,7 +188,7 @@ def timed_search(
 
 
 def _estimator(contender: str, task: str, settings: dict[str, Any]) -> Any:
-    if contender == OURS:
+    if contender in (OURS, RELEASED):
         return getattr(import_module(OURS), f"Kernel{ESTIMATORS[task]}")(**settings)
     name, cache = contender.split("-")
     module = import_module("sklearnex.svm" if name == "intelex" else "sklearn.svm")

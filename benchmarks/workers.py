@@ -30,7 +30,6 @@ def on_workers(many_classes: Iterable[Workload], seed: int) -> Iterator[Row]:
         "Gram store, 20,480 × 784": lambda where, folder: gram_matrix(wide, folder / "K", **where),
         **{f"fit, {each.name}": _fit(each.X, each.y, each.settings) for each in many_classes},
         "predict 1,000,000 rows": lambda where, _: model.set_params(**where).predict(new),
-        "fit, 400,000 overlapping rows": _fit(X, y, {}),
     }
     with local_cluster(1, 1) as one, local_cluster(2, 1) as two:
         clients = [Client(cluster, set_as_default=False) for cluster in (one, two)]
