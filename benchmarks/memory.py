@@ -24,23 +24,23 @@ WORKER_MB = 600
 def large_tables(seed: int) -> Iterator[Row]:
     """A table of over three times two workers' memory, with few support vectors."""
     cluster = "--workers", "2", "--threads", "1", "--memory-limit", f"{WORKER_MB}MB"
-    for rows, columns, where in [(4_600_000, 200, cluster)]:
-        with tempfile.TemporaryDirectory() as name:
-            data, model, out = (Path(name, part) for part in ("rows", "model", "out.parquet"))
-            write_table(data, rows, columns, seed)
-            for words in (
-                ("train", data, "--target", "y", "-C", "10", "--out", model),
-                ("predict", model, data, "--out", out),
-            ):
-                record, measured = watched(*words, *where)
-                yield {
-                    "command": f"{words[0]}{f', 2 workers of {WORKER_MB} MB' if where else ''}",
-                    "table": f"{rows:,} × {columns}, {rows * columns * 4 / 1e9:.2g} GB",
-                    **measured,
-                    "support vectors": record.get("n_support", ""),
-                    "gap": record.get("kkt_gap", ""),
-                    "accuracy": record.get("accuracy", ""),
-                }
+    rows, columns = 4_600_000, 200
+    with tempfile.TemporaryDirectory() as name:
+        data, model, out = (Path(name, part) for part in ("rows", "model", "out.parquet"))
+        write_table(data, rows, columns, seed)
+        for words in (
+            ("train", data, "--target", "y", "-C", "10", "--out", model),
+            ("predict", model, data, "--out", out),
+        ):
+            record, measured = watched(*words, *cluster)
+            yield {
+                "command": f"{words[0]}, 2 workers of {WORKER_MB} MB",
+                "table": f"{rows:,} × {columns}, {rows * columns * 4 / 1e9:.2g} GB",
+                **measured,
+                "support vectors": record.get("n_support", ""),
+                "gap": record.get("kkt_gap", ""),
+                "accuracy": record.get("accuracy", ""),
+            }
 
 
 def write_table(folder: Path, rows: int, columns: int, seed: int) -> None:
