@@ -77,7 +77,7 @@ class Fallback:
         rows, _, lower, upper, *_ = self.problem
         residual = iterate.point.residual.copy()
         part = self._origin(DualProblem(rows, residual, share * lower, share * upper, tube))
-        descent = replace(self.descent, dtype=FLOAT64)
+        descent = replace(self.descent, report=None, dtype=FLOAT64)
         descent.allow(self.round_steps)
         for _ in range(EASY_ROUNDS):
             kkt = check_kkt(part.point)

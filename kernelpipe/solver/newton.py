@@ -73,7 +73,9 @@ def basis_of(kernel: KernelOperator, landmarks: np.ndarray, rows: np.ndarray) ->
     kept = pivots[: max(rank, 1)] - 1
     sample = rows[:: 1 + len(rows) // ERROR_SAMPLE]
     leftover = kernel.diagonal(sample).mean()
-    if rank:
+    if not rank:  # No landmark has a positive length. One stays, as a plain feature.
+        gram = np.ones_like(gram)
+    else:
         tile = kernel.tile(sample, landmarks[kept], FLOAT64)
         features = solve_triangular(upper[:rank, :rank], tile.T, trans="T")
         leftover -= np.square(features).sum() / len(sample)
@@ -88,6 +90,8 @@ def solve(
     stop: Callable[[], bool],
 ) -> tuple[RoughModel, float]:
     """Return the Nyström model, and its dual objective."""
+    if not len(problem.rows):  # Both classes have a weight of 0.
+        return RoughModel(basis.landmarks, np.zeros(len(basis.landmarks)), 0.0, False), 0.0
     order = np.random.default_rng(seed).permutation(len(problem.rows))
     newton, shares = None, None
     for stage in STAGES:
@@ -201,9 +205,11 @@ class _Newton:
         self.beta, self.pull = beta, self.pull + self._product(self.basis.landmarks, rows, change)
 
     def _product(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if not values.any():
+        # Under a huge C, the values themselves could overflow float32.
+        size, dtype = abs(values).max(initial=0), self.kernel.traits.precision
+        if not size:
             return np.zeros(len(rows))
-        return self.kernel.timed_product(rows, columns, values, self.kernel.traits.precision).values
+        return size * self.kernel.timed_product(rows, columns, values / size, dtype).values
 
     def _hessian(self) -> np.ndarray:
         """K(landmarks, landmarks), plus Σ k kᵀ / ridge over the band, where k ends in a 1."""

@@ -75,7 +75,7 @@ def _first_point(
     if not start.is_guide or budget.stop():
         return None, None
     guess = guess_from(problem, kernel, start)
-    if start.band and not budget.fallback_tol and guess.candidates.mean() < MOST_CANDIDATES:
+    if start.band and not budget.fallback_tol and 0 < guess.candidates.mean() < MOST_CANDIDATES:
         return guess.subset(guess.candidates), guess.candidates
     return guess, None
 

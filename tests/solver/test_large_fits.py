@@ -106,6 +106,30 @@ def test_with_every_row_as_a_landmark_the_nystrom_model_is_the_svm():
     assert abs(model.decision_function(X) - exact.decision_function(X)).mean() < 0.05
 
 
+@pytest.mark.parametrize("refine", [True, False])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"class_weight": {0: 0, 1: 0, 2: 1, 3: 1}},
+        {"kernel": "sigmoid", "coef0": -3, "gamma": 1e-4},
+        {"C": np.inf, "gamma": 0.5, "n_landmarks": 1200},
+    ],
+)
+def test_newtons_method_takes_empty_pairs_indefinite_kernels_and_a_hard_margin(settings, refine):
+    labels = y[:1200] + 2 * (X[:1200, 0] > 0) * ("class_weight" in settings)
+    model = KernelSVC(**{"n_landmarks": 200, "refine": refine} | settings).fit(X[:1200], labels)
+    assert np.isfinite(model.decision_function(X)).all() and model.converged_ == refine
+    assert "C" not in settings or model.score(X[:1200], labels) > 0.9
+
+
+def test_a_tube_that_holds_every_row_leaves_no_candidates():
+    def kernel(A, B):
+        return kernel_matrix("rbf", A, B, 0.1)
+
+    model = KernelSVR(kernel=kernel, n_landmarks=100, epsilon=1).fit(X[:800], X[:800, 0] / 100)
+    assert model.converged_ and not len(model.support_)
+
+
 def test_a_users_landmarks_are_the_models_vectors_and_are_saved(tmp_path):
     KernelSVC(n_landmarks=[700, 3, 41], refine=False).fit(X, y).save(tmp_path)
     model = load_model(tmp_path)

@@ -91,7 +91,11 @@ def _better_rank(
     operator: KernelOperator, pairs: Pairs, pilot: Approximation, options: FitOptions
 ) -> int:
     """The rank of a better start than this small pilot, or 0 if none would repay its cost."""
-    model, problem = pilot.models[0], pairs.problem(0)
+    sizes = [
+        len(pairs.members[first]) + len(pairs.members[second]) for first, second in pairs.names
+    ]
+    largest = int(np.argmax(sizes))
+    model, problem = pilot.models[largest], pairs.problem(largest)
     problem = problem.subset(np.arange(0, len(problem.rows), 1 + len(problem.rows) // PILOT_SAMPLE))
     scores = operator.product(problem.rows, model.rows, model.weights, operator.traits.precision)
     residual = problem.linear - scores.values - model.intercept
